@@ -1,0 +1,70 @@
+# With PYTHON=/path/to/python, targets use that interpreter as it is and download nothing.
+BUILD := build
+ifdef PYTHON
+NVIDIA_INCLUDE ?= /usr/local/cuda/include
+else
+PYTHON := .venv/bin/python
+INSTALLED := .venv/installed
+TEST_TOOLS := .venv/test-tools
+LINT_TOOLS := .venv/lint-tools
+WHEELS := $(BUILD)/nvidia/installed
+NVIDIA_INCLUDE := $(BUILD)/nvidia/nvidia/cu13/include $(BUILD)/nvidia/nvidia/nccl/include
+endif
+PIP := $(PYTHON) -m pip --quiet --disable-pip-version-check
+FAKES := $(addprefix $(BUILD)/fakes/,host.so libcuda.so.1 libnvidia-ml.so.1 old-libnvidia-ml.so.1)
+COMPILE = mkdir -p $(@D) && $(CC) -shared -fPIC -O1 -ffp-contract=off -D_GNU_SOURCE -U_FORTIFY_SOURCE \
+	-Wall -Werror $(addprefix -isystem ,$(NVIDIA_INCLUDE)) -o $@ $<
+
+.PHONY: run test test-system test-gpu bench lint docs fakes clean
+
+run: $(INSTALLED)
+	@$(PYTHON) -m gpudoctor.cli.tour
+
+test: $(TEST_TOOLS) fakes
+	$(PYTHON) -m pytest -q -n auto --maxprocesses 8
+
+test-system: $(TEST_TOOLS) fakes
+	$(PYTHON) -m pytest -q -rs tests/system
+
+test-gpu: $(TEST_TOOLS)
+	$(PYTHON) -m pytest -v -rs tests/hardware
+
+bench: $(TEST_TOOLS) fakes
+	$(PYTHON) -m tests.benchmarks.run $(BENCH)
+
+lint: $(LINT_TOOLS)
+	$(PYTHON) -m ruff check .
+	$(PYTHON) -m ruff format --check .
+	$(PYTHON) -m mypy --strict gpudoctor
+	$(dir $(PYTHON))lint-imports
+
+docs: $(INSTALLED)
+	$(PYTHON) -m docs.generate
+
+fakes: $(FAKES)
+
+clean:
+	rm -rf .venv $(BUILD) *.egg-info
+
+.venv/installed: setup.cfg
+	python3 -m venv .venv
+	$(PIP) install -e .
+	touch $@
+
+.venv/%-tools: .venv/installed
+	$(PIP) install -e '.[$*]'
+	touch $@
+
+# Kept out of the virtual environment, where gpudoctor would find the real NCCL.
+$(BUILD)/nvidia/installed: tests/fakes/headers.txt | $(TEST_TOOLS)
+	$(PIP) install --no-deps --upgrade --target $(@D) -r $<
+	touch $@
+
+$(BUILD)/fakes/host.so: tests/fakes/host.c
+	$(COMPILE) -Wno-nonnull-compare -ldl
+$(BUILD)/fakes/libcuda.so.1: tests/fakes/cuda.c tests/fakes/machine.h $(WHEELS)
+	$(COMPILE)
+$(BUILD)/fakes/libnvidia-ml.so.1: tests/fakes/nvml.c tests/fakes/machine.h $(WHEELS)
+	$(COMPILE)
+$(BUILD)/fakes/old-libnvidia-ml.so.1: tests/fakes/nvml.c tests/fakes/machine.h $(WHEELS)
+	$(COMPILE) -DOLD_DRIVER

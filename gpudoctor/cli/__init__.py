@@ -1,0 +1,61 @@
+"""The `gpudoctor` command. Each subcommand is a module, imported only when it is used."""
+
+import os
+import signal
+import sys
+from contextlib import suppress
+from importlib import import_module
+from typing import NoReturn
+
+import click
+
+from gpudoctor import __version__
+from gpudoctor.model.errors import UsageError
+
+_COMMANDS = ("check", "explain", "faults")
+_USAGE, _UNKNOWN = 2, 3
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = import_module(f"gpudoctor.cli.{cmd_name}").command
+        return command
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="gpudoctor")
+def group() -> None:
+    """Prove that each NVIDIA GPU works, name the fault when it does not, and repair it."""
+
+
+def main() -> NoReturn:
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(AttributeError):
+            stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    status = _run()
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError, AttributeError):
+            stream.flush()
+    os._exit(status)  # a thread may be waiting on a stuck worker, and teardown takes 15 ms
+
+
+def _run() -> int:
+    try:
+        return int(group.main(prog_name="gpudoctor", standalone_mode=False) or 0)
+    except click.ClickException as error:
+        error.show()
+        return _USAGE
+    except click.Abort:
+        return 128 + signal.SIGINT
+    except Exception as error:
+        from gpudoctor.report.text import inert
+
+        expected = isinstance(error, UsageError)
+        cause = str(error) if expected else f"gpudoctor itself failed: {error!r}"
+        click.echo(f"Error: {inert(cause)}", err=True)
+        return _USAGE if expected else _UNKNOWN

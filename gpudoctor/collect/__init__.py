@@ -1,0 +1,25 @@
+"""Which probe may run next, given the evidence so far."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from gpudoctor.collect.launch import launch
+from gpudoctor.isolation.crew import Crew
+from gpudoctor.model.request import Request
+
+if TYPE_CHECKING:
+    from gpudoctor.model.evidence import Evidence
+
+
+def collect(request: Request, meanwhile: Callable[[], object] = lambda: None) -> "Evidence":
+    """Gather evidence within the request's timeout. `meanwhile` runs while the driver starts."""
+    crew = Crew(request.timeout)
+    try:
+        launched = launch(crew, request)
+        # Imported only now, so that loading the model overlaps with the driver's start-up.
+        from gpudoctor.collect.stages import run_stages
+
+        meanwhile()
+        return run_stages(crew, request, launched)
+    finally:
+        crew.close()

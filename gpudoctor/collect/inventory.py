@@ -1,0 +1,137 @@
+"""List the GPUs, and narrow them to those that this check covers."""
+
+import uuid
+from contextlib import suppress
+
+from gpudoctor.collect.launch import start_cuda
+from gpudoctor.collect.session import Session, Unanswered, in_parallel
+from gpudoctor.isolation.worker import Pending
+from gpudoctor.model.codec import assign
+from gpudoctor.model.errors import UsageError
+from gpudoctor.model.evidence import CudaDevice, Evidence, Visibility
+from gpudoctor.model.gpu import NVML_NO_PERMISSION, Gpu, Target
+from gpudoctor.model.readings import Unavailable, error_code, got
+from gpudoctor.model.units import list_text
+from gpudoctor.parse.visible_devices import find_by_id, select_visible, uuid_digits
+
+_NVML_LIBRARY_NOT_FOUND = 12
+
+
+def take_inventory(
+    session: Session, nvml: Pending, cuda: Pending | None, devices: Pending
+) -> Pending | None:
+    """Fill in the GPUs in scope. Returns the CUDA worker that they can share, if there is one."""
+    evidence = session.evidence
+    session.finish(nvml, evidence.driver)
+    count = got(evidence.driver.gpu_count)
+    if count is None:
+        if error_code(evidence.driver.gpu_count) != _NVML_LIBRARY_NOT_FOUND:
+            return None
+        cuda = cuda or start_cuda(session.crew)
+        session.finish(cuda, evidence.driver)
+        listed = got(evidence.driver.cuda_devices) or []
+        gpus = [_known_to_cuda_alone(ordinal, device) for ordinal, device in enumerate(listed)]
+        evidence.gpus = _chosen(evidence, gpus, gpus) if gpus else []
+        return cuda
+    gpus = [Gpu(index=index) for index in range(count)]
+    until = session.crew.within(share=0.5)  # leaves the others time if one never answers
+    in_parallel(lambda gpu: session.ask_nvml("nvml.identify", gpu, gpu, until), gpus)
+    _reconcile_with_kernel(session, gpus, devices)
+    if cuda and any(gpu.lost or _stalled(evidence, gpu) for gpu in gpus):
+        cuda.worker.kill()  # its cuInit includes the sick GPU
+        cuda = None
+    if evidence.host.confined:
+        gpus = [gpu for gpu in gpus if error_code(gpu.answered) != NVML_NO_PERMISSION]
+    visible = _visible(session, gpus, cuda) if gpus else []
+    evidence.gpus = _chosen(evidence, gpus, visible) if visible else []
+    return cuda
+
+
+def _stalled(evidence: Evidence, gpu: Gpu) -> bool:
+    return any(stall.gpu == gpu.index for stall in evidence.stalls)
+
+
+def _known_to_cuda_alone(ordinal: int, device: CudaDevice) -> Gpu:
+    return Gpu(
+        index=ordinal,
+        uuid=f"GPU-{uuid.UUID(device.uuid)}",
+        name=device.name,
+        pci=device.pci,
+        shares_system_memory=device.integrated,
+        answered=Unavailable("unsupported", "libnvidia-ml.so.1 was not found"),
+    )
+
+
+def _reconcile_with_kernel(session: Session, gpus: list[Gpu], devices: Pending) -> None:
+    """NVML names no GPU that it cannot open, but the kernel still knows its address."""
+    host = session.evidence.host
+    if any(gpu.pci is None for gpu in gpus) or "pci" not in devices.readings:
+        devices.wait(session.crew.within(1, share=0.1))
+    assign(host, devices.readings)
+    bound = [card.address for card in got(host.pci) or [] if card.driver == "nvidia"]
+    if set(bound) <= {gpu.pci for gpu in gpus}:
+        return
+    if not session.evidence.stalls:
+        listing = session.host.start("devices.read_driver_gpus")
+        session.finish_optional(listing, "driver_gpus", session.crew.within(2, share=0.2))
+    uuids = {card.address: card.uuid for card in got(host.driver_gpus) or []}
+    # NVML counts in bus order, so the two lists line up whenever they agree on the rest.
+    if len(bound) == len(gpus) and all(gpu.pci in (None, bound[gpu.index]) for gpu in gpus):
+        for gpu in gpus:
+            gpu.pci = bound[gpu.index]
+            gpu.uuid = gpu.uuid or uuids.get(gpu.pci)
+
+
+def _visible(session: Session, gpus: list[Gpu], cuda: Pending | None) -> list[Gpu]:
+    """What CUDA_VISIBLE_DEVICES lets a job see: predicted, then confirmed where CUDA can."""
+    evidence = session.evidence
+    value = evidence.host.visible_devices
+    if value is None:
+        return gpus
+    openable = [gpu for gpu in gpus if error_code(gpu.answered) != NVML_NO_PERMISSION]
+    selection = select_visible(value, openable)
+    targets = selection.targets
+    # CUDA counts the fastest GPU first, which only it can tell among different models.
+    uncertain = not evidence.host.pci_ordered and len({gpu.name for gpu in gpus} - {None}) > 1
+    if cuda is None and selection.by_ordinal and targets and uncertain:
+        cuda = start_cuda(session.crew)
+    if cuda and (selection.by_ordinal or not targets):
+        with suppress(Unanswered):
+            session.finish(cuda, evidence.driver, until=session.crew.within(share=0.8))
+        devices = [Target(gpu, device) for gpu in gpus for device in (gpu, *gpu.mig)]
+        by_digits = {uuid_digits(target.device.uuid): target for target in devices}
+        seen = [by_digits.get(device.uuid) for device in got(evidence.driver.cuda_devices) or []]
+        if seen and None not in seen:
+            selection.problem = selection.problem if targets else None
+            targets = list(filter(None, seen))
+    evidence.visibility = Visibility([target.device.uuid for target in targets], selection.problem)
+    return _narrow(gpus, targets)
+
+
+def _chosen(evidence: Evidence, gpus: list[Gpu], visible: list[Gpu]) -> list[Gpu]:
+    chosen = visible
+    if evidence.request.gpus:
+        targets = [_resolve(name, gpus, visible) for name in evidence.request.gpus]
+        chosen = _narrow(visible, targets)
+    in_scope = {None, *(gpu.index for gpu in chosen)}
+    evidence.stalls[:] = [stall for stall in evidence.stalls if stall.gpu in in_scope]
+    return chosen
+
+
+def _resolve(name: str, gpus: list[Gpu], visible: list[Gpu]) -> Target:
+    numbered = (Target(gpu, gpu) for gpu in gpus if name.isdecimal() and gpu.index == int(name))
+    target = next(numbered, None) or find_by_id(name, gpus)
+    choices = list_text(gpu.index for gpu in visible)
+    if target is None:
+        raise UsageError(f"--gpu: {name} does not name one visible device; GPUs here: {choices}")
+    if target.gpu not in visible:
+        raise UsageError(f"--gpu: CUDA_VISIBLE_DEVICES hides GPU {name}; it leaves {choices}")
+    return target
+
+
+def _narrow(gpus: list[Gpu], targets: list[Target]) -> list[Gpu]:
+    kept = [gpu for gpu in gpus if any(target.gpu is gpu for target in targets)]
+    for gpu in kept:
+        if Target(gpu, gpu) not in targets:
+            gpu.mig = [instance for instance in gpu.mig if Target(gpu, instance) in targets]
+    return kept

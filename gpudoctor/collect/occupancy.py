@@ -1,0 +1,77 @@
+"""Looking at who uses a device, patiently enough not to blame a job that is on its way out."""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+from gpudoctor.collect.session import Session
+from gpudoctor.model.gpu import NVML_GPU_IS_LOST, Target
+from gpudoctor.model.readings import error_code, got
+from gpudoctor.model.usage import GHOST_PATIENCE, Usage, usage_of
+
+_EXIT_PATIENCE = 5.0  # for memory that is still draining, or a process that is still exiting
+_LEASE_PATIENCE = 10.0
+_INTERVAL = 0.1
+
+
+def look(session: Session, target: Target) -> Usage:
+    gpu, evidence = target.gpu, session.evidence
+    if got(gpu.answered):
+        slot = target.instance.slot if target.instance else None
+        named = evidence.pids_are_ours
+        session.ask_nvml("nvml.read_usage", gpu, target.device, slot=slot, named=named)
+        if error_code(target.device.memory) == NVML_GPU_IS_LOST:
+            gpu.answered = target.device.memory  # type: ignore[assignment]
+    usage = usage_of(evidence, target)
+    if not usage.idle:
+        session.read_holders()
+        usage = usage_of(evidence, target)
+    ours = session.crew.pids
+    usage.testers = [tester for tester in usage.testers if tester.pid not in ours]
+    return usage
+
+
+def look_until_settled(session: Session, target: Target) -> Usage:
+    limit = session.crew.within(_EXIT_PATIENCE, share=0.6)
+    since, previous = time.monotonic(), None
+    while True:
+        usage = look(session, target)
+        if not (usage.ghostly or (usage.testers and session.evidence.request.active)):
+            return usage
+        memory, now = got(target.device.memory), time.monotonic()
+        suspects = ([client.pid for client in usage.dead], usage.unowned)
+        used = memory.used if memory else 0
+        if previous is None or suspects != previous[0] or (used < previous[1] and not usage.jobs):
+            since = now
+        previous = (suspects, used)
+        leaving = any(client.state == "exiting" for client in usage.dead) or usage.testers
+        if now >= limit or (now - since >= GHOST_PATIENCE and not leaving):
+            break
+        time.sleep(_INTERVAL)
+    target.device.watched = round(now - since, 2)
+    session.read_holders(thorough=True)
+    return usage
+
+
+def has_newcomer(session: Session, target: Target) -> bool:
+    """Whether someone else has come to an idle device on which we now have a context."""
+    now = Target(target.gpu, replace(target.device))
+    usage = look(session, now)
+    ours = [c for c in got(now.device.clients) or [] if c.pid in session.crew.pids]
+    if ours and session.evidence.pids_are_ours:
+        hidden = usage.unexplained > 0 and all(client.memory is not None for client in ours)
+        return bool(usage.jobs or usage.testers or hidden)
+    # We cannot find ourselves in the list, so one unnamed entry is taken to be us.
+    others = usage.jobs + usage.testers
+    return len(others) > 1 or any(client.name for client in others)
+
+
+def lease_name(target: Target) -> str:
+    """Compute instances of one GPU instance share its memory, and so its lease."""
+    part = f"/{target.instance.gpu_instance}" if target.instance else ""
+    return f"{target.gpu.uuid}{part}"
+
+
+def lease_patience(session: Session) -> Callable[[], bool]:
+    until = session.crew.within(_LEASE_PATIENCE, share=0.6)
+    return lambda: time.monotonic() < until and not session.crew.closed

@@ -1,0 +1,127 @@
+"""Asking workers for readings, and writing what comes back into the evidence."""
+
+import threading
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import TypeVar
+
+from gpudoctor.isolation.crew import Crew
+from gpudoctor.isolation.worker import Pending, Worker
+from gpudoctor.model.codec import assign
+from gpudoctor.model.evidence import Evidence, Stall
+from gpudoctor.model.gpu import Gpu
+from gpudoctor.model.readings import Reason, Unavailable
+
+T = TypeVar("T")
+
+
+class Unanswered(Exception):
+    """A worker hung or died. The stall is already in the evidence."""
+
+    def __init__(self, stall: Stall) -> None:
+        self.stall = stall
+
+
+class Session:
+    def __init__(self, crew: Crew, evidence: Evidence, host: Worker) -> None:
+        self.crew, self.evidence, self.host = crew, evidence, host
+        self.nvml: Worker | None = None
+        self._own_nvml: dict[int, Worker] = {}
+        self._scan_lock = threading.Lock()
+        self._scan: Pending | None = None
+        self._scanned = 0.0
+
+    def finish(
+        self, pending: Pending, into: object, gpu: Gpu | None = None, until: float | None = None
+    ) -> None:
+        """Wait for a request and keep its readings, even if it never ends."""
+        pending.wait(until or self.crew.deadline)
+        assign(into, pending.readings)
+        if pending.state != "done":
+            stall = stall_of(pending, gpu)
+            self.evidence.stalls.append(stall)
+            raise Unanswered(stall)
+
+    def ask_nvml(
+        self, function: str, gpu: Gpu, into: object, until: float | None = None, **arguments: object
+    ) -> None:
+        worker = self._own_nvml.get(gpu.index, self.nvml)
+        assert worker is not None
+        try:
+            self.finish(worker.start(function, index=gpu.index, **arguments), into, gpu, until)
+        except Unanswered as unanswered:
+            stall = unanswered.stall
+            if stall.outcome == "crashed" and worker is self.nvml:
+                # Any GPU's call may have brought the shared worker down. Find out whose.
+                self.forget(stall)
+                self._own_nvml[gpu.index] = self.crew.hire("nvml")
+                self.ask_nvml(function, gpu, into, until, **arguments)
+                return
+            reason: Reason = "timed-out" if stall.outcome == "timed-out" else "failed"
+            gpu.answered = Unavailable(reason, str(stall))
+            raise
+
+    def forget(self, stall: Stall) -> None:
+        for position, other in enumerate(self.evidence.stalls):
+            if other is stall:
+                del self.evidence.stalls[position]
+
+    def ask_host(self, function: str) -> None:
+        with suppress(Unanswered):
+            self.finish(self.host.start(function), self.evidence.host)
+
+    def finish_optional(self, pending: Pending, field: str, until: float) -> None:
+        """For a host reading that the verdict can do without."""
+        host = self.evidence.host
+        if pending.wait(until) and pending.state == "done":
+            assign(host, pending.readings)
+        elif isinstance(getattr(host, field), Unavailable):
+            setattr(host, field, Unavailable("timed-out", str(stall_of(pending))))
+
+    def begin_holder_scan(self) -> None:
+        self._scan = self.host.start("holders.scan", thorough=False)
+
+    def read_holders(self, thorough: bool = False) -> None:
+        """Wait for the first scan. If `thorough`, make sure of a fresh and complete one."""
+        asked = time.monotonic()
+        with self._scan_lock:
+            if thorough and self._scanned < asked - 0.1:
+                self._scanned = time.monotonic()
+                self._scan = self.host.start("holders.scan", thorough=True)
+            if self._scan:
+                self.finish_optional(self._scan, "holders", self.crew.within(5, share=0.5))
+                self._scan = None
+
+
+def stall_of(pending: Pending, gpu: Gpu | None = None) -> Stall:
+    state = pending.state
+    return Stall(
+        call=pending.call,
+        outcome="timed-out" if state == "running" or state == "done" else state,
+        seconds=round(time.monotonic() - pending.since, 2),
+        detail=pending.detail,
+        gpu=gpu.index if gpu else None,
+        pid=pending.worker.pid,
+    )
+
+
+def in_parallel(step: Callable[[T], object], items: Iterable[T]) -> None:
+    """Run `step` on each item. One that goes unanswered ends, and the others carry on."""
+    errors: list[Exception] = []
+
+    def run(item: T) -> None:
+        try:
+            step(item)
+        except Unanswered:
+            pass
+        except Exception as error:
+            errors.append(error)
+
+    threads = [threading.Thread(target=run, args=(item,), daemon=True) for item in items]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    if errors:
+        raise errors[0]

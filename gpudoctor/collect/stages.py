@@ -1,0 +1,89 @@
+"""The order of a check: host, inventory, each GPU, then what the tests left in the log."""
+
+import os
+import time
+from contextlib import suppress
+
+from gpudoctor import __version__
+from gpudoctor.collect.inventory import take_inventory
+from gpudoctor.collect.launch import Launched
+from gpudoctor.collect.occupancy import look_until_settled
+from gpudoctor.collect.quick import QuickTest
+from gpudoctor.collect.session import Session, Unanswered, in_parallel
+from gpudoctor.isolation.crew import Crew
+from gpudoctor.isolation.worker import Pending
+from gpudoctor.model.codec import assign
+from gpudoctor.model.evidence import Evidence
+from gpudoctor.model.gpu import Gpu
+from gpudoctor.model.readings import got
+from gpudoctor.model.request import Request
+
+_LAST_WORDS = 0.2  # past the deadline, for the log line that explains a hang
+
+
+def run_stages(crew: Crew, request: Request, launched: Launched) -> Evidence:
+    now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+    evidence = Evidence(request, now, os.uname().nodename, __version__)
+    assign(evidence, {"abandoned": launched.abandoned})
+    session = Session(crew, evidence, launched.host.worker)
+    with suppress(Unanswered):
+        session.finish(launched.host, evidence.host)
+    log = session.host.start("kernel_log.read_log", began=crew.began)
+    session.begin_holder_scan()
+    if launched.nvml:
+        _examine(session, launched.nvml, launched.cuda)
+    session.read_holders()
+    _finish_log(session, log)
+    stuck = {worker.pid for worker in crew.close()}
+    for stall in evidence.stalls:
+        stall.abandoned = stall.pid in stuck
+    evidence.seconds = round(time.monotonic() - crew.began, 3)
+    return evidence
+
+
+def _examine(session: Session, nvml: Pending, cuda: Pending | None) -> None:
+    evidence = session.evidence
+    host_reads = [
+        session.host.start(name) for name in ("devices.read_devices", "host.read_sleep_setup")
+    ]
+    session.nvml = nvml.worker
+    with suppress(Unanswered):
+        cuda = take_inventory(session, nvml, cuda, devices=host_reads[0])
+        quick = QuickTest(session, cuda)
+        in_parallel(lambda gpu: _examine_gpu(session, gpu, quick), evidence.gpus)
+        quick.finish()
+    in_parallel(lambda pending: session.finish(pending, evidence.host), host_reads)
+    if _cuda_is_in_doubt(evidence) and not evidence.stalls:
+        # The libraries load modules and make nodes on demand, and a latent fault shows only now.
+        session.ask_host("devices.read_devices")
+        session.ask_host("devices.read_module_files")
+        session.read_holders(thorough=True)
+
+
+def _examine_gpu(session: Session, gpu: Gpu, quick: QuickTest) -> None:
+    if got(gpu.answered):
+        session.ask_nvml("nvml_health.read_health", gpu, gpu)
+    if not session.evidence.request.active:
+        in_parallel(lambda target: look_until_settled(session, target), gpu.targets)
+    else:
+        in_parallel(quick.run, gpu.targets)
+
+
+def _cuda_is_in_doubt(evidence: Evidence) -> bool:
+    return (
+        not evidence.gpus
+        or evidence.driver.failure is not None
+        or got(evidence.host.uvm_open) not in ("ok", None)
+        or any(target.device.test.failure for target in evidence.targets)
+    )
+
+
+def _finish_log(session: Session, first: Pending) -> None:
+    def patience() -> float:
+        return session.crew.within(3) + _LAST_WORDS / 2
+
+    session.finish_optional(first, "kernel_log", patience())
+    evidence = session.evidence
+    if got(evidence.host.kernel_log) is not None and (evidence.request.active or evidence.stalls):
+        again = session.host.start("kernel_log.read_log", began=session.crew.began)
+        session.finish_optional(again, "kernel_log", patience())

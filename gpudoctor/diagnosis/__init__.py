@@ -1,0 +1,1 @@
+"""Evidence to findings and a verdict. No I/O and no clock, so it runs on saved reports too."""

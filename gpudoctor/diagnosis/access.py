@@ -1,0 +1,128 @@
+"""Rules about a working driver that this process is kept away from."""
+
+from gpudoctor.diagnosis.blame import blocked_nodes, failures, lost_cgroup_rules, seen_in
+from gpudoctor.diagnosis.case import Case, ref
+from gpudoctor.diagnosis.installation import nvml_said
+from gpudoctor.diagnosis.rule import Claim, Claims, rule
+from gpudoctor.model.gpu import COMPUTE_PROHIBITED, NVML_NO_PERMISSION, NVML_UNKNOWN
+from gpudoctor.model.host import CONTROL_NODE
+from gpudoctor.model.readings import got
+
+_BLOCKED_BY_OS = 17
+_HIDDEN = (100, 101)
+
+
+def _container_lost_gpu(case: Case) -> bool:
+    if case.nvml_error in (NVML_NO_PERMISSION, _BLOCKED_BY_OS, NVML_UNKNOWN):
+        had_nodes = bool(case.host.container and case.host.node(CONTROL_NODE))
+        return lost_cgroup_rules(case) or (case.nvml_error == NVML_UNKNOWN and had_nodes)
+    return False
+
+
+@rule("device-permission", reads="host.nodes")
+def device_permission(case: Case) -> Claims:
+    """This process may not open the driver's device nodes.
+
+    What was seen: NVML error 4 or 17, CUDA error 304, or a node that refuses this user.
+    Why it matters: The GPU may be fine, but no job of this user's can reach it.
+    What to do: Join the nodes' group, or ask the scheduler or the sandbox for the devices.
+    When this is wrong: A cluster may keep GPUs from anything outside a job, on purpose.
+    Sources: nvml.h, cuda.h.
+    """
+    found, nodes = failures(case, "device-permission"), blocked_nodes(case)
+    refused = case.nvml_error in (NVML_NO_PERMISSION, _BLOCKED_BY_OS) or (
+        case.nvml_error == NVML_UNKNOWN and bool(nodes)
+    )
+    foreseen = bool(nodes and case.gpus) and not case.cuda_works and not failures(case)
+    if _container_lost_gpu(case) or not (refused or found or foreseen):
+        return
+    advice = "A sandbox or a security policy is in the way. Run outside it, or allow the devices."
+    if any("cgroup" in problem for problem in nodes):
+        advice = "Ask the scheduler or the container runtime for a GPU."
+    elif any("permissions" in problem for problem in nodes):
+        advice = "Join the group that owns the nodes, often video, and log in again."
+    elif nodes:
+        advice = f"Remove what is mounted over {CONTROL_NODE}, or recreate the container."
+    yield Claim(
+        "Access to the driver is blocked.",
+        action="fix-setup",
+        seen=[*(nvml_said(case) if refused else seen_in(found)), *nodes],
+        advice=advice,
+        commands=["ls -l /dev/nvidia*"],
+        confidence="likely" if foreseen else "confirmed",
+    )
+
+
+@rule("container-lost-gpu")
+def container_lost_gpu(case: Case) -> Claims:
+    """A running container has lost its access to the GPU.
+
+    What was seen: The device nodes are still there, but NVML fails and the cgroup forbids them.
+    Why it matters: `systemctl daemon-reload` on the host drops device rules that the NVIDIA
+    runtime hook added behind systemd's back. The host is healthy.
+    What to do: Recreate the container. CDI or explicit `--device` options prevent a repeat.
+    When this is wrong: In a new container, `no-cgroups = true` in the toolkit looks the same.
+    Sources: NVIDIA Container Toolkit.
+    """
+    found = failures(case, "container-lost-gpu")
+    if found or _container_lost_gpu(case):
+        yield Claim(
+            "This container has lost its access to the GPU.",
+            action="restart-container",
+            seen=[*(seen_in(found) or nvml_said(case)), *blocked_nodes(case)],
+            advice="Recreate the container. To prevent this, pass the GPU through CDI.",
+            confidence="confirmed" if lost_cgroup_rules(case) else "likely",
+        )
+
+
+@rule("compute-prohibited", reads="gpu.compute_mode")
+def compute_prohibited(case: Case) -> Claims:
+    """The GPU's compute mode forbids every CUDA context.
+
+    What was seen: NVML reports the compute mode as prohibited.
+    Why it matters: Every job fails with "device busy or unavailable".
+    What to do: Have root set the default mode.
+    When this is wrong: Some sites set it on purpose. Leave that GPU out with `--gpu`.
+    Sources: nvml.h.
+    """
+    for gpu in case.gpus:
+        if got(gpu.compute_mode) == COMPUTE_PROHIBITED:
+            yield Claim(
+                "The compute mode is set to prohibited.",
+                [ref(gpu)],
+                action="fix-setup",
+                commands=[f"sudo nvidia-smi -i {gpu.index} -c DEFAULT"],
+            )
+
+
+@rule("invalid-visible-devices", blames_gpus=False)
+def invalid_visible_devices(case: Case) -> Claims:
+    """CUDA_VISIBLE_DEVICES hides GPUs that it seems meant to show.
+
+    What was seen: The value leaves no GPU (an error), or part of it is ignored (a warning).
+    Why it matters: CUDA stops at the first entry that it cannot use, and a repeat voids the list.
+    nvidia-smi ignores the variable, so it still shows every GPU.
+    What to do: Correct or unset the variable. Inside a Slurm job or a container, count from 0.
+    When this is wrong: An empty value is also the way to force a job onto the CPU.
+    Sources: Measured on driver 580.
+    """
+    visibility, failure = case.evidence.visibility, case.driver.failure
+    if visibility is None:
+        return
+    # CUDA has the last word, where it finds no device in a value that we expected to work.
+    refused = bool(failures(case, "invalid-visible-devices")) or bool(
+        failure and failure.code in _HIDDEN and case.cuda_works
+    )
+    if visibility.visible and not refused and not visibility.problem:
+        return
+    fatal = refused or not visibility.visible
+    effect = "hides every GPU" if fatal else "is only partly understood"
+    reason = visibility.problem or str(failure)
+    yield Claim(
+        f"CUDA_VISIBLE_DEVICES={case.host.visible_devices!r} {effect}.",
+        action="fix-job",
+        seen=[f"{reason[:1].upper()}{reason[1:]}." if visibility.problem else f"{reason}."],
+        advice="Correct it, or show every GPU:",
+        commands=["unset CUDA_VISIBLE_DEVICES"],
+        severity="error" if fatal else "warning",
+    )

@@ -1,0 +1,143 @@
+"""Which fault each CUDA error belongs to. One error code has many causes; each gets one owner."""
+
+from typing import NamedTuple
+
+from gpudoctor.diagnosis.case import Case, ref
+from gpudoctor.diagnosis.xids import xid_claims
+from gpudoctor.model.gpu import COMPUTE_EXCLUSIVE, Target
+from gpudoctor.model.host import CONTROL_NODE, UVM_NODE
+from gpudoctor.model.readings import got
+from gpudoctor.model.report import GpuRef
+from gpudoctor.model.results import CudaFailure
+
+OUT_OF_MEMORY, UNAVAILABLE, NO_DEVICE, INVALID_DEVICE = 2, 46, 100, 101
+OPERATING_SYSTEM, LAUNCH_FAILED, UNKNOWN = 304, 719, 999
+NOT_THE_GPU = "not-the-gpu"  # no finding: the test could not run, so the verdict is unknown
+
+_BY_CODE = {
+    **dict.fromkeys((34, 803, 804), "driver-library-mismatch"),
+    **dict.fromkeys((36, 222), "driver-too-old"),
+    **dict.fromkeys((209, 218, 221, 223), NOT_THE_GPU),  # the PTX compiler is missing or off
+    214: "ecc-uncorrectable",
+    220: "nvlink-error",
+    802: "fabric-manager-down",
+}
+_NVIDIA_MAJOR, _CONTROL_MINOR = 195, 255
+
+
+class Failure(NamedTuple):
+    target: Target | None  # None if cuInit failed and no device was tried
+    error: CudaFailure
+    fault: str
+
+    @property
+    def gpus(self) -> list[GpuRef]:
+        return [ref(self.target)] if self.target else []
+
+    @property
+    def seen(self) -> str:
+        return f"{self.error}."
+
+
+def failures(case: Case, fault: str | None = None) -> list[Failure]:
+    errors: list[tuple[Target | None, CudaFailure]] = [
+        (target, target.device.test.failure)
+        for target in case.targets
+        if target.device.test.failure
+    ]
+    if not errors and case.driver.failure and case.targets and not case.cuda_works:
+        errors = [(None, case.driver.failure)]
+    found = [Failure(target, error, _blame(case, target, error)) for target, error in errors]
+    return [failure for failure in found if fault in (None, failure.fault)]
+
+
+def seen_in(found: list[Failure]) -> list[str]:
+    return list(dict.fromkeys(failure.seen for failure in found))
+
+
+def _blame(case: Case, target: Target | None, error: CudaFailure) -> str:
+    code = error.code
+    if code is None:
+        missing = {"dlopen": "cuda-library-missing"}.get(error.call, "driver-too-old")
+        return missing if error.call.startswith(("cu", "dlopen")) else "cuda-failed"
+    if code in _BY_CODE:
+        return _BY_CODE[code]
+    if target and _was_crowded_out(case, target, code):
+        return NOT_THE_GPU
+    if code in (NO_DEVICE, OPERATING_SYSTEM, UNKNOWN):
+        if blocked_nodes(case):
+            return "container-lost-gpu" if lost_cgroup_rules(case) else "device-permission"
+        if uvm_node_problem(case):
+            return "uvm-node-broken"
+    if code == OPERATING_SYSTEM:
+        return "device-permission"
+    if code in (NO_DEVICE, INVALID_DEVICE):
+        hidden = target is None and case.host.visible_devices is not None
+        return "invalid-visible-devices" if hidden else "cuda-failed"
+    if reload_cannot_cure(case) or (code == OUT_OF_MEMORY and case.host.address_space_limit):
+        return "cuda-failed"
+    # A fatal UVM error blocks every GPU, so a working neighbour rules it out for error 999.
+    if code in (OUT_OF_MEMORY, LAUNCH_FAILED) or (
+        code in (UNKNOWN, UNAVAILABLE) and not case.cuda_works
+    ):
+        return "cuda-failed" if case.host.wsl else "uvm-bad-state"
+    return "cuda-failed"
+
+
+def _was_crowded_out(case: Case, target: Target, code: int) -> bool:
+    if code == UNAVAILABLE:
+        return got(target.gpu.compute_mode) == COMPUTE_EXCLUSIVE
+    if code != OUT_OF_MEMORY:
+        return False
+    memory = got(target.device.memory)
+    nearly_empty = memory is not None and memory.free > memory.total / 2
+    return not nearly_empty or target.gpu.shares_system_memory
+
+
+def reload_cannot_cure(case: Case) -> bool:
+    """Whether lost or damaged hardware is behind it. UVM fails then too, but only as a symptom."""
+    faults = ("gpu-fell-off-bus", "ecc-uncorrectable", "gsp-timeout")
+    if any(claim.severity == "error" for fault in faults for claim in xid_claims(case, fault)):
+        return True
+    answering = {gpu.pci for gpu in case.gpus if got(gpu.answered)}
+    drops = [e for e in case.events if (e.code == 79 or e.kind == "off-bus") and e.kind != "sxid"]
+    if case.logged("uvm-fatal") and any(drop.pci not in answering for drop in drops):
+        return True  # even a GPU out of our scope takes UVM down with it
+    return any(gpu.lost or ((ecc := got(gpu.ecc)) and ecc.uncorrected) for gpu in case.gpus)
+
+
+def uvm_node_problem(case: Case) -> str | None:
+    """What is wrong with /dev/nvidia-uvm. Its absence matters only once CUDA has failed."""
+    host = case.host
+    majors, node = got(host.majors), host.node(UVM_NODE)
+    if host.wsl or host.tegra or got(host.nodes) is None or majors is None:
+        return None
+    major = majors.get("nvidia-uvm")
+    if major is None:
+        unloaded = host.module("nvidia") and not host.module("nvidia_uvm")
+        return "The nvidia_uvm module is not loaded" if unloaded else None
+    if node is None:
+        return f"{UVM_NODE} does not exist"
+    if (node.major, node.minor) != (major, 0):
+        return f"{UVM_NODE} is {node.identity}, but the driver is at {major}:0"
+    return None
+
+
+def blocked_nodes(case: Case) -> list[str]:
+    """Why the nodes that these GPUs need cannot be used."""
+    needed = [CONTROL_NODE, UVM_NODE, *(f"/dev/nvidia{gpu.minor}" for gpu in case.gpus)]
+    reasons = {"EPERM": "a device cgroup forbids it", "EACCES": "its permissions forbid it"}
+    problems = []
+    for path in needed:
+        node = case.host.node(path)
+        if node and node.refusal:
+            problems.append(f"{path}: {reasons.get(node.refusal, node.refusal)}.")
+    control = case.host.node(CONTROL_NODE)
+    if control and (control.major, control.minor) != (_NVIDIA_MAJOR, _CONTROL_MINOR):
+        problems.append(f"{CONTROL_NODE} is {control.identity}, not device 195:255.")
+    return problems
+
+
+def lost_cgroup_rules(case: Case) -> bool:
+    control = case.host.node(CONTROL_NODE)
+    return bool(case.host.container and control and control.refusal == "EPERM")

@@ -1,0 +1,81 @@
+"""The evidence, with the conclusions that several rules start from."""
+
+from functools import cached_property
+
+from gpudoctor.model.evidence import Evidence, Stall
+from gpudoctor.model.gpu import Gpu, Target
+from gpudoctor.model.host import PciGpu
+from gpudoctor.model.readings import error_code, got
+from gpudoctor.model.report import GpuRef
+from gpudoctor.model.units import duration_text
+from gpudoctor.model.usage import Usage, usage_of
+from gpudoctor.parse.kernel_log import Event, parse_events
+
+
+class Case:
+    def __init__(self, evidence: Evidence) -> None:
+        self.evidence = evidence
+        self.host, self.driver, self.request = evidence.host, evidence.driver, evidence.request
+        self.gpus, self.targets = evidence.gpus, evidence.targets
+
+    @cached_property
+    def usages(self) -> dict[Target, Usage]:
+        return {target: usage_of(self.evidence, target) for target in self.targets}
+
+    @cached_property
+    def events(self) -> list[Event]:
+        """What the kernel logged since the driver was last loaded, oldest first."""
+        events = parse_events(got(self.host.kernel_log) or [])
+        loads = [position for position, event in enumerate(events) if event.kind == "loaded"]
+        return events[loads[-1] + 1 :] if loads else events
+
+    def logged(self, kind: str) -> list[Event]:
+        return [event for event in self.events if event.kind == kind]
+
+    @property
+    def nvml_error(self) -> int | None:
+        """Why NVML did not start. None also where CUDA listed the GPUs without it."""
+        return None if self.gpus else error_code(self.driver.gpu_count)
+
+    @property
+    def cards(self) -> list[PciGpu]:
+        """NVIDIA GPUs on the bus, less those handed to virtual machines."""
+        reserved = ("vfio-pci", "pci-stub", "pciback", "nvgrace_gpu_vfio_pci")
+        return [card for card in got(self.host.pci) or [] if card.driver not in reserved]
+
+    @property
+    def cuda_works(self) -> bool:
+        return any(target.device.test.passed for target in self.targets)
+
+    def stalls(self, gpu: Gpu) -> list[Stall]:
+        return [stall for stall in self.evidence.stalls if stall.gpu == gpu.index]
+
+    def is_hang(self, stall: Stall) -> bool:
+        """A call that merely began just before a short deadline has not hung."""
+        patience = min(5.0, max(0.5, self.request.timeout / 4))
+        return stall.outcome == "timed-out" and stall.in_driver and stall.seconds >= patience
+
+    def is_driver_stall(self, stall: Stall) -> bool:
+        return self.is_hang(stall) or (stall.outcome == "crashed" and stall.in_driver)
+
+    def refs_at(self, index: int | None) -> list[GpuRef]:
+        return [ref(gpu) for gpu in self.gpus if gpu.index == index]
+
+
+def ref(subject: Gpu | Target) -> GpuRef:
+    gpu = subject.gpu if isinstance(subject, Target) else subject
+    instance = subject.instance if isinstance(subject, Target) else None
+    return GpuRef(gpu.index, gpu.uuid, gpu.pci, instance.uuid if instance else None)
+
+
+def unlisted(address: str) -> GpuRef:
+    return GpuRef(None, None, address, None)
+
+
+def quote(event: Event) -> str:
+    when = "during this check" if event.age < 0 else f"{duration_text(event.age)} ago"
+    return f"Kernel log, {when}: {event.text[:220]}"
+
+
+def reset_command(gpu: Gpu) -> str:
+    return f"gpudoctor fix --reset-gpu {gpu.index}"

@@ -1,0 +1,260 @@
+"""Rules about a driver that is installed and reachable, but not working."""
+
+from gpudoctor.diagnosis.blame import (
+    OUT_OF_MEMORY,
+    failures,
+    reload_cannot_cure,
+    seen_in,
+    uvm_node_problem,
+)
+from gpudoctor.diagnosis.case import Case, quote, ref, reset_command
+from gpudoctor.diagnosis.rule import Claim, Claims, rule
+from gpudoctor.model.host import UVM_NODE, Host
+from gpudoctor.model.readings import got
+from gpudoctor.model.units import count_text, duration_text, list_text, size_text
+
+_HARDWARE = "gpu-fell-off-bus gsp-timeout ecc-uncorrectable gpu-init-failed xid-error"
+_SURELY_HUNG = 10  # seconds; nvmlInit alone can take several on eight sleeping GPUs
+_FABRIC_NOT_STARTED, _FABRIC_IN_PROGRESS, _FABRIC_COMPLETED = 1, 2, 3
+
+
+def _sleep_history(host: Host) -> str:
+    if host.seconds_asleep >= 1:
+        return f"This machine has slept for {duration_text(host.seconds_asleep)} since it booted."
+    return f"This machine has slept {count_text(host.suspends, 'time')} since it booted."
+
+
+def _uvm_refuses(case: Case) -> bool:
+    return got(case.host.uvm_open) == "EIO" and not case.cuda_works
+
+
+@rule("uvm-bad-state", reads="host.uvm_open")
+def uvm_bad_state(case: Case) -> Claims:
+    """nvidia-smi looks fine, but CUDA fails: the nvidia_uvm module is in a bad state.
+
+    What was seen: NVML answers, yet opening /dev/nvidia-uvm gives EIO, or a fresh process gets
+    CUDA error 999, 719 or 46, or runs out of memory on a nearly empty card. A full card, a broken
+    node, a version mismatch, a lost GPU and an ECC fault have been ruled out.
+    Why it matters: One fatal error, often from a sleep with CUDA in use, blocks every new CUDA
+    process until the module is reloaded.
+    What to do: Run `gpudoctor fix --reset-uvm`. It needs no reboot and leaves the desktop alone.
+    When this is wrong: A failing card can give the same errors. Then the reload will not cure it.
+    Sources: cuda.h; NVIDIA's open kernel modules.
+    """
+    found, host = failures(case, "uvm-bad-state"), case.host
+    refuses = _uvm_refuses(case) and bool(case.gpus) and not reload_cannot_cure(case)
+    if not found and not refuses:
+        return
+    seen = seen_in(found)
+    for failure in found:
+        memory = failure.target and got(failure.target.device.memory)
+        if failure.target and memory and failure.error.code == OUT_OF_MEMORY:
+            seen.append(f"{failure.target.label} has {size_text(memory.free)} free.")
+    if refuses:
+        seen.append(f"Opening {UVM_NODE} gives an I/O error.")
+    seen += map(quote, case.logged("uvm-fatal")[-1:])
+    if host.has_slept:
+        seen.append(_sleep_history(host))
+    if holders := [holder.label for holder in host.all_holders if holder.pins_uvm]:
+        seen.append(f"The module is held by {list_text(holders, most=4)}.")
+    yield Claim(
+        "NVML answers, but CUDA does not work: nvidia_uvm is in a bad state.",
+        [gpu for failure in found for gpu in failure.gpus] if case.cuda_works else [],
+        action="reload-uvm",
+        seen=seen,
+        advice="On the host, not in this container:" if host.container else "",
+        commands=["gpudoctor fix --reset-uvm"],
+        confidence="confirmed" if refuses or any(f.target for f in found) else "likely",
+    )
+
+
+@rule("uvm-node-broken", reads="host.nodes host.majors")
+def uvm_node_broken(case: Case) -> Claims:
+    """/dev/nvidia-uvm is missing, stale or not the driver's device.
+
+    What was seen: Its number differs from /proc/devices, or it is absent and CUDA fails.
+    Why it matters: CUDA gives error 999, just as for `uvm-bad-state`, but a reload is not the cure.
+    What to do: Run `gpudoctor fix`. Restart a container that has kept an old node.
+    When this is wrong: With nvidia-modprobe installed, the next CUDA program repairs the node.
+    Sources: Measured on driver 580.
+    """
+    problem, found = uvm_node_problem(case), failures(case, "uvm-node-broken")
+    present = bool(case.host.node(UVM_NODE)) and "nvidia-uvm" in (got(case.host.majors) or {})
+    if not problem or case.cuda_works or not (found or (present and case.gpus)):
+        return
+    claim = Claim(
+        f"{problem}.",
+        action="fix-setup",
+        seen=seen_in(found),
+        commands=["gpudoctor fix"],
+        confidence="confirmed" if found else "likely",
+    )
+    if case.host.container:
+        claim.action, claim.commands = "restart-container", []
+        claim.advice = (
+            "Run `gpudoctor fix` on the host if it fails there too, then restart the container."
+        )
+    yield claim
+
+
+@rule("sleep-unsafe", "warning", blames_gpus=False)
+def sleep_unsafe(case: Case) -> Claims:
+    """This machine sleeps, and the driver is not set up to survive it.
+
+    What was seen: It has slept since boot, and video memory is not preserved or nothing tells the
+    driver of a sleep.
+    Why it matters: The next sleep with CUDA in use can leave nvidia_uvm in a bad state.
+    What to do: Run `gpudoctor fix --survive-sleep`, then reboot.
+    When this is wrong: You may always stop CUDA work first, or have sleep hooks of your own.
+    Sources: The power management chapter of NVIDIA's Linux driver README.
+    """
+    host, setup = case.host, got(case.host.sleep_setup)
+    if not (setup and host.has_slept and case.gpus) or setup.safe or host.container:
+        return
+    seen = [_sleep_history(host), f"NVreg_PreserveVideoMemoryAllocations is {setup.preserve}."]
+    if not setup.announced:
+        seen.append("Neither NVIDIA's sleep services nor its kernel notifiers are on.")
+    yield Claim(
+        "CUDA may stop working after the next sleep.",
+        action="fix-setup",
+        seen=seen,
+        commands=["gpudoctor fix --survive-sleep"],
+        confidence="likely",
+    )
+
+
+@rule("driver-hung", caused_by=_HARDWARE)
+def driver_hung(case: Case) -> Claims:
+    """A driver call did not return.
+
+    What was seen: The named call outlived the deadline, or an earlier check's worker is still
+    stuck. It is confirmed after 10 seconds, or if the worker outlives SIGKILL.
+    Why it matters: Jobs and nvidia-smi will hang in the same place.
+    What to do: Look for an Xid in the kernel log. A process that SIGKILL cannot end takes a reboot.
+    When this is wrong: Without persistence mode, many GPUs can take longer to wake than a short
+    `--timeout` allows.
+    Sources: NVIDIA's open kernel modules.
+    """
+    for stall in filter(case.is_hang, case.evidence.stalls):
+        sure = stall.abandoned or stall.seconds >= _SURELY_HUNG
+        claim = Claim(
+            f"The driver did not return from {stall.call}.",
+            case.refs_at(stall.gpu),
+            action="reboot",
+            seen=[f"The call was given up after {stall.seconds:.0f} s."],
+            advice="Reboot." if sure else "Try a longer --timeout. If it still hangs, reboot.",
+            confidence="confirmed" if sure else "likely",
+        )
+        if stall.abandoned:
+            claim.seen.append(f"Its worker, PID {stall.pid}, cannot be killed.")
+        yield claim
+    for worker in case.evidence.abandoned:
+        place = f", in {worker.waiting_in}" if worker.waiting_in else ""
+        yield Claim(
+            "A worker of an earlier check is still stuck in the driver, so no new one was started.",
+            action="reboot",
+            seen=[f"PID {worker.pid}, started {duration_text(worker.age)} ago{place}."],
+            advice="Reboot, unless it goes by itself.",
+            confidence="confirmed" if worker.age >= _SURELY_HUNG else "likely",
+        )
+
+
+@rule("driver-crashed", caused_by=_HARDWARE)
+def driver_crashed(case: Case) -> Claims:
+    """A driver library crashed the process that called it.
+
+    What was seen: A worker died of a signal such as SIGSEGV inside the named call.
+    Why it matters: Jobs make the same calls.
+    What to do: Look for stray libraries in LD_LIBRARY_PATH and LD_PRELOAD, then reinstall the
+    driver and reboot.
+    When this is wrong: A crash in a rare NVML query may never touch a job.
+    Sources: nvml.h, cuda.h.
+    """
+    for stall in case.evidence.stalls:
+        if stall.outcome == "crashed" and stall.in_driver:
+            yield Claim(
+                f"The driver crashed with {stall.detail} in {stall.call}.",
+                case.refs_at(stall.gpu),
+                action="fix-setup",
+                advice="Look for a stray NVIDIA library in LD_LIBRARY_PATH and LD_PRELOAD. "
+                "If there is none, reinstall the driver and reboot.",
+            )
+
+
+@rule("fabric-manager-down", reads="gpu.fabric")
+def fabric_manager_down(case: Case) -> Claims:
+    """The NVSwitch fabric is not up, so CUDA will not start.
+
+    What was seen: CUDA error 802, or a fabric registration that has not completed or has failed.
+    Why it matters: NVML works, and every CUDA program says "system not yet initialized".
+    What to do: Start Fabric Manager. Its version must be the driver's.
+    When this is wrong: Registration takes a while after boot, and on racks it is run elsewhere.
+    Sources: nvml.h, cuda.h.
+    """
+    found = failures(case, "fabric-manager-down")
+    seen = seen_in(found)
+    for gpu in case.gpus:
+        fabric = got(gpu.fabric)
+        if fabric and not any(target.device.test.passed for target in gpu.targets):
+            if fabric.state in (_FABRIC_NOT_STARTED, _FABRIC_IN_PROGRESS):
+                seen.append("Fabric registration has not completed.")
+            elif fabric.state == _FABRIC_COMPLETED and fabric.status:
+                seen.append(f"Fabric registration failed with NVML error {fabric.status}.")
+    if seen:
+        yield Claim(
+            "The NVSwitch fabric is not ready.",
+            action="fix-setup",
+            seen=seen,
+            advice=f"Fabric Manager must match driver {got(case.driver.version)}. On the host:",
+            commands=["sudo systemctl restart nvidia-fabricmanager"],
+            confidence="confirmed" if found else "likely",
+        )
+
+
+@rule("cuda-failed", caused_by=f"{_HARDWARE} reset-required uvm-bad-state")
+def cuda_failed(case: Case) -> Claims:
+    """The active test failed with a CUDA error that no other fault id covers.
+
+    What was seen: The named call failed in a fresh process. It is only a warning if a second try
+    passed and no other GPU explains the first.
+    Why it matters: A job would fail in the same way.
+    What to do: Deal with the cause if one is linked. Otherwise reset the GPU.
+    When this is wrong: A `ulimit -v`, an MPS limit or a vGPU licence is not the GPU's fault.
+    Sources: cuda.h.
+    """
+    limit = case.host.address_space_limit
+    for failure in failures(case, "cuda-failed"):
+        claim = Claim(failure.seen, failure.gpus, action="reboot", advice="Reboot.")
+        code = failure.error.code or 0
+        if code == OUT_OF_MEMORY and limit:
+            claim.action, claim.confidence = "fix-job", "likely"
+            claim.seen = [f"The address space is limited to {size_text(limit)}."]
+            claim.advice = "CUDA reserves far more addresses than memory. Lift the limit:"
+            claim.commands = ["ulimit -v unlimited"]
+        elif code == 102 or 805 <= code <= 810:
+            claim.action = "fix-setup"
+            claim.advice = (
+                "Check the vGPU licence." if code == 102 else "Check the MPS daemon's log."
+            )
+        elif case.host.wsl:
+            claim.advice, claim.commands = "Restart WSL from Windows:", ["wsl --shutdown"]
+        elif failure.target and not any(gpu.lost for gpu in case.gpus):
+            claim.action, claim.advice = "reset-gpu", ""
+            claim.commands = [reset_command(failure.target.gpu)]
+        yield claim
+    if failures(case):
+        return
+    if _uvm_refuses(case) and reload_cannot_cure(case):
+        summary = f"Opening {UVM_NODE} gives an I/O error, which a reload will not cure."
+        yield Claim(summary, action="reboot", advice="Reboot.")
+    for target in case.targets:
+        first = target.device.test.first_failure
+        if first and target.device.test.passed and first.code not in (OUT_OF_MEMORY, 46, 100, 101):
+            yield Claim(
+                f"{first}, but a second try passed.",
+                [ref(target)],
+                action="none",
+                advice="Check again. If it keeps happening, look for an Xid in the kernel log.",
+                severity="warning",
+                confidence="possible",
+            )

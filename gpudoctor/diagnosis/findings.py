@@ -1,0 +1,82 @@
+"""Claims to findings: merge those that are alike, and link each symptom to its cause."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from typing import TypeVar
+
+from gpudoctor.diagnosis.case import Case
+from gpudoctor.diagnosis.rule import Claim, Rule
+from gpudoctor.diagnosis.rules import RULES
+from gpudoctor.model.report import Finding
+
+T = TypeVar("T")
+_RANK = {"error": 0, "warning": 1, "info": 2}
+
+
+def find(case: Case) -> list[Finding]:
+    findings = [finding for rule in RULES.values() for finding in _apply(rule, case)]
+    findings.sort(key=lambda finding: _RANK[finding.severity])
+    repeats: Counter[str] = Counter()
+    for finding in findings:
+        repeats[finding.key] += 1
+        if repeats[finding.key] > 1:
+            finding.key += f"#{repeats[finding.key]}"
+    causes = {finding.key: _cause(finding, findings) for finding in findings}
+
+    def lineage(finding: Finding) -> list[Finding]:
+        cause = causes[finding.key]
+        return [*lineage(cause), finding] if cause else [finding]
+
+    for finding in findings:
+        *earlier, _ = line = lineage(finding)
+        finding.caused_by = earlier[-1].key if earlier else None
+        finding.ignored = any(one.id in case.request.ignore for one in line)
+    return sorted(findings, key=lambda finding: [findings.index(one) for one in lineage(finding)])
+
+
+def _apply(rule: Rule, case: Case) -> list[Finding]:
+    alike: dict[tuple[object, ...], list[Claim]] = defaultdict(list)
+    for claim in rule.judge(case):
+        alike[claim.summary, claim.severity or rule.severity, claim.action].append(claim)
+    return [_merge(rule, claims) for claims in alike.values()]
+
+
+def _merge(rule: Rule, claims: list[Claim]) -> Finding:
+    surest = min(claims, key=lambda c: ("confirmed", "likely", "possible").index(c.confidence))
+    whole_node = any(not claim.gpus for claim in claims)
+    gpus = [] if whole_node else _unique(gpu for claim in claims for gpu in claim.gpus)
+    gpus.sort(key=lambda gpu: (gpu.index is None, gpu.index, gpu.pci or ""))
+    names = _unique(str(gpu.pci if gpu.index is None else gpu.index) for gpu in gpus)
+    return Finding(
+        key=f"{rule.id}/{','.join(names)}" if names else rule.id,
+        id=rule.id,
+        severity=surest.severity or rule.severity,
+        confidence=surest.confidence,
+        gpus=gpus,
+        summary=surest.summary,
+        seen=_unique(line for claim in claims for line in claim.seen),
+        action=surest.action,
+        advice=surest.advice,
+        commands=_unique(command for claim in claims for command in claim.commands),
+        caused_by=None,
+        ignored=False,
+    )
+
+
+def _cause(symptom: Finding, findings: list[Finding]) -> Finding | None:
+    for fault in RULES[symptom.id].caused_by:
+        for cause in findings:
+            weighty = _RANK[cause.severity] <= _RANK[symptom.severity]
+            if cause.id == fault and weighty and _reaches(cause, symptom):
+                return cause
+    return None
+
+
+def _reaches(cause: Finding, symptom: Finding) -> bool:
+    # Only CUDA as a whole suffers from another GPU's fault; a neighbour's ghost is its own.
+    shared = RULES[cause.id].spreads and symptom.id in ("cuda-failed", "reset-required")
+    return shared or not symptom.gpus or any(cause.concerns(gpu) for gpu in symptom.gpus)
+
+
+def _unique(items: Iterable[T]) -> list[T]:
+    return list(dict.fromkeys(items))

@@ -1,0 +1,105 @@
+"""What was not checked, and whether the verdict can stand without it."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from gpudoctor.diagnosis.case import Case
+from gpudoctor.diagnosis.outcomes import nvml_result, test_results
+from gpudoctor.diagnosis.rules import RULES
+from gpudoctor.model.codec import fields_of
+from gpudoctor.model.gpu import Gpu, Target
+from gpudoctor.model.readings import Unavailable, got
+from gpudoctor.model.report import Finding, NotChecked
+from gpudoctor.model.units import list_text
+
+# what, why, whether it is essential, and the device that it is about
+Gap = tuple[str, str, bool, Target | None]
+# A GPU has one of these two mechanisms, and lacking the other is no gap.
+_ALTERNATIVES = {"retired_pages": "row_remaps", "row_remaps": "retired_pages"}
+
+
+def find_gaps(case: Case, findings: list[Finding]) -> list[NotChecked]:
+    subjects: dict[tuple[str, str, bool], list[Target | None]] = defaultdict(list)
+    for what, why, essential, target in (
+        *_inventory(case, findings),
+        *_tests(case),
+        *_gates(case),
+        *_readings(case),
+    ):
+        subjects[what, why, essential].append(target)
+    everything = [set(case.targets), {Target(gpu, gpu) for gpu in case.gpus}]
+    gaps = []
+    for (what, why, essential), targets in subjects.items():
+        if None not in targets and set(targets) not in everything:
+            labels = dict.fromkeys(t.label.removeprefix("GPU ") for t in targets if t)
+            what = f"{what} on GPU {list_text(labels)}"
+        gaps.append(NotChecked(what, why, essential))
+    return sorted(gaps, key=lambda gap: not gap.essential)
+
+
+def _inventory(case: Case, findings: list[Finding]) -> Iterator[Gap]:
+    count, stalls = case.driver.gpu_count, case.evidence.stalls
+    if isinstance(count, Unavailable) and not case.gpus:
+        if not any(finding.id == "no-gpu" for finding in findings):
+            why = "an earlier worker is stuck" if case.evidence.abandoned else count.why
+            yield "GPU inventory", str(stalls[0]) if stalls else why, True, None
+        return
+    for stall in stalls:
+        stalled = next((Target(gpu, gpu) for gpu in case.gpus if gpu.index == stall.gpu), None)
+        yield "the rest of the check", str(stall), True, stalled
+    for gpu in case.gpus:
+        result = nvml_result(case, gpu)
+        if isinstance(gpu.answered, Unavailable) and not case.stalls(gpu):
+            yield "NVML readings", gpu.answered.why, result.outcome != "skipped", Target(gpu, gpu)
+        if gpu.partitioned and isinstance(gpu.mig_count, Unavailable):
+            yield "MIG instances", gpu.mig_count.why, True, Target(gpu, gpu)
+
+
+def _tests(case: Case) -> Iterator[Gap]:
+    for target in case.targets:
+        results = test_results(case, target)
+        for result in dict.fromkeys(results.values()):
+            names = [name for name in results if results[name] == result]
+            what = "active tests" if len(names) > 2 else f"{list_text(names)} test"
+            if result.outcome == "skipped":
+                yield what, result.why, False, target
+            elif result.outcome == "unknown" and not case.stalls(target.gpu):
+                yield what, result.why, True, target
+        test = target.device.test
+        if test.plan == "bounded" and got(test.memory) is not None:
+            yield "most of the memory", test.why, False, target
+
+
+def _gates(case: Case) -> Iterator[Gap]:
+    """A condition that was asked for cannot be met by a reading that is missing."""
+    for target in case.targets:
+        memory, clients = target.device.memory, target.device.clients
+        if case.request.min_free and isinstance(memory, Unavailable):
+            yield "--min-free", f"free memory: {memory.why}", True, target
+        if case.request.require_idle and isinstance(clients, Unavailable) and not got(memory):
+            yield "--require-idle", f"process list: {clients.why}", True, target
+
+
+def _readings(case: Case) -> Iterator[Gap]:
+    if not case.gpus:
+        return
+    answering = [gpu for gpu in case.gpus if got(gpu.answered)]
+    for path in dict.fromkeys(path for rule in RULES.values() for path in rule.reads):
+        owner, name = path.split(".")
+        subjects: list[tuple[Any, Target | None]] = [(case.host, None)]
+        if owner == "gpu":
+            subjects = [(gpu, Target(gpu, gpu)) for gpu in answering if not _has_other(gpu, name)]
+        elif owner == "device":
+            subjects = [(target.device, target) for gpu in answering for target in gpu.targets]
+        for subject, target in subjects:
+            value = getattr(subject, name)
+            if isinstance(value, Unavailable) and value.unavailable != "not-collected":
+                yield fields_of(subject.__class__)[name].metadata["label"], value.why, False, target
+    scan = got(case.host.holders)
+    if scan and not scan.complete and any(not usage.idle for usage in case.usages.values()):
+        yield "other users' device handles", "permission denied", False, None
+
+
+def _has_other(gpu: Gpu, name: str) -> bool:
+    return name in _ALTERNATIVES and got(getattr(gpu, _ALTERNATIVES[name])) is not None

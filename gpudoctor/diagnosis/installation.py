@@ -1,0 +1,246 @@
+"""Rules about whether there is a GPU and a matching driver at all."""
+
+import re
+
+from gpudoctor.diagnosis.blame import failures, seen_in
+from gpudoctor.diagnosis.case import Case, quote
+from gpudoctor.diagnosis.rule import Claim, Claims, rule
+from gpudoctor.model.readings import Unavailable, got
+from gpudoctor.model.units import list_text
+
+_DRIVER_NOT_LOADED, _LIBRARY_NOT_FOUND, _VERSION_MISMATCH = 9, 12, 18
+_STUB_LIBRARY = 34
+
+
+def nvml_said(case: Case) -> list[str]:
+    count = case.driver.gpu_count
+    if isinstance(count, Unavailable):
+        return [f"NVML did not start: {count.why} ({count.code})."]
+    return ["NVML lists no GPU."]
+
+
+def _has_no_driver(case: Case) -> bool:
+    return case.nvml_error in (_DRIVER_NOT_LOADED, _LIBRARY_NOT_FOUND)
+
+
+def _sees_nothing(case: Case) -> bool:
+    none_listed = got(case.driver.gpu_count) is not None and not case.gpus
+    return _has_no_driver(case) or (none_listed and case.evidence.visibility is None)
+
+
+def _container_lacks_gpu(case: Case) -> bool:
+    may_have_one = bool(case.cards) or case.host.wsl or got(case.host.pci) is None
+    return _sees_nothing(case) and case.host.container is not None and may_have_one
+
+
+def _host_lacks_driver(case: Case) -> bool:
+    return _has_no_driver(case) and bool(case.cards) and case.host.container is None
+
+
+def _was_rejected(case: Case) -> bool:
+    installed = got(case.host.module_installed) is not False
+    return bool(case.logged("rejected")) and installed and not case.host.module("nvidia")
+
+
+@rule("no-gpu", reads="host.pci")
+def no_gpu(case: Case) -> Claims:
+    """There is no NVIDIA GPU here.
+
+    What was seen: NVML lists none or cannot start, and the PCI bus has none that this system owns.
+    Why it matters: A GPU job cannot start. On a cluster this is usually a login node.
+    What to do: Ask the scheduler for a GPU, or run on a machine that has one.
+    When this is wrong: A card that is switched off or badly seated is not on the bus either.
+    Sources: nvml.h.
+    """
+    if not _sees_nothing(case) or _container_lacks_gpu(case) or _host_lacks_driver(case):
+        return
+    claim = Claim("No NVIDIA GPU was found.", action="fix-setup", seen=nvml_said(case))
+    if case.host.slurm_job:
+        claim.action, claim.advice = "fix-job", "Ask Slurm for one, for example with --gpus=1."
+    elif case.cards:
+        claim.seen.append(f"The PCI bus has one at {list_text(c.address for c in case.cards)}.")
+        claim.advice, claim.commands = (
+            "See why the driver passed it over:",
+            ["sudo dmesg | grep NVRM"],
+        )
+    else:
+        pci = got(case.host.pci)
+        if pci is not None:
+            given_away = "Those on the PCI bus are reserved for virtual machines."
+            claim.seen.append(given_away if pci else "The PCI bus has no NVIDIA GPU.")
+        claim.advice = "Run this on the machine that has the GPU; a login node often has none."
+    yield claim
+
+
+@rule("container-no-gpu")
+def container_no_gpu(case: Case) -> Claims:
+    """The container was started without a GPU, or without CUDA.
+
+    What was seen: In a container, the driver's libraries or devices are absent.
+    Why it matters: The runtime adds them only when asked; the image cannot supply them.
+    What to do: Start the container again with its runtime's GPU option.
+    When this is wrong: The host itself may lack a driver. Run `gpudoctor check` there.
+    Sources: nvml.h.
+    """
+    advice = {
+        "Kubernetes": "Give the container an nvidia.com/gpu resource limit.",
+        "Podman": "Start it again with --device nvidia.com/gpu=all.",
+        "Apptainer": "Start it again with --nv.",
+    }.get(case.host.container or "", "Start it again with --gpus all.")
+    if _container_lacks_gpu(case):
+        seen = nvml_said(case)
+        yield Claim(
+            "This container has no GPU.", action="restart-container", seen=seen, advice=advice
+        )
+
+
+@rule("driver-not-loaded", reads="host.modules", caused_by="gpu-fell-off-bus")
+def driver_not_loaded(case: Case) -> Claims:
+    """A GPU is on the bus, but NVIDIA's driver is not running it.
+
+    What was seen: NVML says that the module or its own library is missing.
+    Why it matters: Nothing can use the GPU. A kernel update often leaves the module unbuilt.
+    What to do: Load the module, build it for this kernel, or install the driver.
+    When this is wrong: The GPU may be meant for nouveau, or for a virtual machine.
+    Sources: nvml.h.
+    """
+    if not _host_lacks_driver(case) or _was_rejected(case):
+        return
+    host = case.host
+    seen = [*nvml_said(case), f"GPUs on the PCI bus: {list_text(c.address for c in case.cards)}."]
+    claim = Claim("The NVIDIA driver is not loaded.", action="fix-setup", seen=seen)
+    rivals = sorted({card.driver for card in case.cards if card.driver} - {"nvidia"})
+    if host.module("nvidia") and case.nvml_error == _LIBRARY_NOT_FOUND:
+        claim.summary = "The kernel module is loaded, but the driver's libraries are missing."
+        claim.advice = "Install the package that holds libnvidia-ml.so.1, at the module's version."
+    elif host.module("nvidia"):
+        claim.summary = "The kernel module is loaded, but NVML cannot reach it."
+        claim.advice, claim.commands = "As root this makes the device nodes:", ["sudo nvidia-smi"]
+    elif rivals:
+        seen.append(f"The {list_text(rivals)} driver has the GPU.")
+        claim.advice = f"Install NVIDIA's driver, blacklist {rivals[0]} in modprobe.d, and reboot."
+    elif case.nvml_error == _LIBRARY_NOT_FOUND:
+        claim.advice = "Install your distribution's NVIDIA driver package, and reboot."
+    elif got(host.module_installed) is False:
+        seen.append(f"No nvidia module is installed for kernel {host.kernel}.")
+        claim.advice = "Install this kernel's headers, then build the module and load it:"
+        claim.commands = ["sudo dkms autoinstall", "sudo modprobe nvidia"]
+    else:
+        claim.commands = ["sudo modprobe nvidia"]
+    yield claim
+
+
+@rule("kernel-module-rejected", reads="host.kernel_log")
+def kernel_module_rejected(case: Case) -> Claims:
+    """The kernel refused NVIDIA's module, or the module refused the GPU.
+
+    What was seen: The module is not loaded, and the log has a signature, version or support error.
+    Why it matters: Loading it again will fail in the same way.
+    What to do: Enrol the signing key, rebuild the module, or install the branch for this GPU.
+    When this is wrong: A signature error does not name its module, and may be another's.
+    Sources: NVIDIA's open kernel modules.
+    """
+    if not (_host_lacks_driver(case) and _was_rejected(case)):
+        return
+    event = case.logged("rejected")[-1]
+    if event.text.startswith("NVRM"):
+        advice, commands = "Install the driver branch and flavour that support this GPU.", []
+    elif event.text.startswith("nvidia"):
+        advice, commands = "Rebuild it for the running kernel:", ["sudo dkms autoinstall"]
+    else:
+        advice = (
+            "Under Secure Boot, install a signed module or enrol the key with mokutil --import."
+        )
+        commands = ["mokutil --sb-state"]
+    yield Claim(
+        "The NVIDIA kernel module was rejected.",
+        action="fix-setup",
+        seen=[quote(event)],
+        advice=advice,
+        commands=commands,
+        confidence="confirmed" if "nvidia" in event.text.lower() else "likely",
+    )
+
+
+@rule("driver-library-mismatch")
+def driver_library_mismatch(case: Case) -> Claims:
+    """The driver's libraries do not match the loaded kernel module.
+
+    What was seen: NVML error 18, or CUDA error 803, 804 or 34 (the toolkit's stub library).
+    Why it matters: No new process can use a GPU. Reloading nvidia_uvm would make it worse.
+    What to do: After an upgrade, reboot. Take a stub or compat libcuda off the library path.
+    When this is wrong: If a reboot does not help, the packages disagree or the initramfs is stale.
+    Sources: nvml.h, cuda.h.
+    """
+    found = failures(case, "driver-library-mismatch")
+    if case.nvml_error == _VERSION_MISMATCH:
+        yield mismatch_claim(case, case.driver.nvml_library, nvml_said(case))
+    elif found:
+        stub = any(failure.error.code == _STUB_LIBRARY for failure in found)
+        yield mismatch_claim(case, case.driver.cuda_library, seen_in(found), stub)
+
+
+def mismatch_claim(case: Case, library: str | None, seen: list[str], stub: bool = False) -> Claim:
+    module, path = case.host.module("nvidia"), library or ""
+    seen = [*seen, *([f"The library is {path}."] if path else [])]
+    if module and module.version:
+        seen.append(f"The loaded module is {module.version}.")
+    kind = "stub" if stub or "/stubs/" in path else "compat" if "/compat" in path else None
+    if kind:
+        folder = path.rpartition("/")[0] or "its folder"
+        return Claim(
+            f"A {kind} library hides the driver's own.",
+            action="fix-setup",
+            seen=seen,
+            advice=f"Take {folder} out of LD_LIBRARY_PATH and /etc/ld.so.conf.d.",
+        )
+    version = re.search(r"\.so\.(\d+\.[\d.]+)", path)
+    which = f" ({version[1]})" if version else ""
+    claim = Claim(
+        f"The driver's libraries{which} do not match the loaded kernel module.",
+        action="reboot",
+        seen=seen,
+        advice="Reboot. If that does not help, reinstall the driver and rebuild the initramfs.",
+    )
+    if case.host.container:
+        claim.action = "restart-container"
+        claim.advice = "Recreate the container, from an image with no driver of its own in it."
+    return claim
+
+
+@rule("driver-too-old")
+def driver_too_old(case: Case) -> Claims:
+    """The driver is older than the software that needs it.
+
+    What was seen: CUDA error 36 or 222, or a libcuda that lacks a basic function.
+    Why it matters: Programs built for a newer CUDA do not start.
+    What to do: Upgrade the driver, or use builds for the CUDA version that it supports.
+    When this is wrong: An old libcuda on the library path can hide a new driver's.
+    Sources: cuda.h.
+    """
+    if found := failures(case, "driver-too-old"):
+        yield Claim(
+            f"Driver {got(case.driver.version) or '(version unknown)'} is too old for the test.",
+            action="fix-setup",
+            seen=seen_in(found),
+            advice="Upgrade the NVIDIA driver.",
+        )
+
+
+@rule("cuda-library-missing")
+def cuda_library_missing(case: Case) -> Claims:
+    """NVML works, but libcuda is not installed.
+
+    What was seen: `libcuda.so.1` could not be loaded.
+    Why it matters: nvidia-smi looks normal, and every CUDA program says that there is no driver.
+    What to do: Install the driver's CUDA library, or give the container the compute capability.
+    When this is wrong: The job may set a library path that this shell lacks.
+    Sources: cuda.h.
+    """
+    if found := failures(case, "cuda-library-missing"):
+        claim = Claim("libcuda.so.1 is missing.", action="fix-setup", seen=seen_in(found))
+        claim.advice = "Install the package that holds it, at the driver's version."
+        if case.host.container:
+            claim.action = "restart-container"
+            claim.advice = "Start the container with NVIDIA_DRIVER_CAPABILITIES=compute,utility."
+        yield claim

@@ -1,0 +1,160 @@
+"""Rules about wrong data: from the memory, the multiprocessors or the copy engines."""
+
+from gpudoctor.diagnosis.blame import failures
+from gpudoctor.diagnosis.case import Case, ref, reset_command
+from gpudoctor.diagnosis.rule import Claim, Claims, rule
+from gpudoctor.diagnosis.xids import xid_claims
+from gpudoctor.model.readings import got
+from gpudoctor.model.units import count_text, list_text, size_text
+
+_MOST_RETIRED_PAGES = 63  # the table holds 64
+_COUNTING_STOPS = 1_000_000  # as in memory.ptx
+_RETURN_IT = "Take it out of service, undo any overclock, and send this report to the vendor."
+
+
+@rule(
+    "ecc-uncorrectable", reads="gpu.ecc gpu.sram_threshold_exceeded host.kernel_log", spreads=True
+)
+def ecc_uncorrectable(case: Case) -> Claims:
+    """The GPU's memory had an error that ECC could not correct.
+
+    What was seen: A volatile uncorrected count above zero, the SRAM threshold flag, CUDA error
+    214, or Xid 48, 94, 95 or 140. Lifetime counts and corrected errors are not faults.
+    Why it matters: A job lost data, and the bad memory stays in use until a reset.
+    What to do: Stop the GPU's jobs and reset it. If it returns, contact the vendor.
+    When this is wrong: Without persistence mode the count is cleared between jobs, and so missed.
+    Sources: nvml.h; NVIDIA's Xid catalogue.
+    """
+    logged, found = list(xid_claims(case, "ecc-uncorrectable")), failures(case, "ecc-uncorrectable")
+    for gpu in case.gpus:
+        ecc = got(gpu.ecc)
+        seen = [f.seen for f in found if f.target is None or f.target.gpu is gpu]
+        if ecc and ecc.uncorrected:
+            count = count_text(ecc.uncorrected, "uncorrected error")
+            seen.append(f"GPU {gpu.index} has had {count} since its last reset.")
+        if got(gpu.sram_threshold_exceeded):
+            summary = "SRAM errors have passed NVIDIA's limit for replacing the GPU."
+            yield Claim(
+                summary, [ref(gpu)], action="inspect-hardware", seen=seen, advice=_RETURN_IT
+            )
+        elif seen:
+            seen += [line for claim in logged if claim.gpus == [ref(gpu)] for line in claim.seen]
+            logged = [claim for claim in logged if claim.gpus != [ref(gpu)]]
+            yield Claim(
+                "The GPU's memory has had an uncorrectable error.",
+                [ref(gpu)],
+                action="reset-gpu",
+                seen=seen,
+                advice="Stop its jobs and reset it. If the error returns, contact the vendor.",
+                commands=[reset_command(gpu)],
+            )
+    yield from logged
+
+
+@rule("row-remap-failed", reads="gpu.row_remaps gpu.retired_pages")
+def row_remap_failed(case: Case) -> Claims:
+    """Bad memory could not be taken out of use.
+
+    What was seen: NVML's remap failure flag, a full table of retired pages, or Xid 64.
+    Why it matters: The bad cells will be handed to jobs again.
+    What to do: Contact the vendor.
+    When this is wrong: The flag records a failure at any time in the GPU's life.
+    Sources: nvml.h; NVIDIA's Xid catalogue.
+    """
+    flagged = []
+    for gpu in case.gpus:
+        rows, pages = got(gpu.row_remaps), got(gpu.retired_pages)
+        if rows and rows.failed:
+            summary = "A bad memory row could not be remapped."
+        elif pages and pages.count >= _MOST_RETIRED_PAGES:
+            summary = f"{pages.count} memory pages are retired, and there is room for no more."
+        else:
+            continue
+        flagged.append(ref(gpu))
+        yield Claim(summary, [ref(gpu)], action="inspect-hardware", advice=_RETURN_IT)
+    yield from (c for c in xid_claims(case, "row-remap-failed") if c.gpus[0] not in flagged)
+
+
+@rule(
+    "row-remap-pending",
+    "warning",
+    reads="gpu.row_remaps gpu.retired_pages",
+    caused_by="ecc-uncorrectable",
+)
+def row_remap_pending(case: Case) -> Claims:
+    """Bad memory will be taken out of use at the next reset.
+
+    What was seen: NVML's pending flag for a row remap or a page retirement.
+    Why it matters: Jobs can go on meanwhile, but the repair is not yet in force.
+    What to do: Reset the GPU when it is next idle.
+    When this is wrong: Remaps that are already in force are normal, and are not reported.
+    Sources: nvml.h.
+    """
+    for gpu in case.gpus:
+        rows, pages = got(gpu.row_remaps), got(gpu.retired_pages)
+        if (rows and rows.pending) or (pages and pages.pending):
+            yield Claim(
+                "Bad memory is waiting for a reset to be taken out of use.",
+                [ref(gpu)],
+                action="reset-gpu",
+                advice="When it is next idle:",
+                commands=[reset_command(gpu)],
+            )
+
+
+@rule("memory-corruption", caused_by="ecc-uncorrectable")
+def memory_corruption(case: Case) -> Claims:
+    """The GPU's memory did not give back what was written.
+
+    What was seen: A word differed from its pattern, or a copy to the GPU and back came home
+    changed. The address is the test's virtual one; the offset counts from the start of the test.
+    Why it matters: Jobs on this GPU can give wrong results without any error.
+    What to do: Take it out of service, undo any overclock, and contact the vendor.
+    When this is wrong: A copy that comes back changed can also be the host's memory or the link.
+    Sources: The test itself.
+    """
+    for target in case.targets:
+        memory, copy = got(target.device.test.memory), got(target.device.test.copy)
+        claim = Claim("", [ref(target)], action="inspect-hardware", advice=_RETURN_IT)
+        if memory and memory.bad_words:
+            least = "At least " if memory.bad_words >= _COUNTING_STOPS else ""
+            words = count_text(min(memory.bad_words, _COUNTING_STOPS), "word")
+            claim.summary = f"{least}{words} in {size_text(memory.verified)} read back wrong."
+            if bad := memory.first_bad:
+                claim.seen = [
+                    f"A wrong byte is at address {bad.address:#x} (offset {bad.offset:#x}).",
+                    f"Wrote {bad.expected}, read {bad.actual}.",
+                ]
+        if copy and copy.first_wrong is not None:
+            claim.summary = claim.summary or "A copy to the GPU and back came home changed."
+            claim.seen.append(
+                f"Byte {copy.first_wrong:,} of a {size_text(copy.size)} copy differs."
+            )
+        if claim.summary:
+            yield claim
+
+
+@rule("compute-mismatch", caused_by="memory-corruption ecc-uncorrectable")
+def compute_mismatch(case: Case) -> Claims:
+    """The GPU computed a wrong answer.
+
+    What was seen: Integer, single or double precision work differed from its known answer.
+    Why it matters: Jobs on this GPU can give wrong results or NaNs without any error.
+    What to do: Take it out of service, undo any overclock, and contact the vendor.
+    When this is wrong: Bad memory under the answers looks the same, and is then named as the cause.
+    Sources: The test itself.
+    """
+    for target in case.targets:
+        compute = got(target.device.test.compute)
+        if compute and compute.wrong:
+            places = [place for place in compute.wrong if place >= 0]
+            seen = [f"Multiprocessors at fault: {list_text(places)}."] if places else []
+            if len(places) < len(compute.wrong):
+                seen.append("Some of the work left no answer at all.")
+            yield Claim(
+                "Arithmetic with a known answer came out wrong.",
+                [ref(target)],
+                action="inspect-hardware",
+                seen=[f"{target.label}: {line}" for line in seen],
+                advice=_RETURN_IT,
+            )

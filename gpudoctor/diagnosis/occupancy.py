@@ -1,0 +1,164 @@
+"""Rules about who has the GPU's memory."""
+
+from gpudoctor.diagnosis.case import Case, ref, reset_command
+from gpudoctor.diagnosis.rule import Claim, Claims, rule
+from gpudoctor.model.gpu import COMPUTE_EXCLUSIVE, Target
+from gpudoctor.model.readings import got
+from gpudoctor.model.units import list_text, size_text
+from gpudoctor.model.usage import CONTEXT_SIZE, GHOST_PATIENCE, Usage, ghost_keepers
+
+
+@rule(
+    "ghost-memory", reads="device.memory device.clients host.holders", caused_by="gpu-fell-off-bus"
+)
+def ghost_memory(case: Case) -> Claims:
+    """GPU memory is held for a process that has exited.
+
+    What was seen: For a full second, NVML listed a dead PID, or memory that no process explains
+    where every process is visible. The driver's reservation, a desktop, a monitor, a live job's
+    forked workers and a job in another PID namespace are not ghosts.
+    Why it matters: A forked child, often a DataLoader worker, keeps its dead parent's handles and
+    so all its memory. nvidia-smi shows the memory, but no process to kill.
+    What to do: Run `gpudoctor fix --kill-ghosts`. With no holder to be found, reset the GPU.
+    When this is wrong: Workers that notice their parent's death may leave a few seconds later.
+    Sources: Measured on driver 580.
+    """
+    for target, usage in case.usages.items():
+        if usage.ghostly:
+            yield _ghost_claim(case, target, usage)
+
+
+def _ghost_claim(case: Case, target: Target, usage: Usage) -> Claim:
+    held = sum(client.memory or 0 for client in usage.dead) or usage.unexplained
+    amount = size_text(held) if held else "Memory"
+    stuck = any(client.state == "exiting" for client in usage.dead)
+    summary = f"{amount} is in use, but no process owns it."
+    if usage.dead:
+        many = len(usage.dead) > 1
+        fate = "cannot finish exiting" if stuck else "have exited" if many else "has exited"
+        pids = list_text(client.pid for client in usage.dead)
+        summary = f"{amount} is still held for PID{'s' * many} {pids}, which {fate}."
+    certain, doubtful = ghost_keepers(case.evidence, target)
+    shown = bool(certain or usage.dead) and not stuck
+    claim = Claim(
+        summary,
+        [ref(target)],
+        action="end-processes",
+        commands=["gpudoctor fix --kill-ghosts"],
+        confidence="confirmed" if shown and target.device.watched >= GHOST_PATIENCE else "likely",
+    )
+    node, scan = f"/dev/nvidia{target.gpu.minor}", got(case.host.holders)
+    if certain:
+        claim.seen.append(f"{list_text(h.label for h in certain)} inherited its handles to {node}.")
+    if doubtful:
+        claim.seen.append(
+            f"{list_text(h.label for h in doubtful)} may hold it, or serve a live job."
+        )
+    if certain:
+        return claim
+    if doubtful:
+        claim.advice = "See whose they are before you end them:"
+        claim.commands = [f"ps -fp {','.join(str(holder.pid) for holder in doubtful)}"]
+    elif stuck:
+        claim.action, claim.commands = "reboot", []
+        claim.advice = "Signals will not help. If it is still there in a minute, reboot."
+    elif not case.host.root and not (scan and scan.complete):
+        claim.seen.append("Other users' processes could not be searched for its holder.")
+        claim.commands = ['sudo "$(command -v gpudoctor)" fix --kill-ghosts']
+    else:
+        claim.seen.append("No process was found that holds it.")
+        claim.action, claim.commands = "reset-gpu", [reset_command(target.gpu)]
+    return claim
+
+
+def _shortfall(case: Case, target: Target, usage: Usage) -> str | None:
+    memory, wanted = got(target.device.memory), case.request.min_free
+    if memory is None or wanted is None:
+        return None
+    free = memory.free + sum(tester.memory or 0 for tester in usage.testers)
+    return (
+        f"{size_text(free)} is free, but --min-free is {size_text(wanted)}"
+        if free < wanted
+        else None
+    )
+
+
+def _users(target: Target, usage: Usage) -> str:
+    users = [
+        f"{size_text(job.memory)} by {job.label}" if job.memory else job.label for job in usage.jobs
+    ]
+    if not users:
+        users = [f"{size_text(usage.unexplained)} by a process that cannot be seen from here"]
+    return f"{target.label}: {list_text(users, most=4)}."
+
+
+def _occupied_claim(case: Case, target: Target, usage: Usage, summary: str) -> Claim:
+    claim = Claim(summary, [ref(target)], action="none", seen=[_users(target, usage)])
+    if case.request.require_idle:
+        claim.seen.append("--require-idle was given.")
+    if shortfall := _shortfall(case, target, usage):
+        claim.seen.append(f"{target.label}: {shortfall}.")
+    if len(claim.seen) > 1:
+        claim.severity, claim.action = "error", "end-processes"
+        claim.advice = "Wait for that job, have its owner end it, or use another GPU."
+    return claim
+
+
+@rule("gpu-occupied", "info", reads="device.memory device.clients")
+def gpu_occupied(case: Case) -> Claims:
+    """A job is using the GPU.
+
+    What was seen: A live compute process, or memory that one in another PID namespace must hold.
+    Why it matters: The GPU is healthy, but gets no test. With no room for a context, even a tiny
+    tensor fails with "out of memory". It is an error under `--require-idle` or `--min-free`.
+    What to do: Wait, or use another GPU. `--include-busy` runs a small test beside the job.
+    When this is wrong: From inside a container, a ghost on the host looks like a live job.
+    Sources: Measured on driver 580.
+    """
+    for target, usage in case.usages.items():
+        if usage.occupied:
+            memory, summary = got(target.device.memory), "A job is using the GPU."
+            full = memory is not None and memory.free < CONTEXT_SIZE
+            if full:
+                summary = "A job has filled the GPU: there is no room for another CUDA context."
+            claim = _occupied_claim(case, target, usage, summary)
+            if memory and full:
+                claim.seen.append(f"{target.label} has {size_text(memory.free)} free.")
+            yield claim
+
+
+@rule("exclusive-mode-busy", "info", reads="gpu.compute_mode", caused_by="gpu-occupied")
+def exclusive_mode_busy(case: Case) -> Claims:
+    """The GPU admits one process at a time, and has one.
+
+    What was seen: The exclusive-process compute mode, and a job on the GPU.
+    Why it matters: A second process gets "device busy or unavailable", however much memory is
+    free. It is an error under `--require-idle` or `--min-free`.
+    What to do: Wait, or use another GPU.
+    When this is wrong: Under MPS the one process is the server, which admits more clients.
+    Sources: nvml.h.
+    """
+    for target, usage in case.usages.items():
+        mps = any(job.kind == "mps" or job.name == "nvidia-cuda-mps" for job in usage.jobs)
+        if usage.occupied and got(target.gpu.compute_mode) == COMPUTE_EXCLUSIVE and not mps:
+            summary = "The GPU is in exclusive mode and taken, so a second process cannot use it."
+            claim = _occupied_claim(case, target, usage, summary)
+            if case.request.min_free:  # none of the free memory can be had
+                claim.severity, claim.action = "error", "end-processes"
+            yield claim
+
+
+@rule("out-of-memory", reads="device.memory", caused_by="ghost-memory")
+def out_of_memory(case: Case) -> Claims:
+    """The GPU has less free memory than the job needs.
+
+    What was seen: Less than `--min-free` is free, and no other job is the reason.
+    Why it matters: Waiting will not help.
+    What to do: Use a larger GPU, or make the job smaller.
+    When this is wrong: Sizes are binary, so an "80 GB" card has a little under 80G free.
+    Sources: nvml.h.
+    """
+    for target, usage in case.usages.items():
+        if not usage.occupied and (shortfall := _shortfall(case, target, usage)):
+            advice = "Use a larger GPU, or ask for less."
+            yield Claim(f"Only {shortfall}.", [ref(target)], action="fix-job", advice=advice)

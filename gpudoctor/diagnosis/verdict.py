@@ -1,0 +1,98 @@
+"""Evidence in, report out."""
+
+from gpudoctor import __version__
+from gpudoctor.diagnosis.case import Case, ref
+from gpudoctor.diagnosis.findings import find
+from gpudoctor.diagnosis.gaps import find_gaps
+from gpudoctor.diagnosis.outcomes import nvml_result, test_results
+from gpudoctor.diagnosis.rules import RULES
+from gpudoctor.model.evidence import Evidence
+from gpudoctor.model.gpu import Gpu, Target
+from gpudoctor.model.readings import got
+from gpudoctor.model.report import (
+    SCHEMA_VERSION,
+    Finding,
+    GpuRef,
+    GpuReport,
+    MigReport,
+    Outcome,
+    Report,
+    Verdict,
+)
+
+_WORST_FIRST: tuple[Outcome, ...] = ("failed", "unknown", "passed", "skipped")
+
+
+def diagnose(evidence: Evidence) -> Report:
+    case = Case(evidence)
+    findings = find(case)
+    gaps = find_gaps(case, findings)
+    gpus = [_gpu_report(case, gpu, findings) for gpu in case.gpus]
+    unsure = any(gap.essential for gap in gaps) or any(gpu.verdict == "unknown" for gpu in gpus)
+    return Report(
+        schema_version=SCHEMA_VERSION,
+        version=__version__,
+        time=evidence.time,
+        host=evidence.hostname,
+        level=evidence.request.level,
+        verdict=_verdict(findings, unsure),
+        gpus=gpus,
+        findings=findings,
+        not_checked=gaps,
+        evidence=evidence,
+    )
+
+
+def _verdict(findings: list[Finding], unsure: bool) -> Verdict:
+    severities = {finding.severity for finding in findings if not finding.ignored}
+    if "error" in severities:
+        return "unhealthy"
+    return "unknown" if unsure else "degraded" if "warning" in severities else "healthy"
+
+
+def _device_verdict(device: GpuRef, checks: dict[str, Outcome], findings: list[Finding]) -> Verdict:
+    own = [f for f in findings if f.concerns(device) and (f.gpus or RULES[f.id].blames_gpus)]
+    # A failure that no rule has claimed must still not pass.
+    unclaimed = "failed" in checks.values() and not any(f.concerns(device) for f in findings)
+    return _verdict(own, unclaimed or "unknown" in checks.values())
+
+
+def _checks(case: Case, target: Target) -> dict[str, Outcome]:
+    results = {"nvml": nvml_result(case, target.gpu), **test_results(case, target)}
+    return {name: result.outcome for name, result in results.items()}
+
+
+def _verified(target: Target) -> int:
+    memory = got(target.device.test.memory)
+    return memory.verified if memory and not memory.bad_words else 0
+
+
+def _gpu_report(case: Case, gpu: Gpu, findings: list[Finding]) -> GpuReport:
+    each = {target: _checks(case, target) for target in gpu.targets}
+    checks: dict[str, Outcome] = {"nvml": nvml_result(case, gpu).outcome}
+    for name in dict.fromkeys(
+        ("memory", "compute", "copy", *(n for c in each.values() for n in c))
+    ):
+        outcomes = [checks.get(name, "skipped"), *(c.get(name, "skipped") for c in each.values())]
+        checks[name] = min(outcomes, key=_WORST_FIRST.index)
+    instances = [
+        MigReport(
+            uuid=target.device.uuid,
+            name=target.device.name,
+            verdict=_device_verdict(ref(target), own, findings),
+            checks=own,
+            verified_bytes=_verified(target),
+        )
+        for target, own in each.items()
+        if target.instance
+    ]
+    return GpuReport(
+        index=gpu.index,
+        uuid=gpu.uuid,
+        pci=gpu.pci,
+        name=gpu.name,
+        verdict=_device_verdict(ref(gpu), checks, findings),
+        checks=checks,
+        verified_bytes=sum(map(_verified, gpu.targets)),
+        mig=instances,
+    )

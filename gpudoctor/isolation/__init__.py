@@ -1,0 +1,1 @@
+"""Child processes under a deadline: the one way to start a probe."""

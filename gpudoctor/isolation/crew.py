@@ -1,0 +1,56 @@
+"""All the workers of one check, and its deadline."""
+
+import threading
+import time
+from collections.abc import Mapping
+
+from gpudoctor.isolation.worker import Worker
+
+_GRACE = 0.5  # how far past the deadline a killed worker is waited for
+_LONGEST_EXIT = 5.0
+
+
+class Crew:
+    def __init__(self, timeout: float) -> None:
+        self.began = time.monotonic()
+        self.deadline = self.began + timeout
+        self.closed = False
+        self._workers: list[Worker] = []
+        self._lock = threading.Lock()
+
+    @property
+    def remaining(self) -> float:
+        return 0.0 if self.closed else max(0.0, self.deadline - time.monotonic())
+
+    @property
+    def pids(self) -> set[int]:
+        return {worker.pid for worker in self._workers}
+
+    def within(self, seconds: float = float("inf"), share: float = 1.0) -> float:
+        """A monotonic time: `seconds` from now, but at most that share of the time left."""
+        return time.monotonic() + min(seconds, self.remaining * share)
+
+    def hire(
+        self, role: str, changes: Mapping[str, str | None] | None = None, python: str | None = None
+    ) -> Worker:
+        worker = Worker(role, changes or {}, python)
+        with self._lock:
+            self._workers.append(worker)
+            if self.closed:
+                worker.kill()
+        return worker
+
+    def dismiss(self, *workers: Worker) -> list[Worker]:
+        """Kill workers and wait until their GPU memory is free. Returns any that would not go."""
+        for worker in workers:
+            worker.kill()
+        until = min(time.monotonic() + _LONGEST_EXIT, self.deadline + _GRACE)
+        return [worker for worker in workers if not worker.wait_gone(until)]
+
+    def close(self) -> list[Worker]:
+        with self._lock:
+            self.closed = True
+        stuck = self.dismiss(*self._workers)
+        for worker in self._workers:
+            worker.discard_output()
+        return stuck

@@ -1,0 +1,34 @@
+"""Turns on a GPU, so that two gpudoctors do not fail each other's allocation.
+
+A lease is a bound name in the abstract socket namespace. Unlike a lock file it works between
+users and across private /tmp directories, and it cannot outlive its holder.
+"""
+
+import errno
+import socket
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+
+
+@contextmanager
+def lease(names: Iterable[str], keep_waiting: Callable[[], bool]) -> Iterator[bool]:
+    """Yields whether all were granted. They are taken in order, which rules out a deadlock."""
+    with ExitStack() as held:
+        yield all(_take(held, name, keep_waiting) for name in sorted(set(names)))
+
+
+def _take(held: ExitStack, name: str, keep_waiting: Callable[[], bool]) -> bool:
+    while True:
+        try:
+            with ExitStack() as attempt:
+                token = attempt.enter_context(socket.socket(socket.AF_UNIX))
+                token.bind(f"\0gpudoctor/{name}")
+                held.enter_context(attempt.pop_all())
+            return True
+        except OSError as error:
+            if error.errno != errno.EADDRINUSE:
+                return True  # a sandbox without sockets; the look before allocating still guards
+        if not keep_waiting():
+            return False
+        time.sleep(0.02)

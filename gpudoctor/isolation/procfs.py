@@ -1,0 +1,78 @@
+"""Process facts from /proc files that never block, whatever the process is stuck in.
+
+psutil would take longer to import than the whole scan takes, and it hides the exit flag.
+"""
+
+import os
+import pwd
+from functools import cache
+
+_PF_EXITING, _PF_KTHREAD = 0x4, 0x200000
+_SIGKILL_BIT = 1 << 8
+
+
+def read_text(path: str) -> str | None:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.read().decode(errors="replace")
+    except OSError:
+        return None
+
+
+def list_numbers(directory: str) -> list[int]:
+    try:
+        return sorted(int(name) for name in os.listdir(directory) if name.isdecimal())
+    except OSError:
+        return []
+
+
+class Task:
+    """One process or thread, from its stat file."""
+
+    def __init__(self, directory: str, stat: str) -> None:
+        self.directory = directory
+        head, _, tail = stat.rpartition(")")  # the name may hold spaces and parentheses
+        number, _, self.name = head.partition(" (")
+        fields = tail.split()
+        self.pid, self.state, self.parent = int(number), fields[0], int(fields[1])
+        self.started = int(fields[19])
+        self.kernel_thread = bool(int(fields[6]) & _PF_KTHREAD)
+        self.dying = bool(int(fields[6]) & _PF_EXITING or int(fields[28]) & _SIGKILL_BIT)
+
+    def threads(self) -> "list[Task]":
+        """Those that still run. A zombie leader can have some, and they keep its files."""
+        tasks = f"{self.directory}/task"
+        found = (_read_task(f"{tasks}/{tid}") for tid in list_numbers(tasks))
+        return [task for task in found if task and task.state not in "ZX"]
+
+    def life(self) -> str:
+        """One of live, exiting and gone."""
+        if not self.dying and self.state not in "ZX":
+            return "live"
+        threads = self.threads()
+        if not threads:
+            return "gone"
+        return "exiting" if all(thread.dying for thread in threads) else "live"
+
+    def user(self) -> str:
+        for line in (read_text(f"{self.directory}/status") or "").split("\n"):
+            if line.startswith("Uid:"):
+                return _user_name(int(line.split()[1]))
+        return "unknown"
+
+
+def process(pid: int) -> Task | None:
+    return _read_task(f"/proc/{pid}")
+
+
+def _read_task(directory: str) -> Task | None:
+    stat = read_text(f"{directory}/stat")
+    return Task(directory, stat) if stat else None
+
+
+@cache
+def _user_name(uid: int) -> str:
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:
+        return str(uid)

@@ -1,0 +1,1 @@
+"""The data every other package speaks in. Standard library only."""

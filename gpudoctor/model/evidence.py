@@ -1,0 +1,114 @@
+"""Everything that one check saw. Diagnosis needs nothing else."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from gpudoctor.model.gpu import Gpu, Target
+from gpudoctor.model.host import Host
+from gpudoctor.model.readings import Reading, got, reading
+from gpudoctor.model.request import Request
+from gpudoctor.model.results import CudaFailure
+
+_DRIVER_CALLS = ("nvml", "cu", "dlopen libcuda", "open /dev/nvidia", "read /proc/driver/nvidia")
+
+
+@dataclass
+class CudaDevice:
+    uuid: str  # its digits alone: CUDA does not say whether they name a GPU or a MIG instance
+    name: str
+    pci: str
+    integrated: bool
+
+
+@dataclass
+class Driver:
+    gpu_count: Reading[int] = reading("GPU inventory")
+    version: Reading[str] = reading("driver version")
+    cuda_version: Reading[int] = reading("CUDA version")
+    nvml_library: str | None = None
+    cuda_library: str | None = None
+    # What cuInit makes of the caller's own environment.
+    cuda_devices: Reading[list[CudaDevice]] = reading("CUDA inventory")
+    failure: CudaFailure | None = None
+
+    @property
+    def branch(self) -> int:
+        """580 for driver 580.178.04, and 0 if the version is not known."""
+        branch = (got(self.version) or "").partition(".")[0][:4]
+        return int(branch) if branch.isdecimal() else 0
+
+
+@dataclass
+class Stall:
+    """A request that a worker did not answer."""
+
+    call: str
+    outcome: Literal["timed-out", "crashed", "killed", "failed"]
+    seconds: float  # spent in that call
+    detail: str = ""
+    gpu: int | None = None
+    pid: int = 0
+    abandoned: bool = False  # the worker outlived SIGKILL
+
+    @property
+    def in_driver(self) -> bool:
+        return self.call.startswith(_DRIVER_CALLS)
+
+    def __str__(self) -> str:
+        if self.outcome == "timed-out":
+            return f"time ran out {self._place}"
+        if self.outcome == "failed":
+            return f"gpudoctor's worker failed: {self.detail}"
+        return f"the worker ended with {self.detail} {self._place}"
+
+    @property
+    def _place(self) -> str:
+        return f"{'while' if self.call.partition(' ')[0].endswith('ing') else 'in'} {self.call}"
+
+
+@dataclass
+class AbandonedWorker:
+    """A worker of an earlier check that was killed and has not gone."""
+
+    pid: int
+    name: str
+    age: float
+    waiting_in: str | None = None
+
+
+@dataclass
+class Visibility:
+    """What CUDA_VISIBLE_DEVICES leaves of the GPUs that NVML lists."""
+
+    visible: list[str | None]  # UUIDs, in the order of the job's CUDA ordinals
+    problem: str | None = None
+
+
+@dataclass
+class Evidence:
+    request: Request
+    time: str
+    hostname: str
+    collected_by: str = ""
+    seconds: float = 0.0
+    host: Host = field(default_factory=Host)
+    driver: Driver = field(default_factory=Driver)
+    visibility: Visibility | None = None
+    gpus: list[Gpu] = field(default_factory=list)  # those in scope
+    stalls: list[Stall] = field(default_factory=list)
+    abandoned: list[AbandonedWorker] = field(default_factory=list)
+
+    @property
+    def targets(self) -> list[Target]:
+        return [target for gpu in self.gpus for target in gpu.targets]
+
+    @property
+    def pids_are_ours(self) -> bool:
+        """Whether NVML's PIDs are this namespace's. Before R545 they are always the host's."""
+        return self.host.initial_pid_namespace or self.driver.branch >= 545
+
+    @property
+    def whole_node(self) -> bool:
+        """Whether every GPU in the machine is this check's to judge."""
+        narrowed = self.request.gpus or self.host.visible_devices is not None
+        return not narrowed and not self.host.confined

@@ -1,0 +1,174 @@
+"""Evidence about one GPU and its MIG instances."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from gpudoctor.model.readings import Reading, error_code, got, reading
+from gpudoctor.model.results import ActiveTest
+
+NVML_NO_PERMISSION, NVML_GPU_IS_LOST, NVML_UNKNOWN = 4, 15, 999
+COMPUTE_PROHIBITED, COMPUTE_EXCLUSIVE = 2, 3
+WORKER_PREFIX = "gpudoctor:"
+
+
+@dataclass
+class Memory:
+    total: int
+    used: int
+    free: int
+    reserved: int | None  # None on drivers that count their reservation as used
+
+
+@dataclass
+class Client:
+    """A process that NVML lists on a device."""
+
+    pid: int
+    kind: Literal["compute", "graphics", "mps"]
+    memory: int | None
+    state: Literal["live", "exiting", "gone"]
+    name: str | None = None
+    user: str | None = None
+
+    @property
+    def label(self) -> str:
+        return f"PID {self.pid}" + (f" ({self.name}, user {self.user})" if self.name else "")
+
+    @property
+    def is_gpudoctor(self) -> bool:
+        return (self.name or "").startswith(WORKER_PREFIX)
+
+
+@dataclass
+class Ecc:
+    corrected: int  # these two count from when the driver took the GPU
+    uncorrected: int
+
+
+@dataclass
+class RetiredPages:
+    count: int
+    pending: bool
+
+
+@dataclass
+class RowRemaps:
+    correctable: int
+    uncorrectable: int
+    pending: bool
+    failed: bool
+
+
+@dataclass
+class Temperature:
+    current: int
+    slowdown: int | None
+    shutdown: int | None
+
+
+@dataclass
+class PcieLink:
+    generation: int
+    width: int
+    max_generation: int
+    max_width: int
+    replays: int | None
+
+
+@dataclass
+class NvLinks:
+    up: list[int]
+    down: list[int]
+    crc_errors_per_second: float | None  # on the worst link
+
+
+@dataclass
+class Fabric:
+    state: int
+    status: int
+
+
+@dataclass
+class MigMode:
+    current: bool
+    pending: bool
+
+
+@dataclass(eq=False)
+class Device:
+    """What a job can run on: a whole GPU, or a MIG instance."""
+
+    uuid: str | None = None
+    name: str | None = None
+    memory: Reading[Memory] = reading("memory use")
+    clients: Reading[list[Client]] = reading("process list")
+    watched: float = 0.0  # seconds for which suspect memory stayed
+    test: ActiveTest = field(default_factory=ActiveTest)
+
+
+@dataclass(eq=False)
+class MigInstance(Device):
+    slot: int = 0
+    gpu_instance: int | None = None
+    compute_instance: int | None = None
+    shares_memory: bool = False  # with another compute instance of its GPU instance
+
+
+@dataclass(eq=False)
+class Gpu(Device):
+    index: int = 0
+    pci: str | None = None
+    minor: int | None = None
+    answered: Reading[bool] = reading("NVML readings")
+    capability: Reading[list[int]] = reading("compute capability")
+    display: Reading[bool] = reading("display")
+    shares_system_memory: bool = False
+    compute_mode: Reading[int] = reading("compute mode")
+    utilisation: Reading[int] = reading("utilisation")
+    rated_bandwidth: Reading[float] = reading("rated bandwidth")
+    ecc: Reading[Ecc] = reading("ECC")
+    sram_threshold_exceeded: Reading[bool] = reading("SRAM errors")
+    retired_pages: Reading[RetiredPages] = reading("retired pages")
+    row_remaps: Reading[RowRemaps] = reading("row remaps")
+    repair_pending: Reading[bool] = reading("pending repairs")
+    recovery_action: Reading[int] = reading("recovery action")
+    clock_reasons: Reading[int] = reading("clock reasons")
+    temperature: Reading[Temperature] = reading("temperature")
+    pcie: Reading[PcieLink] = reading("PCIe link")
+    pcie_loaded: Reading[PcieLink] = reading("PCIe link under load")
+    nvlinks: Reading[NvLinks] = reading("NVLink")
+    fabric: Reading[Fabric] = reading("fabric")
+    mig_mode: Reading[MigMode] = reading("MIG mode")
+    mig_count: Reading[int] = reading("MIG instances")  # including those out of scope
+    mig: list[MigInstance] = field(default_factory=list)
+
+    @property
+    def lost(self) -> bool:
+        return error_code(self.answered) in (NVML_GPU_IS_LOST, NVML_UNKNOWN)
+
+    @property
+    def partitioned(self) -> bool:
+        mode = got(self.mig_mode)
+        return mode is not None and mode.current
+
+    @property
+    def targets(self) -> "list[Target]":
+        devices: list[Device] = [*self.mig] if self.partitioned else [self]
+        return [Target(self, device) for device in devices]
+
+
+@dataclass(frozen=True)
+class Target:
+    """A device together with the GPU that it is, or is part of."""
+
+    gpu: Gpu
+    device: Device
+
+    @property
+    def instance(self) -> MigInstance | None:
+        return self.device if isinstance(self.device, MigInstance) else None
+
+    @property
+    def label(self) -> str:
+        mig = f" MIG {self.instance.slot}" if self.instance else ""
+        return f"GPU {self.gpu.index}{mig}"

@@ -1,0 +1,144 @@
+"""Evidence about the machine around the GPUs."""
+
+from dataclasses import dataclass, field
+
+from gpudoctor.model.readings import Reading, got, reading
+
+UVM_NODE = "/dev/nvidia-uvm"
+CONTROL_NODE = "/dev/nvidiactl"
+
+
+@dataclass
+class Module:
+    version: str | None = None
+    use_count: int | None = None  # None on a kernel that cannot unload modules
+
+
+@dataclass
+class DeviceNode:
+    major: int | None  # None if it is not a character device
+    minor: int | None
+    refusal: str | None = None  # EACCES from its mode, EPERM from a device cgroup
+
+    @property
+    def identity(self) -> str:
+        return "not a device" if self.major is None else f"device {self.major}:{self.minor}"
+
+
+@dataclass
+class PciGpu:
+    address: str
+    driver: str | None = None
+    slot_width: int | None = None
+
+
+@dataclass
+class DriverGpu:
+    """A GPU as the kernel module lists it, which it does even when NVML cannot."""
+
+    address: str
+    uuid: str | None = None
+    minor: int | None = None
+    excluded: bool = False
+
+
+@dataclass
+class SleepSetup:
+    preserve: int  # NVreg_PreserveVideoMemoryAllocations
+    notifiers: int | None  # NVreg_UseKernelSuspendNotifiers, which older modules lack
+    services: list[str]  # NVIDIA's sleep services that are enabled
+
+    @property
+    def announced(self) -> bool:
+        """Whether anything tells the driver that the machine is going to sleep."""
+        return bool(self.notifiers) or {"nvidia-suspend", "nvidia-resume"} <= set(self.services)
+
+    @property
+    def safe(self) -> bool:
+        preserved = self.preserve == 1 or (self.preserve == 2 and bool(self.notifiers))
+        return preserved and self.announced
+
+
+@dataclass
+class LogLine:
+    age: float  # seconds before the check began, not counting sleep; negative if during it
+    text: str
+
+
+@dataclass
+class Holder:
+    """A process with an NVIDIA device node open or mapped."""
+
+    pid: int
+    name: str
+    user: str
+    started: int = 0  # clock ticks after boot; with the PID, it identifies the process
+    ancestors: list[int] = field(default_factory=list)
+    stuck: bool = False  # a thread is in uninterruptible sleep
+    opened: list[str] = field(default_factory=list)
+    mapped: list[str] = field(default_factory=list)
+    # Holders with a CUDA context whose open files it shares. None if the kernel would not say.
+    shares_with: list[int] | None = None
+    unit: str | None = None
+    container: str | None = None
+
+    @property
+    def label(self) -> str:
+        return f"PID {self.pid} ({self.name}, user {self.user})"
+
+    @property
+    def pins_uvm(self) -> bool:
+        return any(node.startswith(UVM_NODE) for node in self.opened + self.mapped)
+
+
+@dataclass
+class HolderScan:
+    holders: list[Holder]
+    complete: bool  # False if some processes could not be looked into
+
+
+@dataclass
+class Host:
+    kernel: str = ""
+    root: bool = False
+    container: str | None = None
+    slurm_job: bool = False
+    wsl: bool = False
+    tegra: bool = False
+    initial_pid_namespace: bool = False
+    address_space_limit: int | None = None
+    visible_devices: str | None = None
+    pci_ordered: bool = False  # CUDA_DEVICE_ORDER=PCI_BUS_ID
+    modules: Reading[dict[str, Module]] = reading("kernel modules")
+    module_installed: Reading[bool] = reading("module files")
+    majors: Reading[dict[str, int]] = reading("device numbers")
+    nodes: Reading[dict[str, DeviceNode]] = reading("device nodes")
+    uvm_open: Reading[str] = reading("opening /dev/nvidia-uvm")  # "ok", or the errno's name
+    pci: Reading[list[PciGpu]] = reading("PCI inventory")
+    nvswitch: bool = False
+    driver_gpus: Reading[list[DriverGpu]] = reading("the module's GPU list")
+    seconds_asleep: float = 0.0
+    suspends: int = 0
+    sleep_setup: Reading[SleepSetup] = reading("sleep set-up")
+    kernel_log: Reading[list[LogLine]] = reading("kernel log")
+    holders: Reading[HolderScan] = reading("device holders")
+
+    @property
+    def confined(self) -> bool:
+        """Whether the machine may have GPUs that are rightly hidden from this process."""
+        return self.container is not None or self.slurm_job
+
+    @property
+    def has_slept(self) -> bool:
+        return self.seconds_asleep >= 1 or self.suspends > 0
+
+    @property
+    def all_holders(self) -> list[Holder]:
+        scan = got(self.holders)
+        return scan.holders if scan else []
+
+    def module(self, name: str) -> Module | None:
+        return (got(self.modules) or {}).get(name)
+
+    def node(self, path: str) -> DeviceNode | None:
+        return (got(self.nodes) or {}).get(path)

@@ -1,0 +1,121 @@
+"""The result of a check. Its JSON form is a public contract."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from gpudoctor.model.codec import encode
+from gpudoctor.model.evidence import Evidence
+from gpudoctor.model.request import Level
+
+SCHEMA_VERSION = 1
+
+Verdict = Literal["healthy", "degraded", "unhealthy", "unknown"]
+Outcome = Literal["passed", "failed", "skipped", "unknown"]
+Severity = Literal["error", "warning", "info"]
+Confidence = Literal["confirmed", "likely", "possible"]
+Action = Literal[
+    "none",
+    "fix-job",
+    "fix-setup",
+    "end-processes",
+    "reload-uvm",
+    "restart-container",
+    "reset-gpu",
+    "reboot",
+    "inspect-hardware",
+]
+
+
+@dataclass(frozen=True)
+class GpuRef:
+    index: int | None
+    uuid: str | None
+    pci: str | None
+    mig_uuid: str | None
+
+    def overlaps(self, other: "GpuRef") -> bool:
+        same_gpu = (self.index is not None and self.index == other.index) or (
+            self.pci is not None and self.pci == other.pci
+        )
+        instances = {self.mig_uuid, other.mig_uuid} - {None}
+        return same_gpu and len(instances) < 2
+
+
+@dataclass
+class Finding:
+    key: str
+    id: str
+    severity: Severity
+    confidence: Confidence
+    gpus: list[GpuRef]
+    summary: str
+    seen: list[str]
+    action: Action
+    advice: str
+    commands: list[str]
+    caused_by: str | None
+    ignored: bool
+
+    @property
+    def is_error(self) -> bool:
+        """Whether it makes the verdict unhealthy."""
+        return self.severity == "error" and not self.ignored
+
+    def concerns(self, gpu: GpuRef) -> bool:
+        return not self.gpus or any(gpu.overlaps(own) for own in self.gpus)
+
+
+@dataclass
+class NotChecked:
+    what: str
+    why: str
+    essential: bool = False
+
+
+@dataclass
+class MigReport:
+    uuid: str | None
+    name: str | None
+    verdict: Verdict
+    checks: dict[str, Outcome]
+    verified_bytes: int
+
+
+@dataclass
+class GpuReport:
+    index: int
+    uuid: str | None
+    pci: str | None
+    name: str | None
+    verdict: Verdict
+    checks: dict[str, Outcome]
+    verified_bytes: int
+    mig: list[MigReport]
+
+
+@dataclass
+class Report:
+    schema_version: int
+    version: str
+    time: str
+    host: str
+    level: Level
+    verdict: Verdict
+    gpus: list[GpuReport]
+    findings: list[Finding]
+    not_checked: list[NotChecked]
+    evidence: Evidence = field(repr=False)
+
+    @property
+    def exit_code(self) -> int:
+        """What `gpudoctor check` exits with, under the options that were given."""
+        request = self.evidence.request
+        if request.lenient:
+            return int(any(f.is_error and f.confidence == "confirmed" for f in self.findings))
+        codes = {"healthy": 0, "degraded": int(request.strict), "unhealthy": 1, "unknown": 3}
+        return codes[self.verdict]
+
+    def to_dict(self) -> dict[str, Any]:
+        """The JSON report."""
+        document: dict[str, Any] = encode(self)
+        return document

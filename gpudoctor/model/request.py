@@ -1,0 +1,25 @@
+"""What was asked for. It is saved with the evidence, so a report is judged alike anywhere."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+Level = Literal["passive", "quick"]
+
+
+@dataclass
+class Request:
+    level: Level = "quick"
+    timeout: float = 30.0
+    gpus: list[str] = field(default_factory=list)
+    include_busy: bool = False
+    expect_gpus: int | None = None
+    require_idle: bool = False
+    min_free: int | None = None
+    strict: bool = False
+    lenient: bool = False
+    ignore: list[str] = field(default_factory=list)
+    after_reload: bool = False  # this check verifies a reload of nvidia_uvm
+
+    @property
+    def active(self) -> bool:
+        return self.level != "passive"

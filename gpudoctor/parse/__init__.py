@@ -1,0 +1,1 @@
+"""Text to model. No I/O."""

@@ -1,0 +1,128 @@
+"""The report for people: a row a GPU, the findings, and what was not checked."""
+
+from collections import defaultdict
+
+import click
+from tabulate import tabulate
+
+from gpudoctor.model.gpu import Device
+from gpudoctor.model.readings import got
+from gpudoctor.model.report import Finding, GpuRef, GpuReport, MigReport, Report
+from gpudoctor.model.units import GIB, cuda_version_text, duration_text, list_text, size_text
+from gpudoctor.report.text import WIDTH, inert, wrap
+
+_COLOURS = {
+    **dict.fromkeys(("unhealthy", "error"), "red"),
+    **dict.fromkeys(("degraded", "unknown", "warning"), "yellow"),
+    "healthy": "green",
+    "info": "cyan",
+}
+_LABELS = {"error": "ERROR", "warning": "WARN", "info": "INFO"}
+_MARGIN = " " * 7
+
+
+def render_table(report: Report, colour: bool = False) -> str:
+    blocks = [_headline(report)]
+    if report.gpus:
+        blocks.append(_gpu_table(report))
+    blocks += [render_finding(finding, report) for finding in report.findings]
+    if report.not_checked:
+        blocks.append(_not_checked(report))
+    text = "\n\n".join("\n".join(block) for block in blocks) + "\n"
+    return text if colour else click.unstyle(text)
+
+
+def _paint(word: str, meaning: str) -> str:
+    return click.style(word, fg=_COLOURS[meaning], bold=True)
+
+
+def _headline(report: Report) -> list[str]:
+    evidence = report.evidence
+    facts = [f"{report.level} check in {duration_text(evidence.seconds)}"]
+    if version := got(evidence.driver.version):
+        facts.append(f"driver {version}")
+    if cuda := got(evidence.driver.cuda_version):
+        facts.append(f"CUDA {cuda_version_text(cuda)}")
+    verdict = f"{inert(report.host)}: {_paint(report.verdict, report.verdict)}"
+    details = f"({inert(', '.join(facts))})"
+    fits = len(click.unstyle(verdict)) + len(details) < WIDTH
+    return [f"{verdict} {details}"] if fits else [verdict, details]
+
+
+def _gpu_table(report: Report) -> list[str]:
+    rows = []
+    for entry, gpu in zip(report.gpus, report.evidence.gpus, strict=True):
+        rows.append(_row(str(gpu.index), (gpu.name or "?").removeprefix("NVIDIA "), gpu, entry))
+        if gpu.partitioned:
+            rows[-1][2:4] = ["", "MIG mode"]
+        for part, instance in zip(entry.mig, gpu.mig, strict=False):
+            profile = (instance.name or "").rpartition("MIG ")[2]
+            rows.append(_row("", f"MIG {instance.slot}: {profile}", instance, part))
+    headers = ["GPU", "Name", "Used GiB", "Test", "Verdict"]
+    # The name gives way if the row would be too wide.
+    others = (max(len(headers[n]) + 2, *(len(row[n]) for row in rows)) + 2 for n in (0, 2, 3))
+    room = max(12, WIDTH - sum(others) - len("  unhealthy"))
+    for row in rows:
+        row[1] = row[1] if len(row[1]) <= room else f"{row[1][: room - 3]}..."
+        row[4] = _paint(row[4], row[4])
+    return tabulate(rows, headers, tablefmt="plain", disable_numparse=True).splitlines()
+
+
+def _row(index: str, name: str, device: Device, entry: GpuReport | MigReport) -> list[str]:
+    memory = got(device.memory)
+    used = f"{memory.used / GIB:.1f} / {memory.total / GIB:.1f}" if memory else "?"
+    return [index, inert(name), used, inert(_test_summary(device, entry)), entry.verdict]
+
+
+def _test_summary(device: Device, entry: GpuReport | MigReport) -> str:
+    failed = [name for name, outcome in entry.checks.items() if outcome == "failed"]
+    if failed:
+        return f"{failed[0]} failed" if len(failed) == 1 or "nvml" in failed else "failed"
+    if entry.verified_bytes:
+        return f"{size_text(entry.verified_bytes)} verified"
+    if "unknown" in entry.checks.values():
+        return "did not finish"
+    return f"not run: {device.test.why.partition(',')[0]}" if device.test.why else "looked at only"
+
+
+def render_finding(finding: Finding, report: Report) -> list[str]:
+    label = _LABELS[finding.severity]
+    notes: list[str] = [finding.confidence] if finding.confidence != "confirmed" else []
+    notes += ["ignored"] if finding.ignored else []
+    title = f"{finding.id}  {_subject(finding.gpus, report)}".rstrip()
+    lines = wrap(f"{title}  [{', '.join(notes)}]" if notes else title, _MARGIN)
+    lines[0] = _paint(label, finding.severity) + lines[0][len(label) :]
+    lines += wrap(finding.summary, _MARGIN)
+    steps: list[str] = []
+    if finding.caused_by:
+        steps = wrap(f"Deal with its cause, {finding.caused_by.partition('/')[0]}.", _MARGIN * 2)
+    else:
+        steps = wrap(finding.advice, _MARGIN * 2)
+        # Never wrapped: they are there to be copied.
+        steps += [_MARGIN * 2 + inert(command) for command in finding.commands]
+    seen = [line for text in finding.seen for line in wrap(text, _MARGIN * 2)]
+    for heading, body in (("Seen:", seen), ("Next:", steps)):
+        if body:
+            lines += [f"{_MARGIN}{heading}  {body[0].lstrip()}", *body[1:]]
+    return lines
+
+
+def _subject(gpus: list[GpuRef], report: Report) -> str:
+    slots = {part.uuid: part.slot for gpu in report.evidence.gpus for part in gpu.mig}
+    names = [
+        str(gpu.pci if gpu.index is None else gpu.index)
+        + (f" MIG {slots.get(gpu.mig_uuid)}" if gpu.mig_uuid else "")
+        for gpu in gpus
+    ]
+    if len(gpus) == 1:
+        address = f" ({gpus[0].pci})" if gpus[0].pci and gpus[0].index is not None else ""
+        return f"GPU {names[0]}{address}"
+    return f"GPUs {list_text(names, most=16)}" if gpus else ""
+
+
+def _not_checked(report: Report) -> list[str]:
+    by_reason = defaultdict(list)
+    for gap in report.not_checked:
+        by_reason[gap.why].append(gap.what)
+    groups = (f"{', '.join(whats)} ({why})" for why, whats in by_reason.items())
+    return wrap(f"Not checked: {'; '.join(groups)}.", rest="  ")

@@ -1,0 +1,24 @@
+"""Outside text made safe for a terminal or a script."""
+
+import textwrap
+
+WIDTH = 80
+
+
+def inert(text: object) -> str:
+    """Spell out control characters, so that a name cannot move the cursor or start a new line."""
+    return "".join(
+        letter if letter.isprintable() else letter.encode("unicode_escape").decode()
+        for letter in str(text)
+    )
+
+
+def wrap(text: str, first: str = "", rest: str | None = None) -> list[str]:
+    return textwrap.wrap(
+        inert(text),
+        WIDTH,
+        initial_indent=first,
+        subsequent_indent=" " * len(first) if rest is None else rest,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )

@@ -1,0 +1,36 @@
+"""The least that any check of all free memory must do: one context, one write pass, one read pass.
+
+No NVML, no worker, no diagnosis, and only one pattern. `check` is measured against this.
+"""
+
+import ctypes
+import os
+from ctypes import byref, c_uint64, c_void_p
+
+cuda = ctypes.CDLL("libcuda.so.1")
+
+
+def call(name, *arguments):
+    assert getattr(cuda, name)(*arguments) == 0, name
+
+
+context, module, kernel = c_void_p(), c_void_p(), c_void_p()
+free, total, memory, faults = c_uint64(), c_uint64(), c_uint64(), c_uint64()
+call("cuInit", 0)
+call("cuDevicePrimaryCtxRetain", byref(context), 0)
+call("cuCtxSetCurrent", context)
+with open(f"{os.path.dirname(__file__)}/../../gpudoctor/probes/kernels/memory.ptx", "rb") as ptx:
+    call("cuModuleLoadData", byref(module), ptx.read())
+call("cuMemAlloc_v2", byref(faults), c_uint64(32))
+call("cuMemsetD8_v2", faults, 0, c_uint64(32))
+call("cuMemGetInfo_v2", byref(free), byref(total))
+size = free.value - (64 << 20) >> 21 << 21
+call("cuMemAlloc_v2", byref(memory), c_uint64(size))
+values = (memory, c_uint64(size // 16), c_uint64(1), faults)
+pointers = (c_void_p * 4)(*map(ctypes.addressof, values))
+for name in (b"fill", b"verify"):
+    call("cuModuleGetFunction", byref(kernel), module, name)
+    call("cuLaunchKernel", kernel, size // 16 // 128, 1, 1, 128, 1, 1, 0, None, pointers, None)
+call("cuMemcpyDtoH_v2", byref(total), faults, c_uint64(8))
+call("cuMemFree_v2", memory)
+assert total.value == 0, "the memory read back wrong"

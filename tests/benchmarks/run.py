@@ -1,0 +1,36 @@
+"""make bench: each speed target beside its baseline. Exits 1 if one is missed."""
+
+import argparse
+import compileall
+import sys
+
+from tabulate import tabulate
+
+from tests.benchmarks.quick import quick, scaling
+from tests.support.driving import ROOT, Driver, clean_environment
+
+BENCHMARKS = {benchmark.__name__: benchmark for benchmark in (quick, scaling)}
+
+
+def main():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(BENCHMARKS)}")
+    parser.add_argument("--floor", help="another script, with its arguments, to compare against")
+    options = parser.parse_args()
+    if unknown := set(options.names) - set(BENCHMARKS):
+        parser.error(f"no such benchmark: {', '.join(unknown)}")
+    compileall.compile_dir(ROOT / "gpudoctor", quiet=1)  # as pip does when it installs
+    report = Driver(clean_environment()).check().report
+    names = options.names or list(BENCHMARKS)
+    if report["gpus"]:
+        driver = report["evidence"]["driver"]["version"]
+        print(f"{report['gpus'][0]['name']}, driver {driver}, Python {sys.version.split()[0]}")
+    elif names != ["scaling"]:
+        sys.exit("There is no GPU here. Only `make bench BENCH=scaling` runs without one.")
+    figures = [figure for name in names for figure in BENCHMARKS[name](options)]
+    print(tabulate([figure.row() for figure in figures], ["", "measured", "target", ""]))
+    return any(figure.missed for figure in figures)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

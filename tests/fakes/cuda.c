@@ -1,0 +1,278 @@
+/* A fake libcuda.so.1. It runs no PTX: each kernel is written again here, in C.
+ * Memory kernels touch only the two ends of their range, and the cell that the setting
+ * `corrupt_offset` names, so that a GPU of any size costs nothing.
+ */
+#include "machine.h"
+#include <cuda.h>
+#include <stdint.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+
+#undef cuEventElapsedTime
+#define CONTEXT_SIZE (512 * MIB)
+#define MULTIPROCESSORS 8
+#define SCRAMBLE 0x9E3779B97F4A7C15ULL
+
+struct CUctx_st { int unit, lock; long long bytes; double clock; };
+struct CUevent_st { double clock; };
+static struct CUctx_st devices[64];
+static int device_count;
+static __thread CUcontext current;
+
+static int find_unit(const char *entry, int gpus)
+{
+    char uuid[64], *end;
+    long index = strtol(entry, &end, 10);
+    /* `fastest_last` makes CUDA's order differ from NVML's. */
+    if (end != entry && index >= 0 && index < gpus)
+        return setting(NODE, "fastest_last", 0) ? gpus - 1 - index : index;
+    for (int gpu = 0; gpu < gpus && strlen(entry) > 4; gpu++)
+        for (int slot = -1; slot < MAX_SLOTS; slot++) {
+            unit_uuid(MIG_UNIT(gpu, slot), uuid);
+            if (!strncmp(uuid, entry, strlen(entry))) return MIG_UNIT(gpu, slot);
+        }
+    return NODE;
+}
+
+static CUresult list_devices(void)
+{
+    int gpus = setting(NODE, "gpus", 1);
+    const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+    char *rest = strdupa(visible ? visible : "0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15");
+    for (char *entry; (entry = strsep(&rest, ","));) {
+        int unit = find_unit(entry, gpus), slot = 0;
+        if (unit == NODE) break;
+        if (unit < 100 && setting(unit, "mig", 0) > 0) {
+            while (slot < MAX_SLOTS && !has_instance(unit, slot)) slot++;
+            if (slot == MAX_SLOTS) continue;
+            unit = MIG_UNIT(unit, slot);
+        }
+        for (int n = 0; n < device_count; n++)
+            if (devices[n].unit == unit) return CUDA_ERROR_INVALID_DEVICE;
+        int code = setting(unit, "lost", 0) ? CUDA_ERROR_UNKNOWN : setting(unit, "breaks_init", 0);
+        if (code) return code;
+        devices[device_count++].unit = unit;
+    }
+    return device_count ? 0 : CUDA_ERROR_NO_DEVICE;
+}
+
+static int uvm_works(void)
+{
+    struct stat node;
+    char line[64];
+    const char *majors = file_text("/proc/devices");
+    if (setting(NODE, "wsl", 0)) return 1;
+    if (!majors || stat("/dev/nvidia-uvm", &node)) return 0;
+    sprintf(line, "%d nvidia-uvm\n", major(node.st_rdev));
+    return strstr(majors, line) && open("/dev/nvidia-uvm", O_RDWR | O_CLOEXEC) >= 0;
+}
+
+CUresult cuInit(unsigned flags)
+{
+    ENTER(NODE);
+    if (device_count) return 0;
+    return uvm_works() ? list_devices() : CUDA_ERROR_UNKNOWN;
+}
+
+CUresult cuGetErrorName(CUresult code, const char **name)
+{
+    *name = code == CUDA_ERROR_UNKNOWN ? "CUDA_ERROR_UNKNOWN"
+          : code == CUDA_ERROR_OUT_OF_MEMORY ? "CUDA_ERROR_OUT_OF_MEMORY" : "CUDA_ERROR_FAKE";
+    return 0;
+}
+
+CUresult cuDeviceGetCount(int *count) { *count = device_count; return 0; }
+CUresult cuDeviceGet(CUdevice *device, int ordinal) { *device = ordinal; return ordinal < device_count ? 0 : CUDA_ERROR_INVALID_DEVICE; }
+CUresult cuDeviceGetName(char *name, int size, CUdevice device) { unit_name(devices[device].unit, name, size); return 0; }
+CUresult cuDeviceGetPCIBusId(char *id, int size, CUdevice device) { snprintf(id, size, "0000:%02X:00.0", unit_bus(devices[device].unit)); return 0; }
+
+CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice device)
+{
+    char text[64], *digit = text + 4;
+    unit_uuid(devices[device].unit, text);
+    for (int n = 0; n < 16; n++, digit += 2) {
+        digit += *digit == '-';
+        sscanf(digit, "%2hhx", (unsigned char *)&uuid->bytes[n]);
+    }
+    return 0;
+}
+
+CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device)
+{
+    if (attribute == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT) *value = MULTIPROCESSORS;
+    else if (attribute == CU_DEVICE_ATTRIBUTE_INTEGRATED) *value = setting(devices[device].unit, "integrated", 0);
+    else return CUDA_ERROR_INVALID_VALUE;
+    return 0;
+}
+
+static CUresult charge(CUcontext context, long long bytes)
+{
+    int sized = setting(context->unit, "total", 0) >= 0;
+    if (bytes > 0 && sized && bytes > unit_free(context->unit)) return CUDA_ERROR_OUT_OF_MEMORY;
+    context->bytes += bytes;
+    return pwrite(context->lock, &context->bytes, sizeof context->bytes, 0) < 0;
+}
+
+static void *map_node(const char *path)
+{
+    return mmap(NULL, 4096, PROT_READ, MAP_SHARED, open(path, O_RDWR | O_CLOEXEC), 0);
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext *found, CUdevice device)
+{
+    CUcontext context = *found = &devices[device];
+    struct context other;
+    char node[32];
+    ENTER(context->unit);
+    int mode = setting(context->unit, "compute_mode", 0);
+    if (mode == 2 || (mode == 3 && live_contexts(context->unit, &other, 1))) return CUDA_ERROR_DEVICE_UNAVAILABLE;
+    context->lock = open(machine_path("contexts/%d.%d", context->unit, getpid()), O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+    flock(context->lock, LOCK_EX);
+    /* As with the real driver, a fork inherits the GPU's mappings but not the UVM one. */
+    sprintf(node, "/dev/nvidia%lld", setting(context->unit, "minor", GPU_OF(context->unit)));
+    map_node(node);
+    madvise(map_node("/dev/nvidia-uvm"), 4096, MADV_DONTFORK);
+    return charge(context, CONTEXT_SIZE);
+}
+
+CUresult cuDevicePrimaryCtxRelease_v2(CUdevice device)
+{
+    ENTER(devices[device].unit);
+    devices[device].bytes = 0;
+    return close(devices[device].lock);
+}
+
+CUresult cuCtxSetCurrent(CUcontext context) { current = context; return 0; }
+
+#define IN_CONTEXT do { if (!current) return CUDA_ERROR_INVALID_CONTEXT; ENTER(current->unit); } while (0)
+
+CUresult cuCtxSynchronize(void) { IN_CONTEXT; return 0; }
+
+CUresult cuMemGetInfo_v2(size_t *free, size_t *total)
+{
+    IN_CONTEXT;
+    int sized = setting(current->unit, "total", 0) >= 0;
+    *total = sized ? unit_total(current->unit) : 4096 * MIB;
+    *free = sized ? unit_free(current->unit) : *total;
+    return 0;
+}
+
+/* Each block keeps its size in the page before it. */
+CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t size)
+{
+    IN_CONTEXT;
+    long long largest = setting(current->unit, "largest_block", size);
+    long long quota = setting(current->unit, "quota", INT64_MAX);
+    if (size > largest || current->bytes + size > quota || charge(current, size)) return CUDA_ERROR_OUT_OF_MEMORY;
+    size_t *block = mmap(NULL, size + 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (block == MAP_FAILED) return CUDA_ERROR_OUT_OF_MEMORY;
+    *block = size;
+    *address = (CUdeviceptr)block + 4096;
+    return 0;
+}
+
+CUresult cuMemFree_v2(CUdeviceptr address)
+{
+    IN_CONTEXT;
+    size_t *block = (size_t *)(address - 4096), size = *block;
+    munmap(block, size + 4096);
+    return charge(current, -size);
+}
+
+static void take_time(double bytes, const char *name, long long gigabytes_per_second)
+{
+    current->clock += bytes / 1e6 / setting(current->unit, name, gigabytes_per_second);
+}
+
+CUresult cuMemsetD8_v2(CUdeviceptr address, unsigned char value, size_t size) { IN_CONTEXT; memset((void *)address, value, size); return 0; }
+
+CUresult cuMemcpyHtoD_v2(CUdeviceptr to, const void *from, size_t size)
+{
+    IN_CONTEXT;
+    memcpy((void *)to, from, size);
+    size_t wrong = setting(current->unit, "corrupt_copy", -1);
+    if (wrong < size) ((char *)to)[wrong] ^= 1;
+    take_time(size, "host_rate", 50);
+    return 0;
+}
+
+CUresult cuMemcpyDtoH_v2(void *to, CUdeviceptr from, size_t size)
+{
+    IN_CONTEXT;
+    memcpy(to, (void *)from, size);
+    take_time(size, "host_rate", 50);
+    return 0;
+}
+
+CUresult cuEventCreate(CUevent *event, unsigned flags) { *event = calloc(1, sizeof **event); return 0; }
+CUresult cuEventRecord(CUevent event, CUstream stream) { event->clock = current->clock; return 0; }
+CUresult cuEventElapsedTime(float *milliseconds, CUevent begin, CUevent end) { *milliseconds = end->clock - begin->clock; return 0; }
+
+CUresult cuModuleLoadData(CUmodule *module, const void *image) { IN_CONTEXT; *module = (CUmodule)strdup(image); return 0; }
+
+CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name)
+{
+    char entry[64];
+    sprintf(entry, ".entry %s(", name);
+    *function = (CUfunction)strdup(name);
+    return strstr((char *)module, entry) ? 0 : CUDA_ERROR_NOT_FOUND;
+}
+
+static void visit(uint64_t cell, uint64_t seed, uint64_t *faults, int writes)
+{
+    for (uint64_t *word = (uint64_t *)cell; word < (uint64_t *)cell + 2; word++) {
+        uint64_t expected = (uint64_t)word * SCRAMBLE ^ seed;
+        if (faults && *word != expected && faults[0]++ == 0)
+            faults[1] = (uint64_t)word, faults[2] = expected, faults[3] = *word;
+        if (writes) *word = faults ? ~expected : expected;
+    }
+}
+
+static void memory_kernel(const char *name, uint64_t base, uint64_t cells, uint64_t seed, uint64_t *faults)
+{
+    int writes = strcmp(name, "verify") != 0, flips = !strcmp(name, "flip");
+    uint64_t wrong = setting(current->unit, flips ? "corrupt_flip_offset" : "corrupt_offset", -1);
+    uint64_t watched = setting(current->unit, "corrupt_offset", setting(current->unit, "corrupt_flip_offset", -1));
+    for (uint64_t cell = 0; cell < cells; cell = cell == 255 && cells > 512 ? cells - 256 : cell + 1)
+        visit(base + 16 * cell, seed, faults, writes);
+    if (watched / 16 >= 256 && watched / 16 + 256 < cells) visit(base + watched / 16 * 16, seed, faults, writes);
+    if (writes && wrong / 16 < cells) ((char *)base)[wrong] ^= 0x10;
+    take_time(16.0 * cells * (1 + flips), "memory_rate", 3200);
+}
+
+static void known_answer(unsigned blocks, unsigned width, char *answers, uint32_t *places, uint64_t rounds)
+{
+    long long broken = setting(current->unit, "broken_multiprocessor", -1);
+    long long scheduled = setting(current->unit, "scheduled_multiprocessors", MULTIPROCESSORS);
+    for (unsigned thread = 0; thread < blocks * width; thread++) {
+        struct { uint32_t whole; float single; double twice; } answer = {thread % 32, 1, 1};
+        for (uint64_t round = 0; round < rounds; round++) {
+            answer.whole = answer.whole * 1664525 + 1013904223;
+            answer.whole ^= answer.whole >> 15;
+            answer.single = answer.single * (-255.0f / 256) + (float)(int32_t)answer.whole;
+            answer.twice = answer.twice * (-255.0 / 256) + (int32_t)answer.whole;
+        }
+        places[thread / width] = thread / width % scheduled;
+        if (places[thread / width] == broken) answer.single *= 2;
+        memcpy(answers + sizeof answer * thread, &answer, sizeof answer);
+    }
+}
+
+CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned grid_y, unsigned grid_z, unsigned width,
+                        unsigned block_y, unsigned block_z, unsigned shared, CUstream stream, void **arguments, void **extra)
+{
+#define ARGUMENT(n) (*(uint64_t *)arguments[n])
+    const char *name = (char *)function, *skipped;
+    IN_CONTEXT;
+    if ((skipped = text_setting(current->unit, "skip_kernel")) && !strcmp(skipped, name)) return 0;
+    if (!strcmp(name, "known_answer")) {
+        known_answer(blocks, width, (char *)ARGUMENT(0), (uint32_t *)ARGUMENT(1), ARGUMENT(2));
+        return 0;
+    }
+    uint64_t base = ARGUMENT(0), cells = ARGUMENT(1);
+    if ((uint64_t)blocks * width < cells) return CUDA_ERROR_INVALID_VALUE;
+    if (!strcmp(name, "flip") && (int64_t)ARGUMENT(4) < 0) base -= 16 * (cells - 1);
+    memory_kernel(name, base, cells, ARGUMENT(2), strcmp(name, "fill") ? (uint64_t *)ARGUMENT(3) : NULL);
+    return 0;
+}

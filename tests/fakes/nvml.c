@@ -1,0 +1,254 @@
+/* A fake libnvidia-ml.so.1. With -DOLD_DRIVER it lacks the calls that R470 lacked. */
+#define NVML_NO_UNVERSIONED_FUNC_DEFS
+#include "machine.h"
+#include <nvml.h>
+#include <stdint.h>
+
+#define HANDLE(unit) ((nvmlDevice_t)(intptr_t)((unit) + 1))
+#define UNIT ((int)(intptr_t)device - 1)
+#define QUERY do { ENTER(UNIT); if (setting(UNIT, "lost", 0)) return NVML_ERROR_GPU_IS_LOST; } while (0)
+/* A negative setting stands for NOT_SUPPORTED. */
+#define ANSWER(place, name, usual) do { \
+    long long value_ = setting(UNIT, name, usual); \
+    if (value_ < 0) return NVML_ERROR_NOT_SUPPORTED; \
+    place = value_; } while (0)
+#define GETTER(call, type, name, usual) \
+    nvmlReturn_t call(nvmlDevice_t device, type *answer) { QUERY; ANSWER(*answer, name, usual); return 0; }
+
+const char *nvmlErrorString(nvmlReturn_t code) { return "A fake error"; }
+nvmlReturn_t nvmlShutdown(void) { return 0; }
+
+nvmlReturn_t nvmlInitWithFlags(unsigned flags)
+{
+    ENTER(NODE);
+    /* Like the real library, it pins nvidia_uvm for as long as the process lives. */
+    open("/dev/nvidiactl", O_RDWR | O_CLOEXEC);
+    open("/dev/nvidia-uvm", O_RDWR | O_CLOEXEC);
+    return 0;
+}
+
+nvmlReturn_t nvmlSystemGetDriverVersion(char *version, unsigned size)
+{
+    const char *text = text_setting(NODE, "driver");
+    snprintf(version, size, "%s", text ? text : "580.95.05");
+    return 0;
+}
+
+nvmlReturn_t nvmlSystemGetCudaDriverVersion(int *version) { *version = setting(NODE, "cuda", 13000); return 0; }
+nvmlReturn_t nvmlDeviceGetCount_v2(unsigned *count) { ENTER(NODE); *count = setting(NODE, "gpus", 1); return 0; }
+
+nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t *found)
+{
+    nvmlDevice_t device = *found = HANDLE(index);
+    QUERY;
+    return 0;
+}
+
+nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char *uuid, unsigned size) { QUERY; unit_uuid(UNIT, uuid); return 0; }
+nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t device, char *name, unsigned size) { QUERY; unit_name(UNIT, name, size); return 0; }
+
+nvmlReturn_t nvmlDeviceGetPciInfo_v3(nvmlDevice_t device, nvmlPciInfo_t *pci)
+{
+    QUERY;
+    *pci = (nvmlPciInfo_t){.bus = unit_bus(UNIT)};
+    sprintf(pci->busId, NVML_DEVICE_PCI_BUS_ID_FMT, 0, pci->bus, 0);
+    return 0;
+}
+
+GETTER(nvmlDeviceGetMinorNumber, unsigned, "minor", UNIT)
+GETTER(nvmlDeviceGetDisplayActive, nvmlEnableState_t, "display", 0)
+GETTER(nvmlDeviceGetComputeMode, nvmlComputeMode_t, "compute_mode", 0)
+GETTER(nvmlDeviceGetCurrPcieLinkGeneration, unsigned, "pcie_generation", 5)
+GETTER(nvmlDeviceGetMaxPcieLinkGeneration, unsigned, "pcie_max_generation", 5)
+GETTER(nvmlDeviceGetMaxPcieLinkWidth, unsigned, "pcie_max_width", 16)
+GETTER(nvmlDeviceGetPcieReplayCounter, unsigned, "pcie_replays", 1)
+GETTER(nvmlDeviceGetRetiredPagesPendingStatus, nvmlEnableState_t, "pages_pending", -1)
+GETTER(nvmlDeviceGetCurrentClocksThrottleReasons, unsigned long long, "clock_reasons", 1)
+GETTER(nvmlDeviceGetMaxMigDeviceCount, unsigned, "mig_capacity", MAX_SLOTS)
+GETTER(nvmlDeviceGetGpuInstanceId, unsigned, "gpu_instance", UNIT / 100 + 6)
+GETTER(nvmlDeviceGetComputeInstanceId, unsigned, "compute_instance", 0)
+
+nvmlReturn_t nvmlDeviceGetCurrPcieLinkWidth(nvmlDevice_t device, unsigned *width)
+{
+    struct context context;
+    QUERY;
+    ANSWER(*width, live_contexts(UNIT, &context, 1) ? "pcie_width" : "pcie_idle_width", 16);
+    return 0;
+}
+
+nvmlReturn_t nvmlDeviceGetCudaComputeCapability(nvmlDevice_t device, int *major, int *minor)
+{
+    QUERY;
+    *major = setting(UNIT, "capability", 90) / 10, *minor = setting(UNIT, "capability", 90) % 10;
+    return 0;
+}
+
+nvmlReturn_t nvmlDeviceGetMigMode(nvmlDevice_t device, unsigned *current, unsigned *pending)
+{
+    QUERY;
+    ANSWER(*current, "mig", 0);
+    ANSWER(*pending, "mig_pending", *current);
+    return 0;
+}
+
+nvmlReturn_t nvmlDeviceGetMigDeviceHandleByIndex(nvmlDevice_t device, unsigned slot, nvmlDevice_t *found)
+{
+    QUERY;
+    *found = HANDLE(MIG_UNIT(UNIT, slot));
+    return has_instance(UNIT, slot) ? 0 : NVML_ERROR_NOT_FOUND;
+}
+
+nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t *memory)
+{
+    QUERY;
+    ANSWER(memory->total, "total", unit_total(UNIT));
+    memory->free = unit_free(UNIT);
+    memory->used = memory->total - memory->free;
+    return 0;
+}
+
+/* The settings `compute`, `graphics` and `mps` add "PID BYTES" pairs to their list. */
+static nvmlReturn_t list(nvmlDevice_t device, const char *kind, unsigned *count, nvmlProcessInfo_t *infos)
+{
+    struct context found[80];
+    int real = !strcmp(kind, "compute") && !setting(UNIT, "hide_processes", 0);
+    unsigned n = real ? live_contexts(UNIT, found, 64) : 0, room = *count;
+    const char *text = text_setting(UNIT, kind);
+    for (int length; text && sscanf(text, "%d %lld%n", &found[n].pid, &found[n].bytes, &length) == 2; n++)
+        text += length;
+    *count = n;
+    if (n > room) return NVML_ERROR_INSUFFICIENT_SIZE;
+    while (n--) infos[n] = (nvmlProcessInfo_t){.pid = found[n].pid, .usedGpuMemory = found[n].bytes};
+    return 0;
+}
+
+#define LIST(call, kind) nvmlReturn_t call(nvmlDevice_t device, unsigned *count, nvmlProcessInfo_t *infos) \
+    { QUERY; return list(device, kind, count, infos); }
+
+nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t device, nvmlUtilization_t *rates)
+{
+    QUERY;
+    ANSWER(rates->gpu, "utilisation", 0);
+    return 0;
+}
+
+nvmlReturn_t nvmlDeviceGetMaxClockInfo(nvmlDevice_t device, nvmlClockType_t clock, unsigned *megahertz)
+{
+    QUERY;
+    *megahertz = clock == NVML_CLOCK_MEM ? 2619 : 1980;
+    return 0;
+}
+
+nvmlReturn_t nvmlDeviceGetTotalEccErrors(nvmlDevice_t device, nvmlMemoryErrorType_t type,
+                                         nvmlEccCounterType_t counter, unsigned long long *count)
+{
+    QUERY;
+    if (!setting(UNIT, "ecc", 1)) return NVML_ERROR_NOT_SUPPORTED;
+    int corrected = type == NVML_MEMORY_ERROR_TYPE_CORRECTED;
+    ANSWER(*count, counter == NVML_AGGREGATE_ECC ? "ecc_lifetime" : corrected ? "ecc_corrected" : "ecc_uncorrected", 0);
+    return 0;
+}
+
+nvmlReturn_t nvmlDeviceGetRetiredPages(nvmlDevice_t device, nvmlPageRetirementCause_t cause,
+                                       unsigned *count, unsigned long long *addresses)
+{
+    QUERY;
+    ANSWER(*count, cause ? "pages_retired" : "pages_retired_for_corrections", 0);
+    return 0;
+}
+
+nvmlReturn_t nvmlDeviceGetRemappedRows(nvmlDevice_t device, unsigned *correctable,
+                                       unsigned *uncorrectable, unsigned *pending, unsigned *failed)
+{
+    QUERY;
+    ANSWER(*correctable, "rows_remapped", 0);
+    ANSWER(*uncorrectable, "rows_remapped", 0);
+    ANSWER(*pending, "rows_pending", 0);
+    ANSWER(*failed, "rows_failed", 0);
+    return 0;
+}
+
+nvmlReturn_t nvmlDeviceGetTemperature(nvmlDevice_t device, nvmlTemperatureSensors_t sensor, unsigned *celsius)
+{
+    QUERY;
+    ANSWER(*celsius, "temperature", 34);
+    return 0;
+}
+
+nvmlReturn_t nvmlDeviceGetTemperatureThreshold(nvmlDevice_t device, nvmlTemperatureThresholds_t kind, unsigned *celsius)
+{
+    QUERY;
+    *celsius = kind == NVML_TEMPERATURE_THRESHOLD_SHUTDOWN ? 95 : 89;
+    return 0;
+}
+
+nvmlReturn_t nvmlDeviceGetNvLinkState(nvmlDevice_t device, unsigned link, nvmlEnableState_t *active)
+{
+    if (link >= setting(UNIT, "nvlinks", 0)) return NVML_ERROR_NOT_SUPPORTED;
+    *active = link >= setting(UNIT, "nvlinks_inactive", 0);
+    return 0;
+}
+
+nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t device, int count, nvmlFieldValue_t *fields)
+{
+    static long long crc_reads;
+    QUERY;
+    for (nvmlFieldValue_t *field = fields; field < fields + count; field++) {
+        long long value = -1;
+        if (field->fieldId == NVML_FI_DEV_GET_GPU_RECOVERY_ACTION) value = setting(UNIT, "recovery", 0);
+        if (field->fieldId == NVML_FI_DEV_NVLINK_GET_STATE) value = setting(UNIT, "nvlink_state", 0);
+        if (field->fieldId == NVML_FI_DEV_NVLINK_ERROR_DL_CRC)
+            value = setting(UNIT, "crc_errors", 0) + ++crc_reads * setting(UNIT, "crc_growth", 0);
+        field->nvmlReturn = value < 0 ? NVML_ERROR_NOT_SUPPORTED : 0;
+        field->valueType = NVML_VALUE_TYPE_UNSIGNED_LONG_LONG;
+        field->value.ullVal = value < 0 ? 0 : value;
+    }
+    return 0;
+}
+
+#ifdef OLD_DRIVER
+LIST(nvmlDeviceGetComputeRunningProcesses_v2, "compute")
+LIST(nvmlDeviceGetGraphicsRunningProcesses_v2, "graphics")
+#else
+LIST(nvmlDeviceGetComputeRunningProcesses_v3, "compute")
+LIST(nvmlDeviceGetGraphicsRunningProcesses_v3, "graphics")
+LIST(nvmlDeviceGetMPSComputeRunningProcesses_v3, "mps")
+GETTER(nvmlDeviceGetCurrentClocksEventReasons, unsigned long long, "clock_reasons", 1)
+GETTER(nvmlDeviceGetMemoryBusWidth, unsigned, "bus_width", 5120)
+GETTER(nvmlDeviceGetNumaNodeId, unsigned, "numa_node", -1)
+
+nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t *memory)
+{
+    QUERY;
+    if (memory->version != nvmlMemory_v2) return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
+    ANSWER(memory->total, "total", unit_total(UNIT));
+    memory->reserved = RESERVED;
+    memory->used = unit_used(UNIT);
+    memory->free = memory->total - RESERVED - memory->used;
+    return 0;
+}
+
+nvmlReturn_t nvmlDeviceGetSramEccErrorStatus(nvmlDevice_t device, nvmlEccSramErrorStatus_t *status)
+{
+    QUERY;
+    if (status->version != nvmlEccSramErrorStatus_v1) return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
+    ANSWER(status->bThresholdExceeded, "sram_threshold", 0);
+    return 0;
+}
+
+nvmlReturn_t nvmlDeviceGetRepairStatus(nvmlDevice_t device, nvmlRepairStatus_t *status)
+{
+    QUERY;
+    ANSWER(status->bChannelRepairPending, "repair_pending", 0);
+    return 0;
+}
+
+nvmlReturn_t nvmlDeviceGetGpuFabricInfoV(nvmlDevice_t device, nvmlGpuFabricInfoV_t *fabric)
+{
+    QUERY;
+    if (fabric->version != nvmlGpuFabricInfo_v2) return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
+    ANSWER(fabric->state, "fabric_state", 0);
+    ANSWER(fabric->status, "fabric_status", 0);
+    return 0;
+}
+#endif

@@ -1,0 +1,54 @@
+/* Stands in front of the real libcuda, and flips one bit of device memory, once:
+ *   SPOIL_KERNEL=NAME   SPOIL_OFFSET bytes past that kernel's first argument, after it has run
+ *   SPOIL_DOWNLOAD=SIZE in the middle of the first copy of that size to the host, before it starts
+ */
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define REAL(name) ((__typeof__(&name))dlsym(dlopen("libcuda-real.so", RTLD_NOW), #name))
+int cuCtxSynchronize(void);
+int cuMemcpyHtoD_v2(uint64_t to, const void *from, size_t size);
+int cuMemcpyDtoH_v2(void *to, uint64_t from, size_t size);
+static void *victim;
+
+static uint64_t number(const char *name) { return getenv(name) ? strtoull(getenv(name), NULL, 0) : 0; }
+
+static void spoil(uint64_t address)
+{
+    FILE *note = fopen(getenv("SPOILED"), "wx");
+    unsigned char byte;
+    if (!note) return;
+    REAL(cuCtxSynchronize)();
+    REAL(cuMemcpyDtoH_v2)(&byte, address, 1);
+    byte ^= 0x10;
+    REAL(cuMemcpyHtoD_v2)(address, &byte, 1);
+    REAL(cuCtxSynchronize)();
+    fprintf(note, "%#lx", address);
+    fclose(note);
+}
+
+int cuModuleGetFunction(void **function, void *module, const char *name)
+{
+    int code = REAL(cuModuleGetFunction)(function, module, name);
+    if (getenv("SPOIL_KERNEL") && !strcmp(name, getenv("SPOIL_KERNEL"))) victim = *function;
+    return code;
+}
+
+int cuLaunchKernel(void *function, unsigned blocks, unsigned grid_y, unsigned grid_z, unsigned width,
+                   unsigned block_y, unsigned block_z, unsigned shared, void *stream, void **arguments, void **extra)
+{
+    int code = REAL(cuLaunchKernel)(function, blocks, grid_y, grid_z, width, block_y, block_z, shared, stream, arguments, extra);
+    uint64_t offset = number("SPOIL_OFFSET");
+    if (function == victim && offset < 16ULL * blocks * width) spoil(*(uint64_t *)arguments[0] + offset);
+    return code;
+}
+
+int cuMemcpyDtoH_v2(void *to, uint64_t from, size_t size)
+{
+    if (size == number("SPOIL_DOWNLOAD")) spoil(from + size / 2);
+    return REAL(cuMemcpyDtoH_v2)(to, from, size);
+}
