@@ -8,6 +8,7 @@ INSTALLED := .venv/installed
 TEST_TOOLS := .venv/test-tools
 LINT_TOOLS := .venv/lint-tools
 WHEELS := $(BUILD)/nvidia/installed
+TEST_BEDS := $(BUILD)/ptxas/installed
 NVIDIA_INCLUDE := $(BUILD)/nvidia/nvidia/cu13/include $(BUILD)/nvidia/nvidia/nccl/include
 endif
 PIP := $(PYTHON) -m pip --quiet --disable-pip-version-check
@@ -23,7 +24,7 @@ run: $(INSTALLED)
 test: $(TEST_TOOLS) fakes
 	$(PYTHON) -m pytest -q -n auto --maxprocesses 8
 
-test-system: $(TEST_TOOLS) fakes
+test-system: $(TEST_TOOLS) $(TEST_BEDS) fakes
 	$(PYTHON) -m pytest -q -rs tests/system
 
 test-gpu: $(TEST_TOOLS)
@@ -46,18 +47,25 @@ fakes: $(FAKES)
 clean:
 	rm -rf .venv $(BUILD) *.egg-info
 
-.venv/installed: setup.cfg
+.venv/bin/pip:
 	python3 -m venv .venv
+
+.venv/installed: setup.cfg | .venv/bin/pip
 	$(PIP) install -e .
 	touch $@
 
-.venv/%-tools: .venv/installed
+.venv/%-tools: setup.cfg | .venv/bin/pip
 	$(PIP) install -e '.[$*]'
 	touch $@
 
 # Kept out of the virtual environment, where gpudoctor would find the real NCCL.
 $(BUILD)/nvidia/installed: tests/fakes/headers.txt | $(TEST_TOOLS)
 	$(PIP) install --no-deps --upgrade --target $(@D) -r $<
+	touch $@
+
+# 12.9 is the last ptxas that builds for Maxwell, and it builds for Blackwell too.
+$(BUILD)/ptxas/installed: | $(TEST_TOOLS)
+	$(PIP) install --no-deps --upgrade --target $(@D) nvidia-cuda-nvcc-cu12==12.9.86
 	touch $@
 
 $(BUILD)/fakes/host.so: tests/fakes/host.c

@@ -1,6 +1,20 @@
+from contextlib import suppress
+
 import pytest
 
 from tests.support.machine import Machine
+
+with suppress(ImportError):  # the hardware tests run without it
+    from hypothesis import HealthCheck, settings
+
+    settings.register_profile(
+        "seeded",
+        derandomize=True,
+        database=None,
+        deadline=None,
+        suppress_health_check=list(HealthCheck),
+    )
+    settings.load_profile("seeded")
 
 
 @pytest.fixture
