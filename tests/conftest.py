@@ -3,6 +3,7 @@ from contextlib import suppress
 import pytest
 
 from tests.support.machine import Machine
+from tests.support.tools import Tools
 
 with suppress(ImportError):  # the hardware tests run without it
     from hypothesis import HealthCheck, settings
@@ -23,3 +24,8 @@ def machine(tmp_path):
     fake = Machine(tmp_path / "machine")
     yield fake
     fake.end_jobs()
+
+
+@pytest.fixture
+def tools(machine):
+    return Tools(machine)

@@ -12,7 +12,7 @@ import click
 from gpudoctor import __version__
 from gpudoctor.model.errors import UsageError
 
-_COMMANDS = ("check", "explain", "faults")
+_COMMANDS = ("check", "fix", "explain", "faults")
 _USAGE, _UNKNOWN = 2, 3
 
 

@@ -37,6 +37,7 @@ def take_inventory(
     until = session.crew.within(share=0.5)  # leaves the others time if one never answers
     in_parallel(lambda gpu: session.ask_nvml("nvml.identify", gpu, gpu, until), gpus)
     _reconcile_with_kernel(session, gpus, devices)
+    evidence.driver.lost_gpus = sum(gpu.lost for gpu in gpus)
     if cuda and any(gpu.lost or _stalled(evidence, gpu) for gpu in gpus):
         cuda.worker.kill()  # its cuInit includes the sick GPU
         cuda = None

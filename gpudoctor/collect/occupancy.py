@@ -32,7 +32,8 @@ def look(session: Session, target: Target) -> Usage:
 
 
 def look_until_settled(session: Session, target: Target) -> Usage:
-    limit = session.crew.within(_EXIT_PATIENCE, share=0.6)
+    patience = 0 if session.evidence.request.second_look else _EXIT_PATIENCE
+    limit = session.crew.within(patience, share=0.6)
     since, previous = time.monotonic(), None
     while True:
         usage = look(session, target)

@@ -32,7 +32,7 @@ def run_stages(crew: Crew, request: Request, launched: Launched) -> Evidence:
     session.begin_holder_scan()
     if launched.nvml:
         _examine(session, launched.nvml, launched.cuda)
-    session.read_holders()
+    session.read_holders(thorough=request.find_all_holders)
     _finish_log(session, log)
     stuck = {worker.pid for worker in crew.close()}
     for stall in evidence.stalls:

@@ -103,7 +103,8 @@ def reload_cannot_cure(case: Case) -> bool:
     drops = [e for e in case.events if (e.code == 79 or e.kind == "off-bus") and e.kind != "sxid"]
     if case.logged("uvm-fatal") and any(drop.pci not in answering for drop in drops):
         return True  # even a GPU out of our scope takes UVM down with it
-    return any(gpu.lost or ((ecc := got(gpu.ecc)) and ecc.uncorrected) for gpu in case.gpus)
+    damaged = (gpu.lost or ((ecc := got(gpu.ecc)) and ecc.uncorrected) for gpu in case.gpus)
+    return case.driver.lost_gpus > 0 or any(damaged)
 
 
 def uvm_node_problem(case: Case) -> str | None:

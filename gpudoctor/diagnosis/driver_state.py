@@ -55,7 +55,7 @@ def uvm_bad_state(case: Case) -> Claims:
     seen += map(quote, case.logged("uvm-fatal")[-1:])
     if host.has_slept:
         seen.append(_sleep_history(host))
-    if holders := [holder.label for holder in host.all_holders if holder.pins_uvm]:
+    if holders := [holder.whereabouts for holder in host.all_holders if holder.pins_uvm]:
         seen.append(f"The module is held by {list_text(holders, most=4)}.")
     yield Claim(
         "NVML answers, but CUDA does not work: nvidia_uvm is in a bad state.",

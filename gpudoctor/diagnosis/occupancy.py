@@ -29,8 +29,7 @@ def ghost_memory(case: Case) -> Claims:
 
 
 def _ghost_claim(case: Case, target: Target, usage: Usage) -> Claim:
-    held = sum(client.memory or 0 for client in usage.dead) or usage.unexplained
-    amount = size_text(held) if held else "Memory"
+    amount = size_text(usage.ghost_bytes) if usage.ghost_bytes else "Memory"
     stuck = any(client.state == "exiting" for client in usage.dead)
     summary = f"{amount} is in use, but no process owns it."
     if usage.dead:

@@ -1,10 +1,12 @@
-"""Process facts from /proc files that never block, whatever the process is stuck in.
+"""Facts from /proc files that never block, whatever the process is stuck in.
 
 psutil would take longer to import than the whole scan takes, and it hides the exit flag.
 """
 
 import os
 import pwd
+import re
+import time
 from functools import cache
 
 _PF_EXITING, _PF_KTHREAD = 0x4, 0x200000
@@ -24,6 +26,14 @@ def list_numbers(directory: str) -> list[int]:
         return sorted(int(name) for name in os.listdir(directory) if name.isdecimal())
     except OSError:
         return []
+
+
+def device_majors() -> dict[str, int] | None:
+    text = read_text("/proc/devices")
+    if text is None:
+        return None
+    rows = re.findall(r"^ *(\d+) (nvidia\S*)$", text.partition("Block devices:")[0], re.M)
+    return {name: int(major) for major, name in rows}
 
 
 class Task:
@@ -59,6 +69,45 @@ class Task:
             if line.startswith("Uid:"):
                 return _user_name(int(line.split()[1]))
         return "unknown"
+
+    def container(self) -> str | None:
+        found = re.search(r"([0-9a-f]{12})[0-9a-f]{52}|lxc\.payload\.([^/\n]+)", self._cgroups())
+        return found and (found[1] or found[2])
+
+    def describe(self) -> dict[str, object]:
+        """The fields of the model's `Holder` that anyone may read."""
+        units = re.findall(r"/([^/\n]+\.(?:service|scope))(?=/|$)", self._cgroups(), re.M)
+        return {
+            "pid": self.pid,
+            "name": self.name,
+            "user": self.user(),
+            "started": self.started,
+            "ancestors": self._ancestors(),
+            "stuck": self._is_stuck(),
+            "unit": units[-1] if units else None,
+            "container": self.container(),
+        }
+
+    def _cgroups(self) -> str:
+        return read_text(f"{self.directory}/cgroup") or ""
+
+    def _ancestors(self) -> list[int]:
+        chain: list[int] = []
+        parent = process(self.parent)
+        while parent and parent.pid not in chain:
+            chain.append(parent.pid)
+            parent = process(parent.parent)
+        return chain
+
+    def _is_stuck(self) -> bool:
+        """Any disk read passes through state D, so the same thread must be there each time."""
+        waiting = [thread for thread in self.threads() if thread.state == "D"]
+        for pause in (0.005, 0.02):
+            if waiting:
+                time.sleep(pause)
+                again = (_read_task(thread.directory) for thread in waiting)
+                waiting = [thread for thread in again if thread and thread.state == "D"]
+        return bool(waiting)
 
 
 def process(pid: int) -> Task | None:

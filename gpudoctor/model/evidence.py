@@ -23,6 +23,7 @@ class CudaDevice:
 @dataclass
 class Driver:
     gpu_count: Reading[int] = reading("GPU inventory")
+    lost_gpus: int = 0  # in scope or not
     version: Reading[str] = reading("driver version")
     cuda_version: Reading[int] = reading("CUDA version")
     nvml_library: str | None = None

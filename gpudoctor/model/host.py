@@ -47,6 +47,7 @@ class SleepSetup:
     preserve: int  # NVreg_PreserveVideoMemoryAllocations
     notifiers: int | None  # NVreg_UseKernelSuspendNotifiers, which older modules lack
     services: list[str]  # NVIDIA's sleep services that are enabled
+    open_module: bool = False
 
     @property
     def announced(self) -> bool:
@@ -85,6 +86,11 @@ class Holder:
     @property
     def label(self) -> str:
         return f"PID {self.pid} ({self.name}, user {self.user})"
+
+    @property
+    def whereabouts(self) -> str:
+        place = f"container {self.container}" if self.container else self.unit
+        return f"{self.label} in {place}" if place else self.label
 
     @property
     def pins_uvm(self) -> bool:

@@ -18,6 +18,9 @@ class Request:
     strict: bool = False
     lenient: bool = False
     ignore: list[str] = field(default_factory=list)
+    # The rest are set by `fix`.
+    find_all_holders: bool = False
+    second_look: bool = False  # ghosts have been waited for already
     after_reload: bool = False  # this check verifies a reload of nvidia_uvm
 
     @property

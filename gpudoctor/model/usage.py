@@ -42,6 +42,10 @@ class Usage:
         return bool(self.dead) or self.unowned
 
     @property
+    def ghost_bytes(self) -> int:
+        return sum(client.memory or 0 for client in self.dead) or self.unexplained
+
+    @property
     def occupied(self) -> bool:
         return bool(self.jobs) or (self.unexplained > 0 and not self.unowned and not self.testers)
 
@@ -99,8 +103,9 @@ def _is_dead(evidence: Evidence, target: Target, client: Client) -> bool:
     if scan is None or not evidence.pids_are_ours:
         return False
     reused = scan.complete and all(holder.pid != client.pid for holder in scan.holders)
-    orphans = [heir for heir in _heirs(evidence, target) if not heir.shares_with]
-    return (client.state != "live" or reused) and bool(orphans)
+    heirs = _heirs(evidence, target)
+    reused = reused and all(client.pid not in heir.ancestors for heir in heirs)
+    return (client.state != "live" or reused) and any(not heir.shares_with for heir in heirs)
 
 
 def _heirs(evidence: Evidence, target: Target) -> list[Holder]:
@@ -130,7 +135,7 @@ def ghost_keepers(evidence: Evidence, target: Target) -> tuple[list[Holder], lis
         client.pid
         for sibling in target.gpu.targets
         for client in got(sibling.device.clients) or []
-        if not _is_dead(evidence, sibling, client) and client.kind != "graphics"
+        if client.state == "live" and client.kind != "graphics"
     }
     living |= {owner.pid for owner in owners if f"/dev/nvidia{target.gpu.minor}" in owner.mapped}
     all_compared = living <= {owner.pid for owner in owners}

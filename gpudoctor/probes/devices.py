@@ -8,7 +8,7 @@ import re
 import stat
 
 from gpudoctor.isolation.child import calling, put, unavailable
-from gpudoctor.isolation.procfs import read_text
+from gpudoctor.isolation.procfs import device_majors, read_text
 
 _UVM_NODE = "/dev/nvidia-uvm"
 _PCI_DEVICES = "/sys/bus/pci/devices"
@@ -63,14 +63,6 @@ def read_driver_gpus() -> None:
             }
         )
     put(driver_gpus=gpus)
-
-
-def device_majors() -> dict[str, int] | None:
-    text = read_text("/proc/devices")
-    if text is None:
-        return None
-    rows = re.findall(r"^ *(\d+) (nvidia\S*)$", text.partition("Block devices:")[0], re.M)
-    return {name: int(major) for major, name in rows}
 
 
 def _modules() -> object:

@@ -5,11 +5,9 @@ import os
 import re
 import stat
 import threading
-from typing import Any
 
 from gpudoctor.isolation.child import calling, put
-from gpudoctor.isolation.procfs import Task, list_numbers, process, read_text
-from gpudoctor.probes.devices import device_majors
+from gpudoctor.isolation.procfs import Task, device_majors, list_numbers, process, read_text
 
 _NODE = r"/dev/nvidia(?:\d+|ctl|-uvm|-uvm-tools|-modeset)"
 _KCMP_SYSCALL = {"x86_64": 312, "aarch64": 272, "ppc64le": 354}.get(os.uname().machine)
@@ -107,33 +105,12 @@ def _mapped_nodes(thread: Task) -> set[str]:
     return set(re.findall(rf" ({_NODE})(?: \(deleted\))?$", "".join(text), re.M))
 
 
-def _describe(holdings: _Holdings, owners: list[_Holdings]) -> dict[str, Any]:
-    task = holdings.task
-    groups = read_text(f"{task.directory}/cgroup") or ""
-    units = re.findall(r"/([^/\n]+\.(?:service|scope))(?=/|$)", groups, re.M)
-    container = re.search(r"[0-9a-f]{64}|(?<=lxc\.payload\.)[^/\n]+", groups)
-    return {
-        "pid": task.pid,
-        "name": task.name,
-        "user": task.user(),
-        "started": task.started,
-        "ancestors": _ancestors(task),
-        "stuck": any(thread.state == "D" for thread in task.threads()),
+def _describe(holdings: _Holdings, owners: list[_Holdings]) -> dict[str, object]:
+    return holdings.task.describe() | {
         "opened": sorted(set(holdings.files.values())),
         "mapped": sorted(holdings.mapped),
         "shares_with": _shares_with(holdings, owners),
-        "unit": units[-1] if units else None,
-        "container": container and (container[0][:12] if len(container[0]) == 64 else container[0]),
     }
-
-
-def _ancestors(task: Task) -> list[int]:
-    chain: list[int] = []
-    parent = process(task.parent)
-    while parent and parent.pid not in chain:
-        chain.append(parent.pid)
-        parent = process(parent.parent)
-    return chain
 
 
 def _shares_with(holdings: _Holdings, owners: list[_Holdings]) -> list[int] | None:

@@ -47,12 +47,15 @@ def read_sleep_setup() -> None:
     if "PreserveVideoMemoryAllocations" not in numbers:
         put(sleep_setup=unavailable("unsupported", "the module shows no sleep options"))
         return
+    calling("read /proc/driver/nvidia/version")
+    open_module = "Open Kernel Module" in (read_text("/proc/driver/nvidia/version") or "")
     calling("reading the sleep services")
     put(
         sleep_setup={
             "preserve": numbers["PreserveVideoMemoryAllocations"],
             "notifiers": numbers.get("UseKernelSuspendNotifiers"),
             "services": [name for name in _SLEEP_SERVICES if _is_enabled(name)],
+            "open_module": open_module,
         }
     )
 

@@ -25,7 +25,11 @@ static const char *const replaced[] = {
     "/dev/nvidia", "/dev/kmsg", "/dev/dxg", "/sys/bus/pci", "/sys/module", "/sys/power", "/sys/kernel/iommu",
     "/sys/class/net", "/proc/modules", "/proc/devices", "/proc/driver", "/proc/sys/kernel/modules_disabled",
     "/lib/modules", "/etc/systemd", "/usr/lib/systemd", "/etc/modprobe.d", "/etc/nv_tegra_release",
-    "/.dockerenv", "/.singularity.d", "/run/.containerenv", "/run/systemd", NULL};
+    "/.dockerenv", "/.singularity.d", "/run/.containerenv", "/run/systemd", "/sys/kernel/security",
+    "/run/current-system", NULL};
+/* Hidden, so that a test of `fix` can only ever find the fakes on its PATH. */
+static const char *const tools[] = {"rmmod", "modprobe", "modinfo", "systemctl", "nvidia-smi", "sudo", "rm",
+    "mknod", "chown", "dd", "kill", "find", "update-initramfs", "dracut", "mkinitcpio", NULL};
 
 static const char *root(void)
 {
@@ -42,6 +46,9 @@ static const char *redirect(const char *path)
     snprintf(moved, sizeof moved, "%s%s", root(), path);
     for (const char *const *prefix = replaced; *prefix; prefix++)
         if (STARTS(path, *prefix)) return moved;
+    if (STARTS(path, "/usr/") || STARTS(path, "/bin/") || STARTS(path, "/sbin/"))
+        for (const char *const *tool = tools; *tool; tool++)
+            if (!strcmp(strrchr(path, '/') + 1, *tool)) return moved;
     /* Single files under /proc may be overridden too, such as a process's cgroup. */
     int overridden = STARTS(path, "/proc/") && !syscall(SYS_newfstatat, AT_FDCWD, moved, &ignored, AT_SYMLINK_NOFOLLOW);
     return overridden && !S_ISDIR(ignored.st_mode) ? moved : path;
@@ -106,8 +113,10 @@ int open64(const char *path, int flags, ...) __attribute__((alias("open")));
 static int status_of(const char *path, struct stat *status, int flags)
 {
     int numbers[4], failed = syscall(SYS_newfstatat, AT_FDCWD, redirect(path), status, flags);
+    if (!failed && STARTS(path, getenv("FAKE_MACHINE"))) status->st_uid = 0;
     if (!failed && is_node(path, numbers)) {
         status->st_mode = S_IFCHR | 0666;
+        status->st_uid = status->st_gid = 0;
         status->st_rdev = makedev(numbers[0], numbers[1]);
     }
     return failed;
@@ -141,6 +150,20 @@ ssize_t readlink(const char *path, char *target, size_t size)
     target[length] = 0;
     return translate(target);
 }
+
+static void log_to_file(const char *format, va_list arguments)
+{
+    char path[4096];
+    snprintf(path, sizeof path, "%s/../syslog", root());
+    FILE *log = fopen(path, "ae");
+    vfprintf(log, format, arguments);
+    fputc('\n', log);
+    fclose(log);
+}
+
+#define LOG_REST va_list rest; va_start(rest, format); log_to_file(format, rest); va_end(rest)
+void syslog(int priority, const char *format, ...) { LOG_REST; }
+void __syslog_chk(int priority, int flag, const char *format, ...) { LOG_REST; }
 
 uid_t geteuid(void) { return host_setting("uid", 0); }
 

@@ -25,6 +25,11 @@ class Run:
         return json.loads(self.out)
 
     @property
+    def text(self):
+        """All that it said, with the line wrapping undone."""
+        return " ".join((self.err + self.out).split())
+
+    @property
     def verdict(self):
         return self.report["verdict"]
 

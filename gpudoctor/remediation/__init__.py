@@ -1,0 +1,1 @@
+"""Repairs. `plans` decides, `survey` reads what it needs, and only `execute` changes anything."""

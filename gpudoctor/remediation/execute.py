@@ -1,0 +1,205 @@
+"""Carrying out a plan. Nothing else in gpudoctor changes the machine."""
+
+import os
+import shlex
+import signal
+import syslog
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+import psutil
+
+from gpudoctor.isolation.procfs import process
+from gpudoctor.model.units import list_text
+from gpudoctor.remediation import modules
+from gpudoctor.remediation.plans.model import (
+    TERM_GRACE,
+    Command,
+    EndProcess,
+    MakeNodes,
+    Repair,
+    Step,
+)
+from gpudoctor.remediation.privilege import Privilege
+from gpudoctor.remediation.programs import find_program, run_program
+from gpudoctor.report.text import inert
+
+_INTERRUPTS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGTSTP)
+_COMMAND_TIMEOUT = 120  # longer than systemd waits for a service to stop
+_KILL_GRACE = 10  # a large process takes seconds to give back its memory
+
+
+class StepFailed(Exception):
+    pass
+
+
+class Executor:
+    def __init__(self, privilege: Privilege, progress: Callable[[str], None]) -> None:
+        self._privilege, self._progress = privilege, progress
+        self._restores: list[Command] = []
+        self.done: list[str] = []
+        self.problems: list[str] = []
+        self.notices: list[str] = []
+        self.finished: list[Repair] = []
+        self.interrupted = False
+
+    def raised_commands(self, plan: list[Repair]) -> Iterator[Sequence[str]]:
+        """What will need sudo, so that none of it is refused half way."""
+        for step in (step for repair in plan for step in repair.steps):
+            if isinstance(step, Command):
+                yield from (command.argv for command in (step, step.restore) if command)
+            elif isinstance(step, EndProcess) and not _may_signal(step.pid):
+                yield _kill_command(step, signal.SIGTERM)
+
+    @contextmanager
+    def guarded(self) -> Iterator[None]:
+        """Hold interrupts back, and start stopped services again however the block ends."""
+
+        def note(number: int, frame: object) -> None:
+            self.interrupted = True
+
+        handlers = {number: signal.signal(number, note) for number in _INTERRUPTS}
+        syslog.openlog("gpudoctor", syslog.LOG_PID)
+        try:
+            yield
+        finally:
+            for command in reversed(self._restores):
+                self._attempt([command])
+            for number, handler in handlers.items():
+                signal.signal(number, handler)
+
+    def carry_out(self, plan: list[Repair]) -> None:
+        for repair in plan:
+            ends: list[Step] = [step for step in repair.steps if isinstance(step, EndProcess)]
+            # Processes go together, so that the grace period is waited for once.
+            batches = [ends] * bool(ends) + [[step] for step in repair.steps if step not in ends]
+            for position, batch in enumerate(batches):
+                if self.interrupted and not (position and _must_follow(batch[0])):
+                    self.problems.append(f"Interrupted before: {batch[0].title}.")
+                    return
+                if not self._attempt(batch):
+                    return
+            self.finished.append(repair)
+
+    def _attempt(self, batch: list[Step]) -> bool:
+        step = batch[0]
+        for each in batch:
+            self._progress(f"{each.title}...")
+        try:
+            if isinstance(step, Command):
+                self._command(step)
+            elif isinstance(step, MakeNodes):
+                self._make_nodes(step)
+            else:
+                self._end([each for each in batch if isinstance(each, EndProcess)])
+        except StepFailed as failure:
+            recovery = f"\n{step.recovery}" if isinstance(step, Command) and step.recovery else ""
+            self.problems.append(f"Failed: {step.title}: {inert(failure)}{recovery}")
+            return False
+        return True
+
+    def _command(self, command: Command) -> None:
+        if command.title in self.done:
+            return  # two repairs may need the same service stopped
+        if command.restore:
+            self._restores.append(command.restore)
+        self._run(command.argv, command.stdin)
+        self.done.append(command.title)
+
+    def _run(self, argv: Sequence[str], stdin: str | None = None) -> None:
+        result = run_program(self._privilege.raised(argv), _COMMAND_TIMEOUT, stdin)
+        _log(f"{shlex.join(argv)}: {'done' if result.status == 0 else result.complaint}")
+        if result.status != 0:
+            raise StepFailed(result.complaint)
+
+    def _make_nodes(self, step: MakeNodes) -> None:
+        major = modules.uvm_major()
+        if major is None:
+            raise StepFailed("/proc/devices does not list nvidia-uvm")
+        stale = [node for node in step.nodes if not modules.node_is_right(node, major)]
+        moved = any(os.path.lexists(node.path) for node in stale)
+        for node in stale:
+            try:
+                for argv in step.commands(node, str(major)):
+                    self._run(argv)
+            except StepFailed:
+                if not modules.node_is_right(node, major):  # udev may have got there first
+                    raise
+            self.done.append(f"Make {node.path} as device {major}:{node.minor}")
+        containers = modules.containers_with_stale_nodes(major)
+        if containers:
+            self.notices.append(
+                f"Restart these containers, which have the old node: {list_text(containers, 64)}."
+            )
+        if moved:
+            unseen = "Restart any container that uses a GPU. " * self._privilege.needed
+            self.notices.append(
+                f"The major number is now {major}. {unseen}Regenerate saved CDI specs."
+            )
+
+    def _end(self, steps: list[EndProcess]) -> None:
+        living = steps
+        for number, grace in ((signal.SIGTERM, TERM_GRACE), (signal.SIGKILL, _KILL_GRACE)):
+            signalled = [step for step in living if self._signal(step, number)]
+            until = time.monotonic() + grace
+            while (living := list(filter(_is_running, living))) and time.monotonic() < until:
+                time.sleep(0.01)
+            self.done += [f"{s.title}, with {number.name}" for s in signalled if s not in living]
+        if living:
+            raise StepFailed(f"PID {list_text(step.pid for step in living)} outlived SIGKILL")
+
+    def _signal(self, step: EndProcess, number: signal.Signals) -> bool:
+        """Take a handle first and check the identity second, so a reused PID is never hit."""
+        try:
+            with _handle(step.pid) as send:
+                if not _is_running(step):
+                    return False
+                send(number)
+        except (ProcessLookupError, psutil.NoSuchProcess):
+            return False
+        except (PermissionError, psutil.AccessDenied):
+            self._run(_kill_command(step, number))
+        else:
+            _log(f"{step.title}: sent {number.name}")
+        return True
+
+
+@contextmanager
+def _handle(pid: int) -> Iterator[Callable[[signal.Signals], None]]:
+    pidfd = None
+    with suppress(AttributeError, OSError):  # before Linux 5.3, and in some builds of Python
+        pidfd = os.pidfd_open(pid)
+    if pidfd is None:
+        yield psutil.Process(pid).send_signal
+        return
+    try:
+        yield lambda number: signal.pidfd_send_signal(pidfd, number)
+    finally:
+        os.close(pidfd)
+
+
+def _is_running(step: EndProcess) -> bool:
+    task = process(step.pid)
+    return task is not None and task.started == step.started and task.life() != "gone"
+
+
+def _may_signal(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except OSError as error:
+        return not isinstance(error, PermissionError)
+    return True
+
+
+def _kill_command(step: EndProcess, number: signal.Signals) -> tuple[str, ...]:
+    return (find_program("kill") or "/bin/kill", "-s", number.name[3:], str(step.pid))
+
+
+def _must_follow(step: Step) -> bool:
+    return isinstance(step, MakeNodes) or (isinstance(step, Command) and step.must_follow)
+
+
+def _log(text: str) -> None:
+    user = os.environ.get("SUDO_UID", os.getuid())
+    syslog.syslog(syslog.LOG_NOTICE, inert(f"fix by uid {user}: {text}"))

@@ -1,0 +1,216 @@
+"""The one flow of every repair: diagnose, plan, ask, look again, act, verify, and say so."""
+
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+from gpudoctor.api import run_check
+from gpudoctor.model.errors import UsageError
+from gpudoctor.model.host import Holder
+from gpudoctor.model.report import Report
+from gpudoctor.model.request import Level, Request
+from gpudoctor.model.units import list_text
+from gpudoctor.parse.visible_devices import find_by_id
+from gpudoctor.remediation import modules
+from gpudoctor.remediation.execute import Executor
+from gpudoctor.remediation.outcome import (
+    NOT_REPAIRED,
+    REPAIRED,
+    Outcome,
+    findings_text,
+    left_alone,
+    verified,
+)
+from gpudoctor.remediation.plans.choose import make_plan, smallest_repairs
+from gpudoctor.remediation.plans.model import Repair, Wishes
+from gpudoctor.remediation.privilege import Privilege
+from gpudoctor.remediation.script import as_script, as_text
+from gpudoctor.remediation.survey import take_survey
+from gpudoctor.report.text import inert, wrap
+
+_UNCHANGED = "Nothing was changed."
+
+
+class Console(Protocol):
+    is_terminal: bool
+
+    def tell(self, *lines: str) -> None: ...
+    def result(self, *lines: str) -> None: ...
+    def agrees(self) -> bool: ...
+    def confirms(self, holder: Holder) -> bool: ...
+
+
+@dataclass
+class Fix:
+    wishes: Wishes
+    reset_names: list[str]
+    dry_run: bool
+    yes: bool
+    timeout: float
+    console: Console
+
+    def run(self) -> int:
+        if self.dry_run or not (self.yes or self.console.is_terminal):
+            return self._only_plan()
+        with _only_fix() as alone:
+            outcome = self._repair() if alone else _stop("Another `gpudoctor fix` is running.")
+        self.console.result(*outcome.lines)
+        return outcome.code
+
+    def _only_plan(self) -> int:
+        report, wishes = self._diagnose(self.wishes)
+        plan = make_plan(report, take_survey(report, wishes, None), wishes)
+        runs, refused = any(r.runs for r in plan), any(r.refusals for r in plan)
+        outcome = Outcome(REPAIRED, []) if runs or refused else self._no_steps(report)
+        script = as_script(report, plan, [*findings_text(report), *outcome.lines])
+        self.console.result(*script.splitlines())
+        self.console.tell(*as_text([repair for repair in plan if repair.refusals], ""))
+        if runs and not self.dry_run:
+            self.console.tell(
+                f"There is no terminal to ask on. {_UNCHANGED} Add --yes to go ahead."
+            )
+        return NOT_REPAIRED if refused or (runs and not self.dry_run) else outcome.code
+
+    def _repair(self) -> Outcome:
+        privilege = Privilege(may_ask=self.console.is_terminal)
+        report, wishes = self._diagnose(replace(self.wishes, can_confirm=not self.yes))
+        plan = make_plan(report, take_survey(report, wishes, privilege), wishes)
+        shown = [*findings_text(report), *as_text(plan, "sudo " * privilege.needed)]
+        agreed = [repair for repair in plan if repair.runs]
+        refused = [repair.title for repair in plan if repair.refusals]
+        if not agreed:
+            outcome = Outcome(NOT_REPAIRED, [_UNCHANGED]) if refused else self._no_steps(report)
+            return Outcome(outcome.code, [*shown, *outcome.lines])
+        self.console.tell(*shown)
+        if not self._has_consent(agreed):
+            return _stop("Declined.")
+        executor = Executor(privilege, lambda text: self.console.tell(inert(text)))
+        if obstacle := privilege.obstacle(executor.raised_commands(agreed)):
+            return _stop(f"{obstacle} With --dry-run you get a script for whoever has root.")
+        current = self._plan_again(wishes, privilege)
+        if changes := _changes(agreed, current):
+            return _stop(f"The machine has changed since the plan was made. {' '.join(changes)}")
+        keys = {(repair.kind, repair.gpu) for repair in agreed}
+        outcome = self._act(executor, [r for r in current if (r.kind, r.gpu) in keys], report)
+        if refused:
+            return Outcome(NOT_REPAIRED, [*outcome.lines, *wrap(f"Refused: {list_text(refused)}.")])
+        return outcome
+
+    def _diagnose(self, wishes: Wishes) -> tuple[Report, Wishes]:
+        level: Level = "passive" if self._only_configures else "quick"
+        report = run_check(Request(level, self.timeout, find_all_holders=True))
+        indices = dict.fromkeys(_gpu_index(name, report) for name in self.reset_names)
+        wishes = replace(wishes, reset_gpus=tuple(indices))
+        return report, wishes if wishes.names_a_repair else smallest_repairs(report, wishes)
+
+    @property
+    def _only_configures(self) -> bool:
+        others = replace(self.wishes, survive_sleep=False).names_a_repair or self.reset_names
+        return self.wishes.survive_sleep and not others
+
+    def _no_steps(self, report: Report) -> Outcome:
+        if self._only_configures:
+            return Outcome(REPAIRED, [_UNCHANGED])
+        return left_alone(report, self.wishes.names_a_repair)
+
+    def _has_consent(self, plan: list[Repair]) -> bool:
+        holders = {holder.pid: holder for repair in plan for holder in repair.unconfirmed}
+        return self.yes or (
+            self.console.agrees() and all(map(self.console.confirms, holders.values()))
+        )
+
+    def _plan_again(self, wishes: Wishes, privilege: Privilege | None) -> list[Repair]:
+        report = run_check(
+            Request("passive", self.timeout, find_all_holders=True, second_look=True)
+        )
+        return make_plan(report, take_survey(report, wishes, privilege), wishes)
+
+    def _act(self, executor: Executor, plan: list[Repair], before: Report) -> Outcome:
+        reloads = any(repair.kind == "reload" for repair in plan)
+        outcome = Outcome(NOT_REPAIRED, [])
+        with executor.guarded():
+            executor.carry_out(plan)
+            # Verified before the services return, or they would make the GPU too busy to test.
+            if executor.interrupted and not executor.problems:
+                executor.problems.append(
+                    "Interrupted before it was verified. Run `gpudoctor check`."
+                )
+            elif not executor.problems:
+                self.console.tell("Checking again...", "")
+                outcome = self._verify(plan, before, reloads)
+        lines = [line for title in executor.done for line in wrap(title, "Done: ")] or [_UNCHANGED]
+        for repair in executor.finished:
+            executor.notices += repair.afterwards
+        lines += [line for notice in executor.notices for line in wrap(notice)]
+        for repair in plan:
+            if repair.undo and any(step.title in executor.done for step in repair.steps):
+                lines += ["To undo it:", *(f"  {command}" for command in repair.undo)]
+        if not executor.problems:
+            return Outcome(outcome.code, [*lines, *outcome.lines])
+        for text in (text for problem in executor.problems for text in problem.split("\n")):
+            lines += (
+                [f"  {inert(text)}"] if text.startswith(("sudo ", "gpudoctor ")) else wrap(text)
+            )
+        if any(repair.kind in ("reload", "nodes") for repair in plan):
+            states = {None: "NOT loaded", "Live": "loaded"}
+            lines.append(
+                f"nvidia_uvm is now {states.get(modules.uvm_state(), 'stuck half way; reboot')}."
+            )
+        return Outcome(NOT_REPAIRED, lines)
+
+    def _verify(self, plan: list[Repair], before: Report, reloaded: bool) -> Outcome:
+        if any(repair.kind == "sleep" for repair in plan):
+            if any(repair.steps for repair in self._plan_again(Wishes(survive_sleep=True), None)):
+                return Outcome(NOT_REPAIRED, ["The sleep set-up is still not complete."])
+            if all(repair.kind == "sleep" for repair in plan):
+                return Outcome(REPAIRED, ["The set-up is in place."])
+        return verified(
+            plan, before, run_check(Request("quick", self.timeout, after_reload=reloaded))
+        )
+
+
+def _stop(reason: str) -> Outcome:
+    return Outcome(NOT_REPAIRED, wrap(f"{reason} {_UNCHANGED}"))
+
+
+def _changes(agreed: list[Repair], current: list[Repair]) -> list[str]:
+    """Why the consent no longer holds. A step that has become needless is no reason."""
+    changes = []
+    for repair in current:
+        earlier = [r for r in agreed if (r.kind, r.gpu) == (repair.kind, repair.gpu)]
+        if earlier:
+            known = [step for other in earlier for step in other.steps]
+            changes += repair.refusals
+            changes += [
+                f"It would now: {step.title}." for step in repair.steps if step not in known
+            ]
+    return changes
+
+
+def _gpu_index(name: str, report: Report) -> int:
+    gpus = report.evidence.gpus
+    if name.isdecimal() and (not gpus or any(gpu.index == int(name) for gpu in gpus)):
+        return int(name)
+    target = find_by_id(name, gpus)
+    if target is None or target.instance:
+        here = list_text(gpu.index for gpu in gpus) or "none"
+        raise UsageError(f"--reset-gpu: {name} does not name one whole GPU; GPUs here: {here}")
+    return target.gpu.index
+
+
+@contextmanager
+def _only_fix() -> Iterator[bool]:
+    """Locks a folder that every user can open, so there is no lock file to own or leave behind."""
+    folder = os.open("/sys/module" if os.path.isdir("/sys/module") else "/", os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            alone = True
+        except BlockingIOError:
+            alone = False
+        yield alone
+    finally:
+        os.close(folder)

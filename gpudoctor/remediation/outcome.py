@@ -1,0 +1,87 @@
+"""Saying what a repair changed and whether it worked, and the exit code that goes with it."""
+
+from typing import NamedTuple
+
+from click import unstyle
+
+from gpudoctor.model.readings import got
+from gpudoctor.model.report import Report
+from gpudoctor.model.units import size_text
+from gpudoctor.model.usage import usage_of
+from gpudoctor.remediation.plans.choose import root_causes
+from gpudoctor.remediation.plans.model import Repair
+from gpudoctor.report.table import render_finding
+from gpudoctor.report.text import wrap
+
+REPAIRED, NOT_REPAIRED, UNVERIFIED = 0, 1, 3
+_BEYOND_US = {
+    "reboot": "Only a reboot will help",
+    "inspect-hardware": "Only work on the hardware, or the vendor, will help",
+}
+
+
+class Outcome(NamedTuple):
+    code: int
+    lines: list[str]
+
+
+def findings_text(report: Report) -> list[str]:
+    """Errors and warnings that stand by themselves, each with its next step."""
+    shown = [f for f in report.findings if f.severity != "info" and not f.caused_by]
+    return [unstyle(line) for finding in shown for line in (*render_finding(finding, report), "")]
+
+
+def left_alone(report: Report, asked_for_by_name: bool) -> Outcome:
+    """For when there is no step to take."""
+    causes = root_causes(report)
+    if not causes:
+        if report.verdict == "unknown" and not asked_for_by_name:
+            why = next((f"{gap.what}: {gap.why}" for gap in report.not_checked), "a test")
+            return Outcome(
+                UNVERIFIED, wrap(f"Nothing to repair was found, but not all was checked ({why}).")
+            )
+        return Outcome(REPAIRED, ["Nothing to repair."])
+    lines = []
+    for cause in causes:
+        verdict = _BEYOND_US.get(cause.action, "This run has no repair")
+        link = "with" if cause.action in _BEYOND_US else "for"
+        lines += wrap(f"{verdict} {link} {cause.id}. See its next step above.")
+    return Outcome(NOT_REPAIRED, lines)
+
+
+def verified(plan: list[Repair], before: Report, after: Report) -> Outcome:
+    proofs = [_proof(repair, before, after) for repair in plan if repair.kind != "sleep"]
+    lines = [line for proof in dict.fromkeys(proofs) if proof for line in wrap(proof)]
+    if findings := findings_text(after):
+        lines += ["", *findings]
+    if after.verdict == "unhealthy":
+        stays = any(cause.id == "uvm-bad-state" for cause in root_causes(after))
+        reloaded = any(repair.kind == "reload" for repair in plan)
+        advice = "The reload did not cure it: reboot." if stays and reloaded else "See above."
+        return Outcome(NOT_REPAIRED, [*lines, f"Still faulty. {advice}"])
+    if None in proofs:
+        why = next((f" ({gap.what}: {gap.why})" for gap in after.not_checked), "")
+        return Outcome(UNVERIFIED, [*lines, *wrap(f"Done, but it could not be verified{why}.")])
+    warning = ", with a warning" if after.verdict == "degraded" else ""
+    return Outcome(REPAIRED, [*lines, f"Repaired and verified{warning}."])
+
+
+def _proof(repair: Repair, before: Report, after: Report) -> str | None:
+    targets = [t for t in after.evidence.targets if repair.gpu in (None, t.gpu.index)]
+    if repair.kind == "ghosts":
+        earlier = [t for t in before.evidence.targets if t.gpu.index == repair.gpu]
+        memories = [got(target.device.memory) for target in (*earlier, *targets)]
+        if (
+            not targets
+            or None in memories
+            or any(usage_of(after.evidence, t).ghostly for t in targets)
+        ):
+            return None
+        used = [memory.used for memory in memories if memory]
+        was, now = size_text(sum(used[: len(earlier)])), size_text(sum(used[len(earlier) :]))
+        return f"The memory came back: GPU {repair.gpu} had {was} in use, and now has {now}."
+    passed = [got(t.device.test.memory) for t in targets if t.device.test.passed]
+    size = sum(memory.verified for memory in passed if memory)
+    return (
+        f"CUDA works: a fresh process allocated and verified {size_text(size)}." if size else None
+    )

@@ -1,0 +1,145 @@
+"""A plan as a POSIX script for whoever has root, and as text for a prompt."""
+
+import shlex
+
+from gpudoctor.model.report import Report
+from gpudoctor.remediation.plans.model import (
+    TERM_GRACE,
+    Command,
+    EndProcess,
+    MakeNodes,
+    Repair,
+    Step,
+)
+from gpudoctor.report.text import WIDTH, inert, wrap
+
+_END_PROCESS = f"""\
+# Field 22 of its stat file is when a process started, so a reused PID is safe.
+is_running() {{
+    [ -r "/proc/$1/stat" ] || return 1
+    facts=$(tr '\\n' ' ' <"/proc/$1/stat" | sed 's/.*) //' | cut -d ' ' -f 1,18,20)
+    [ "${{facts##* }}" = "$2" ] && [ "$facts" != "Z 1 $2" ]
+}}
+end_process() {{
+    for signal in TERM KILL; do
+        if is_running "$@"; then kill -s "$signal" "$1" || true; fi
+        tries={TERM_GRACE}
+        while [ "$tries" -gt 0 ] && is_running "$@"; do
+            sleep 1
+            tries=$((tries - 1))
+        done
+    done
+    ! is_running "$@"
+}}"""
+
+
+def as_script(report: Report, plan: list[Repair], closing: list[str]) -> str:
+    """`closing` is text to show as comments after the plan."""
+    lines = ["#!/bin/sh"]
+    lines += _comment(f"gpudoctor's repair plan for {report.host}, made at {report.time}.")
+    lines += _comment(
+        "Run it as root, soon: it does not look for new holders. Then run `gpudoctor check`."
+    )
+    lines.append("set -eu")
+    steps = [step for repair in plan if repair.runs for step in repair.steps]
+    if steps:
+        lines.append("trap '' HUP INT TERM # an interrupt must not leave a repair half done")
+    if any(isinstance(step, EndProcess) for step in steps):
+        lines += ["", *_END_PROCESS.splitlines()]
+    restores = dict.fromkeys(s.restore for s in steps if isinstance(s, Command) and s.restore)
+    if restores:
+        lines += ["", "# Stopped services are started again, also after a failure.", "restore() {"]
+        lines += [f"    {shlex.join(step.argv)} || true" for step in restores]
+        lines += ["}", "trap restore EXIT"]
+    for repair in plan:
+        lines += ["", *_repair_script(repair)]
+    if closing:
+        lines += ["", *(_as_comment(line) for line in closing)]
+    if any(repair.refusals for repair in plan):
+        lines += [
+            "",
+            "echo 'A repair was refused; the comments in this script say why.' >&2",
+            "false",
+        ]
+    return "\n".join(lines) + "\n"
+
+
+def as_text(plan: list[Repair], prefix: str) -> list[str]:
+    """`prefix` is what goes before each raised command: `sudo `, or nothing."""
+    lines = []
+    for repair in plan:
+        status = "Refused" if repair.refusals else "Plan" if repair.steps else "Nothing to do"
+        lines += wrap(f"{status}: {repair.title}")
+        for note in (*repair.notes, *repair.refusals, *([] if repair.steps else repair.afterwards)):
+            lines += wrap(note, "  ", "    ")
+        restores = [s.restore for s in repair.steps if isinstance(s, Command) and s.restore]
+        for number, step in enumerate([*repair.steps, *restores] if repair.runs else [], 1):
+            lines += wrap(step.title, f"  {number}. ")
+            lines += [f"       {inert(line)}" for line in _shown(step, prefix)]
+        lines.append("")
+    return lines
+
+
+def _repair_script(repair: Repair) -> list[str]:
+    lines = _comment(f"== {repair.title}")
+    for text in (*repair.notes, *(f"REFUSED: {reason}" for reason in repair.refusals)):
+        lines += _comment(text)
+    for step in repair.steps:
+        commands = _step_script(step)
+        lines += _comment(f"{step.title}:")
+        lines += map(_as_comment, commands) if repair.refusals else commands
+    for text in repair.afterwards:
+        lines += _comment(text)
+    if repair.undo:
+        lines += ["# To undo it:", *(_as_comment(f"  {command}") for command in repair.undo)]
+    return lines
+
+
+def _step_script(step: Step) -> list[str]:
+    if isinstance(step, EndProcess):
+        return [f"end_process {step.pid} {step.started}"]
+    if isinstance(step, Command):
+        return _command_lines(step, "")
+    lines = ["major=$(awk '$2 == \"nvidia-uvm\" { print $1 }' /proc/devices)"]
+    for node in step.nodes:
+        wanted = f'"$(printf %x:{node.minor} "$major")"'
+        lines.append(f'if [ "$(stat -c %t:%T {node.path} 2>/dev/null)" != {wanted} ]; then')
+        commands = (shlex.join(argv) for argv in step.commands(node, "MAJOR"))
+        lines += ["    " + command.replace(" c MAJOR ", ' c "$major" ') for command in commands]
+        lines.append("fi")
+    return lines
+
+
+def _shown(step: Step, prefix: str) -> list[str]:
+    if isinstance(step, EndProcess):
+        return [f"kill -TERM {step.pid}, and after {TERM_GRACE} s kill -KILL {step.pid}"]
+    if isinstance(step, MakeNodes):
+        commands = (argv for node in step.nodes for argv in step.commands(node, "MAJOR"))
+        return [
+            *(prefix + shlex.join(argv) for argv in commands),
+            "(MAJOR is nvidia-uvm's in /proc/devices)",
+        ]
+    return _command_lines(step, prefix)
+
+
+def _command_lines(command: Command, prefix: str) -> list[str]:
+    lines = [prefix + shlex.quote(command.argv[0])]
+    for word in map(shlex.quote, command.argv[1:]):
+        if len(lines[-1]) + len(word) > WIDTH - 10:
+            lines[-1] += " \\"
+            lines.append("   ")
+        lines[-1] += f" {word}"
+    if command.stdin is not None:
+        lines[-1] += " <<'END'"
+        lines += [*command.stdin.splitlines(), "END"]
+    return lines
+
+
+def _comment(text: str) -> list[str]:
+    return [_as_comment(line[2:]) for line in wrap(text, "  ")]
+
+
+def _as_comment(line: str) -> str:
+    # A process may be named after shellcheck, whose directives are comments.
+    guard = "> " if line.lstrip().startswith("shellcheck") else ""
+    return f"# {guard}{inert(line)}".rstrip()

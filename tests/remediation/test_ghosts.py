@@ -1,0 +1,70 @@
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+
+from gpudoctor.diagnosis.verdict import diagnose
+from gpudoctor.isolation.procfs import process
+from gpudoctor.model.gpu import Client
+from gpudoctor.parse.saved_report import parse_report
+from gpudoctor.remediation.execute import Executor
+from gpudoctor.remediation.plans.ghosts import plan_ghosts
+from gpudoctor.remediation.plans.model import EndProcess, Repair, Survey
+from gpudoctor.remediation.privilege import Privilege
+from tests.support.driving import GIB, ROOT, is_running
+
+
+def test_only_the_ghosts_keepers_are_ended(machine, tools):
+    live, monitor = machine.job(workers=1, detach=True), machine.job(monitor=True, workers=1)
+    ghost = machine.ghost(mib=3584, workers=2)
+    run = machine.run("fix", "--yes")
+    assert run.code == 0
+    assert "GPU 0 had 5.5 GiB in use, and now has 1.5 GiB." in run.out
+    assert not any(map(is_running, ghost.workers))
+    assert all(map(is_running, (live.pid, monitor.pid, *live.workers, *monitor.workers)))
+    assert (machine.folder / "syslog").read_text().count("sent SIGTERM") == 2
+
+
+def test_with_no_ghost_there_is_nothing_to_do(machine, tools):
+    job = machine.job(workers=1)
+    run = machine.run("fix", "--kill-ghosts", "--yes")
+    assert (run.code, is_running(job.workers[0])) == (0, True)
+
+
+def test_memory_that_does_not_come_back_is_no_success(machine, tools):
+    machine.ghost()
+    machine.set(used=4 * GIB)
+    run = machine.run("fix", "--kill-ghosts", "--yes")
+    assert run.code == 1
+    assert "came back" not in run.out
+
+
+@pytest.mark.parametrize(
+    "doubt", ["unseen job", "no kcmp", "parent of a job", "stuck", "our own parent"]
+)
+def test_in_doubt_the_candidates_are_named_and_none_is_ended(doubt):
+    evidence = parse_report((ROOT / "tests/fixtures/report-v1-ghost-memory.json").read_bytes())
+    holders, survey = evidence.host.holders.holders, Survey()
+    (keeper,) = holders
+    assert plan_ghosts(diagnose(evidence), survey)[0].runs
+    owner = replace(keeper, pid=77, mapped=[*keeper.mapped, "/dev/nvidia-uvm"])
+    if doubt in ("unseen job", "no kcmp", "parent of a job"):
+        evidence.gpus[0].clients.append(Client(77, "compute", GIB, "live"))
+        holders += [owner] * (doubt != "unseen job")
+    keeper.shares_with = None if doubt == "no kcmp" else []
+    owner.ancestors = [keeper.pid] * (doubt == "parent of a job")
+    keeper.stuck = doubt == "stuck"
+    survey.own_ancestors = [keeper.pid] * (doubt == "our own parent")
+    (repair,) = plan_ghosts(diagnose(evidence), survey)
+    assert not repair.runs
+    assert f"PID {keeper.pid} " in repair.refusals[0]
+
+
+def test_a_reused_pid_is_not_signalled():
+    with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as bystander:
+        step = EndProcess("End it", bystander.pid, process(bystander.pid).started - 1)
+        executor = Executor(Privilege(may_ask=False), progress=print)
+        executor.carry_out([Repair("ghosts", "Free it", steps=[step])])
+        bystander.communicate(b"\n")
+    assert (bystander.returncode, executor.done, executor.problems) == (0, [], [])
