@@ -25,7 +25,7 @@ test: $(TEST_TOOLS) fakes
 	$(PYTHON) -m pytest -q -n auto --maxprocesses 8
 
 test-system: $(TEST_TOOLS) $(TEST_BEDS) fakes
-	$(PYTHON) -m pytest -q -rs tests/system
+	PATH="$$PATH:/usr/sbin" $(PYTHON) -m pytest -q -rs tests/system
 
 test-gpu: $(TEST_TOOLS)
 	$(PYTHON) -m pytest -v -rs tests/hardware

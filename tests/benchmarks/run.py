@@ -7,9 +7,10 @@ import sys
 from tabulate import tabulate
 
 from tests.benchmarks.quick import quick, scaling
+from tests.benchmarks.repair import repair
 from tests.support.driving import ROOT, Driver, clean_environment
 
-BENCHMARKS = {benchmark.__name__: benchmark for benchmark in (quick, scaling)}
+BENCHMARKS = {benchmark.__name__: benchmark for benchmark in (quick, scaling, repair)}
 
 
 def main():
