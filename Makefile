@@ -8,11 +8,11 @@ INSTALLED := .venv/installed
 TEST_TOOLS := .venv/test-tools
 LINT_TOOLS := .venv/lint-tools
 WHEELS := $(BUILD)/nvidia/installed
-TEST_BEDS := $(BUILD)/ptxas/installed
+TEST_BEDS := $(BUILD)/ptxas/installed $(BUILD)/torch/installed
 NVIDIA_INCLUDE := $(BUILD)/nvidia/nvidia/cu13/include $(BUILD)/nvidia/nvidia/nccl/include
 endif
 PIP := $(PYTHON) -m pip --quiet --disable-pip-version-check
-FAKES := $(addprefix $(BUILD)/fakes/,host.so libcuda.so.1 libnvidia-ml.so.1 old-libnvidia-ml.so.1)
+FAKES := $(addprefix $(BUILD)/fakes/,host.so libcuda.so.1 libnccl.so.2 libnvidia-ml.so.1 old-libnvidia-ml.so.1)
 COMPILE = mkdir -p $(@D) && $(CC) -shared -fPIC -O1 -ffp-contract=off -D_GNU_SOURCE -U_FORTIFY_SOURCE \
 	-Wall -Werror $(addprefix -isystem ,$(NVIDIA_INCLUDE)) -o $@ $<
 
@@ -68,10 +68,20 @@ $(BUILD)/ptxas/installed: | $(TEST_TOOLS)
 	$(PIP) install --no-deps --upgrade --target $(@D) nvidia-cuda-nvcc-cu12==12.9.86
 	touch $@
 
+# A job's own environment: torch for the CPU, and no gpudoctor. Where pip has no CPU build to hand,
+# it is fetched from PyTorch's index.
+$(BUILD)/torch/installed:
+	python3 -m venv $(@D)
+	$(@D)/bin/pip install --quiet torch==2.13.0+cpu || \
+		$(@D)/bin/pip install --quiet torch==2.13.0+cpu --index-url https://download.pytorch.org/whl/cpu
+	touch $@
+
 $(BUILD)/fakes/host.so: tests/fakes/host.c
 	$(COMPILE) -Wno-nonnull-compare -ldl
 $(BUILD)/fakes/libcuda.so.1: tests/fakes/cuda.c tests/fakes/machine.h $(WHEELS)
 	$(COMPILE)
+$(BUILD)/fakes/libnccl.so.2: tests/fakes/nccl.c tests/fakes/machine.h $(WHEELS)
+	$(COMPILE) -Itests/fakes/nccl_prelude -ldl
 $(BUILD)/fakes/libnvidia-ml.so.1: tests/fakes/nvml.c tests/fakes/machine.h $(WHEELS)
 	$(COMPILE)
 $(BUILD)/fakes/old-libnvidia-ml.so.1: tests/fakes/nvml.c tests/fakes/machine.h $(WHEELS)

@@ -1,12 +1,13 @@
 """`gpudoctor.check`, and the reading of options that it shares with the command."""
 
+import os
 from collections.abc import Callable, Iterable
 from importlib import import_module
 from typing import TYPE_CHECKING, get_args
 
 from gpudoctor.collect import collect
 from gpudoctor.model.errors import UsageError
-from gpudoctor.model.request import Level, Request
+from gpudoctor.model.request import Level, Progress, Request
 from gpudoctor.parse.quantities import parse_devices, parse_duration, parse_list, parse_size
 
 if TYPE_CHECKING:
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
 
 Devices = str | int | Iterable[str | int]
 DEFAULT_TIMEOUT = 30.0
+_FULL_TIMEOUT, _DEFAULT_DURATION = 120.0, 60.0
+_MOST_RANKS = 128
 
 
 def check(
@@ -21,6 +24,10 @@ def check(
     level: Level = "quick",
     gpus: Devices | None = None,
     include_busy: bool = False,
+    duration: float | str | None = None,
+    nccl: bool | None = None,
+    ranks: Devices | None = None,
+    python: str | os.PathLike[str] | None = None,
     timeout: float | str | None = None,
     expect_gpus: int | None = None,
     require_idle: bool = False,
@@ -42,6 +49,10 @@ def build_request(
     level: Level,
     gpus: Devices | None,
     include_busy: bool,
+    duration: float | str | None,
+    nccl: bool | None,
+    ranks: Devices | None,
+    python: str | os.PathLike[str] | None,
     timeout: float | str | None,
     expect_gpus: int | None,
     require_idle: bool,
@@ -56,9 +67,21 @@ def build_request(
         raise UsageError("--strict and --lenient contradict each other")
     if expect_gpus is not None and (type(expect_gpus) is not int or expect_gpus < 0):
         raise UsageError(f"--expect-gpus: {expect_gpus!r} is not a number of GPUs")
+    if nccl and level == "passive":
+        raise UsageError("--nccl needs a CUDA context, which --level passive does not make")
+    layout = [] if ranks is None else parse_devices(ranks, "--ranks")
+    if layout and nccl is False:
+        raise UsageError("--ranks and --no-nccl contradict each other")
+    if len(layout) > _MOST_RANKS:
+        raise UsageError(f"--ranks: {len(layout)} ranks are more than the {_MOST_RANKS} allowed")
+    load, deadline = _times(level, duration, timeout)
     return Request(
         level=level,
-        timeout=DEFAULT_TIMEOUT if timeout is None else parse_duration(timeout, "--timeout"),
+        timeout=deadline,
+        duration=load,
+        nccl=None if nccl is None else bool(nccl),
+        ranks=layout,
+        python=None if python is None else _interpreter(os.fspath(python)),
         gpus=[] if gpus is None else parse_devices(gpus, "--gpu"),
         include_busy=bool(include_busy),
         expect_gpus=expect_gpus,
@@ -68,6 +91,33 @@ def build_request(
         lenient=bool(lenient),
         ignore=[known_fault(name) for name in parse_list(ignore)],
     )
+
+
+def _times(
+    level: Level, duration: float | str | None, timeout: float | str | None
+) -> tuple[float, float]:
+    if duration is not None and level != "stress":
+        raise UsageError("--duration is for --level stress")
+    load = _DEFAULT_DURATION if duration is None else parse_duration(duration, "--duration")
+    if timeout is None:
+        return load, {"full": _FULL_TIMEOUT, "stress": _FULL_TIMEOUT + load}.get(
+            level, DEFAULT_TIMEOUT
+        )
+    deadline = parse_duration(timeout, "--timeout")
+    if level == "stress" and deadline <= load:
+        raise UsageError(f"--timeout ({deadline:g} s) must be longer than --duration ({load:g} s)")
+    return load, deadline
+
+
+def _interpreter(name: str) -> str:
+    """Links are not followed: that is how a virtual environment's Python knows its packages."""
+    from shutil import which
+
+    path = os.path.expanduser(name)
+    found = which(os.path.join(path, "bin/python") if os.path.isdir(path) else path)
+    if found is None:
+        raise UsageError(f"--python: {name!r} is not a program that can be run")
+    return os.path.abspath(found)
 
 
 def known_fault(name: str) -> str:
@@ -83,9 +133,15 @@ def known_fault(name: str) -> str:
     return fault
 
 
-def run_check(request: Request, meanwhile: Callable[[], object] = lambda: None) -> "Report":
+def run_check(
+    request: Request,
+    meanwhile: Callable[[], object] = lambda: None,
+    progress: Progress = lambda *_: None,
+) -> "Report":
     # The rules take as long to import as the driver takes to start, so do both at once.
-    evidence = collect(request, lambda: (import_module("gpudoctor.diagnosis.verdict"), meanwhile()))
+    evidence = collect(
+        request, lambda: (import_module("gpudoctor.diagnosis.verdict"), meanwhile()), progress
+    )
     from gpudoctor.diagnosis.verdict import diagnose
 
     return diagnose(evidence)

@@ -6,6 +6,7 @@ import click
 
 from gpudoctor.api import build_request, run_check
 from gpudoctor.cli.output import Output, output_options
+from gpudoctor.cli.progress import stress_bar
 from gpudoctor.model.request import Level
 
 
@@ -15,8 +16,10 @@ from gpudoctor.model.request import Level
     type=click.Choice(get_args(Level), case_sensitive=False),
     default="quick",
     envvar="GPUDOCTOR_LEVEL",
-    help="passive only looks. quick, the default, also tests every idle GPU.",
+    help="passive only looks. quick, the default, tests every idle GPU. full adds March C-, "
+    "bandwidths, peer copies and tensor cores. stress then keeps the load on.",
 )
+@click.option("--duration", metavar="TIME", help="How long the stress level loads.  [default: 60s]")
 @click.option(
     "--gpu",
     "gpus",
@@ -26,10 +29,24 @@ from gpudoctor.model.request import Level
 )
 @click.option("--include-busy", is_flag=True, help="Give busy GPUs a small test too.")
 @click.option(
+    "--nccl/--no-nccl",
+    default=None,
+    help="Insist on the NCCL test, or skip it. By default it runs on two or more idle GPUs.",
+)
+@click.option(
+    "--ranks",
+    metavar="LIST",
+    help="Judge a planned layout: each rank's CUDA ordinal, UUID or MIG id, as in 0,0,1,1.",
+)
+@click.option(
+    "--python", metavar="EXE", help="Test the torch, and use the NCCL, of this interpreter."
+)
+@click.option(
     "--timeout",
     metavar="TIME",
     envvar="GPUDOCTOR_TIMEOUT",
-    help="Answer within this time, whatever the driver does.  [default: 30s]",
+    help="Answer within this time, whatever the driver does.  "
+    "[default: 30s; full: 120s; stress: 120s more than its duration]",
 )
 @click.option(
     "--expect-gpus",
@@ -58,6 +75,7 @@ def command(form: str, reports: tuple[str, ...], gpus: tuple[str, ...], **option
     """
     request = build_request(gpus=gpus or None, **options)
     output = Output(form, reports)
-    report = run_check(request, meanwhile=output.prepare)
+    with stress_bar(request.duration) as progress:
+        report = run_check(request, output.prepare, progress)
     output.deliver(report)
     return report.exit_code

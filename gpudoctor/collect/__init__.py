@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING
 
 from gpudoctor.collect.launch import launch
 from gpudoctor.isolation.crew import Crew
-from gpudoctor.model.request import Request
+from gpudoctor.model.request import Progress, Request
 
 if TYPE_CHECKING:
     from gpudoctor.model.evidence import Evidence
 
 
-def collect(request: Request, meanwhile: Callable[[], object] = lambda: None) -> "Evidence":
+def collect(request: Request, meanwhile: Callable[[], object], progress: Progress) -> "Evidence":
     """Gather evidence within the request's timeout. `meanwhile` runs while the driver starts."""
     crew = Crew(request.timeout)
     try:
@@ -20,6 +20,6 @@ def collect(request: Request, meanwhile: Callable[[], object] = lambda: None) ->
         from gpudoctor.collect.stages import run_stages
 
         meanwhile()
-        return run_stages(crew, request, launched)
+        return run_stages(crew, request, launched, progress)
     finally:
         crew.close()

@@ -43,6 +43,7 @@ def take_inventory(
         cuda = None
     if evidence.host.confined:
         gpus = [gpu for gpu in gpus if error_code(gpu.answered) != NVML_NO_PERMISSION]
+    evidence.driver.uuids = [gpu.uuid for gpu in gpus]
     visible = _visible(session, gpus, cuda) if gpus else []
     evidence.gpus = _chosen(evidence, gpus, visible) if visible else []
     return cuda
@@ -87,13 +88,16 @@ def _visible(session: Session, gpus: list[Gpu], cuda: Pending | None) -> list[Gp
     """What CUDA_VISIBLE_DEVICES lets a job see: predicted, then confirmed where CUDA can."""
     evidence = session.evidence
     value = evidence.host.visible_devices
+    # CUDA counts the fastest GPU first, which only it can tell among different models.
+    uncertain = not evidence.host.pci_ordered and len({gpu.name for gpu in gpus} - {None}) > 1
     if value is None:
+        if uncertain and evidence.request.ranks and cuda is None:
+            with suppress(Unanswered):
+                session.finish(start_cuda(session.crew), evidence.driver)
         return gpus
     openable = [gpu for gpu in gpus if error_code(gpu.answered) != NVML_NO_PERMISSION]
     selection = select_visible(value, openable)
     targets = selection.targets
-    # CUDA counts the fastest GPU first, which only it can tell among different models.
-    uncertain = not evidence.host.pci_ordered and len({gpu.name for gpu in gpus} - {None}) > 1
     if cuda is None and selection.by_ordinal and targets and uncertain:
         cuda = start_cuda(session.crew)
     if cuda and (selection.by_ordinal or not targets):

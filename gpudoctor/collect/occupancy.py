@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
-from gpudoctor.collect.session import Session
+from gpudoctor.collect.session import Session, in_parallel
 from gpudoctor.model.gpu import NVML_GPU_IS_LOST, Target
 from gpudoctor.model.readings import error_code, got
 from gpudoctor.model.usage import GHOST_PATIENCE, Usage, usage_of
@@ -60,7 +60,8 @@ def has_newcomer(session: Session, target: Target) -> bool:
     usage = look(session, now)
     ours = [c for c in got(now.device.clients) or [] if c.pid in session.crew.pids]
     if ours and session.evidence.pids_are_ours:
-        hidden = usage.unexplained > 0 and all(client.memory is not None for client in ours)
+        alone = not (target.instance and target.instance.shares_memory)
+        hidden = alone and usage.unexplained > 0 and all(one.memory is not None for one in ours)
         return bool(usage.jobs or usage.testers or hidden)
     # We cannot find ourselves in the list, so one unnamed entry is taken to be us.
     others = usage.jobs + usage.testers
@@ -76,3 +77,12 @@ def lease_name(target: Target) -> str:
 def lease_patience(session: Session) -> Callable[[], bool]:
     until = session.crew.within(_LEASE_PATIENCE, share=0.6)
     return lambda: time.monotonic() < until and not session.crew.closed
+
+
+def still_idle(session: Session, targets: list[Target]) -> list[Target]:
+    """Look again between tests. A device that a job has taken gets no more of them."""
+    targets = list(dict.fromkeys(targets))
+    usages = in_parallel(lambda target: look_until_settled(session, target), targets)
+    for target, usage in zip(targets, usages, strict=True):
+        target.device.test.displaced |= usage is not None and not usage.idle
+    return [target for target, usage in zip(targets, usages, strict=True) if usage and usage.idle]

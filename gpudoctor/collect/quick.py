@@ -42,7 +42,7 @@ def decide(evidence: Evidence, target: Target, usage: Usage) -> ActiveTest:
         # Our context must not take the last of the memory that the job is about to ask for.
         if memory and memory.free < 2 * CONTEXT_SIZE:
             return ActiveTest("skip", f"{why}, no room")
-        return ActiveTest("bounded", why)
+        return ActiveTest("bounded", why, beside_a_job=True)
     if usage.desktop:
         return ActiveTest("bounded", "it drives a display")
     if gpu.shares_system_memory or evidence.host.tegra:
@@ -52,11 +52,12 @@ def decide(evidence: Evidence, target: Target, usage: Usage) -> ActiveTest:
     return ActiveTest("sweep")
 
 
-def allocation_bounds(target: Target) -> dict[str, int | None]:
+def allocation_bounds(target: Target, beside_siblings: bool = False) -> dict[str, int | None]:
     memory = got(target.device.memory)
     # An idle GPU can still have a client, such as Xorg with no screen on it.
     spare = memory.free // 200 if memory and got(target.device.clients) else 0
-    bounded = target.device.test.plan == "bounded"
+    shared = beside_siblings and target.instance and target.instance.shares_memory
+    bounded = shared or target.device.test.plan == "bounded"
     return {"limit": _BOUNDED_SIZE if bounded else None, "spare": spare}
 
 
@@ -144,7 +145,7 @@ class QuickTest:
             if test.plan == "sweep" and has_newcomer(session, target):
                 test.plan, test.why = "skip", "a job has just started"
                 if session.evidence.request.include_busy:
-                    test.plan = "bounded"
+                    test.plan, test.beside_a_job = "bounded", True
             if test.plan != "skip":
                 sweep = worker.start("cuda.sweep", ordinal=ordinal, **allocation_bounds(target))
                 if got(gpu.answered):

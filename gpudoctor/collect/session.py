@@ -14,6 +14,8 @@ from gpudoctor.model.gpu import Gpu
 from gpudoctor.model.readings import Reason, Unavailable
 
 T = TypeVar("T")
+R = TypeVar("R")
+_STEP = "gpudoctor step"
 
 
 class Unanswered(Exception):
@@ -40,7 +42,8 @@ class Session:
         assign(into, pending.readings)
         if pending.state != "done":
             stall = stall_of(pending, gpu)
-            self.evidence.stalls.append(stall)
+            if not self.crew.closed:  # after Ctrl-C, it is we who ended it
+                self.evidence.stalls.append(stall)
             raise Unanswered(stall)
 
     def ask_nvml(
@@ -58,8 +61,9 @@ class Session:
                 self._own_nvml[gpu.index] = self.crew.hire("nvml")
                 self.ask_nvml(function, gpu, into, until, **arguments)
                 return
-            reason: Reason = "timed-out" if stall.outcome == "timed-out" else "failed"
-            gpu.answered = Unavailable(reason, str(stall))
+            if not self.crew.closed:
+                reason: Reason = "timed-out" if stall.outcome == "timed-out" else "failed"
+                gpu.answered = Unavailable(reason, str(stall))
             raise
 
     def forget(self, stall: Stall) -> None:
@@ -106,22 +110,36 @@ def stall_of(pending: Pending, gpu: Gpu | None = None) -> Stall:
     )
 
 
-def in_parallel(step: Callable[[T], object], items: Iterable[T]) -> None:
-    """Run `step` on each item. One that goes unanswered ends, and the others carry on."""
+def in_parallel(step: Callable[[T], R], items: Iterable[T]) -> list[R | None]:
+    """Run `step` on each item. One that goes unanswered gives None, and the others carry on."""
     errors: list[Exception] = []
+    items = list(items)
+    results: list[R | None] = [None] * len(items)
 
-    def run(item: T) -> None:
+    def run(position: int, item: T) -> None:
         try:
-            step(item)
+            results[position] = step(item)
         except Unanswered:
             pass
         except Exception as error:
             errors.append(error)
 
-    threads = [threading.Thread(target=run, args=(item,), daemon=True) for item in items]
+    threads = [
+        threading.Thread(target=run, args=pair, name=_STEP, daemon=True)
+        for pair in enumerate(items)
+    ]
     for thread in threads:
         thread.start()
     for thread in threads:
         thread.join()
     if errors:
         raise errors[0]
+    return results
+
+
+def let_steps_end() -> None:
+    """After an interrupt, with the workers gone: let no thread still write to the evidence."""
+    until = time.monotonic() + 0.5
+    for thread in threading.enumerate():
+        if thread.name == _STEP:
+            thread.join(max(0.0, until - time.monotonic()))

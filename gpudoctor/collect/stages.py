@@ -6,22 +6,23 @@ from contextlib import suppress
 
 from gpudoctor import __version__
 from gpudoctor.collect.inventory import take_inventory
+from gpudoctor.collect.later import LaterTests
 from gpudoctor.collect.launch import Launched
 from gpudoctor.collect.occupancy import look_until_settled
 from gpudoctor.collect.quick import QuickTest
-from gpudoctor.collect.session import Session, Unanswered, in_parallel
+from gpudoctor.collect.session import Session, Unanswered, in_parallel, let_steps_end
 from gpudoctor.isolation.crew import Crew
 from gpudoctor.isolation.worker import Pending
 from gpudoctor.model.codec import assign
 from gpudoctor.model.evidence import Evidence
 from gpudoctor.model.gpu import Gpu
 from gpudoctor.model.readings import got
-from gpudoctor.model.request import Request
+from gpudoctor.model.request import Progress, Request
 
 _LAST_WORDS = 0.2  # past the deadline, for the log line that explains a hang
 
 
-def run_stages(crew: Crew, request: Request, launched: Launched) -> Evidence:
+def run_stages(crew: Crew, request: Request, launched: Launched, progress: Progress) -> Evidence:
     now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
     evidence = Evidence(request, now, os.uname().nodename, __version__)
     assign(evidence, {"abandoned": launched.abandoned})
@@ -30,10 +31,17 @@ def run_stages(crew: Crew, request: Request, launched: Launched) -> Evidence:
         session.finish(launched.host, evidence.host)
     log = session.host.start("kernel_log.read_log", began=crew.began)
     session.begin_holder_scan()
-    if launched.nvml:
-        _examine(session, launched.nvml, launched.cuda)
-    session.read_holders(thorough=request.find_all_holders)
-    _finish_log(session, log)
+    try:
+        if launched.nvml:
+            _examine(session, launched.nvml, launched.cuda, LaterTests(session, progress), log)
+        session.read_holders(thorough=request.find_all_holders)
+        _finish_log(session, log)
+    except KeyboardInterrupt:
+        if request.level != "stress":
+            raise
+        evidence.interrupted = True  # minutes of load are worth a report
+        crew.close()
+        let_steps_end()
     stuck = {worker.pid for worker in crew.close()}
     for stall in evidence.stalls:
         stall.abandoned = stall.pid in stuck
@@ -41,7 +49,9 @@ def run_stages(crew: Crew, request: Request, launched: Launched) -> Evidence:
     return evidence
 
 
-def _examine(session: Session, nvml: Pending, cuda: Pending | None) -> None:
+def _examine(
+    session: Session, nvml: Pending, cuda: Pending | None, later: LaterTests, log: Pending
+) -> None:
     evidence = session.evidence
     host_reads = [
         session.host.start(name) for name in ("devices.read_devices", "host.read_sleep_setup")
@@ -49,10 +59,14 @@ def _examine(session: Session, nvml: Pending, cuda: Pending | None) -> None:
     session.nvml = nvml.worker
     with suppress(Unanswered):
         cuda = take_inventory(session, nvml, cuda, devices=host_reads[0])
+        later.prepare()
         quick = QuickTest(session, cuda)
         in_parallel(lambda gpu: _examine_gpu(session, gpu, quick), evidence.gpus)
         quick.finish()
     in_parallel(lambda pending: session.finish(pending, evidence.host), host_reads)
+    if evidence.request.level == "stress":  # which watches for lines that are new
+        session.finish_optional(log, "kernel_log", session.crew.within(3))
+    later.run()
     if _cuda_is_in_doubt(evidence) and not evidence.stalls:
         # The libraries load modules and make nodes on demand, and a latent fault shows only now.
         session.ask_host("devices.read_devices")
@@ -82,8 +96,9 @@ def _finish_log(session: Session, first: Pending) -> None:
     def patience() -> float:
         return session.crew.within(3) + _LAST_WORDS / 2
 
-    session.finish_optional(first, "kernel_log", patience())
     evidence = session.evidence
+    if got(evidence.host.kernel_log) is None:
+        session.finish_optional(first, "kernel_log", patience())
     if got(evidence.host.kernel_log) is not None and (evidence.request.active or evidence.stalls):
         again = session.host.start("kernel_log.read_log", began=session.crew.began)
         session.finish_optional(again, "kernel_log", patience())

@@ -7,6 +7,7 @@ from gpudoctor.diagnosis.rule import Claim, Claims, rule
 from gpudoctor.model.gpu import COMPUTE_PROHIBITED, NVML_NO_PERMISSION, NVML_UNKNOWN
 from gpudoctor.model.host import CONTROL_NODE
 from gpudoctor.model.readings import got
+from gpudoctor.model.units import list_text
 
 _BLOCKED_BY_OS = 17
 _HIDDEN = (100, 101)
@@ -100,13 +101,21 @@ def invalid_visible_devices(case: Case) -> Claims:
     """CUDA_VISIBLE_DEVICES hides GPUs that it seems meant to show.
 
     What was seen: The value leaves no GPU (an error), or part of it is ignored (a warning).
+    It is also an error if `--ranks` names a device that the job would not see.
     Why it matters: CUDA stops at the first entry that it cannot use, and a repeat voids the list.
     nvidia-smi ignores the variable, so it still shows every GPU.
     What to do: Correct or unset the variable. Inside a Slurm job or a container, count from 0.
     When this is wrong: An empty value is also the way to force a job onto the CPU.
     Sources: Measured on driver 580.
     """
-    visibility, failure = case.evidence.visibility, case.driver.failure
+    visibility, failure, nccl = case.evidence.visibility, case.driver.failure, case.evidence.nccl
+    if nccl and nccl.unresolved and case.gpus:
+        yield Claim(
+            f"--ranks puts a rank on device {nccl.unresolved}, which is not among those visible.",
+            action="fix-job",
+            seen=[f"This check covers {list_text(target.label for target in case.targets)}."],
+            advice="Start fewer ranks. Their ordinals count from 0 among the visible devices.",
+        )
     if visibility is None:
         return
     # CUDA has the last word, where it finds no device in a value that we expected to work.

@@ -48,6 +48,13 @@ def failures(case: Case, fault: str | None = None) -> list[Failure]:
     if not errors and case.driver.failure and case.targets and not case.cuda_works:
         errors = [(None, case.driver.failure)]
     found = [Failure(target, error, _blame(case, target, error)) for target, error in errors]
+    for target in case.targets:
+        # CUDA worked there moments ago, so the set-up and the module are not in question.
+        if late := target.device.test.late_failure:
+            crowded = late.code in (OUT_OF_MEMORY, UNAVAILABLE)
+            lacks_call = late.code is None and late.call.startswith("cu")
+            otherwise = NOT_THE_GPU if crowded or lacks_call else "cuda-failed"
+            found.append(Failure(target, late, _BY_CODE.get(late.code or 0, otherwise)))
     return [failure for failure in found if fault in (None, failure.fault)]
 
 

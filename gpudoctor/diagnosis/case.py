@@ -58,6 +58,9 @@ class Case:
     def is_driver_stall(self, stall: Stall) -> bool:
         return self.is_hang(stall) or (stall.outcome == "crashed" and stall.in_driver)
 
+    def by_uuid(self, uuid: str) -> Target | None:
+        return next((target for target in self.targets if target.device.uuid == uuid), None)
+
     def refs_at(self, index: int | None) -> list[GpuRef]:
         return [ref(gpu) for gpu in self.gpus if gpu.index == index]
 

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from gpudoctor.diagnosis.case import Case
-from gpudoctor.diagnosis.outcomes import nvml_result, test_results
+from gpudoctor.diagnosis.later_outcomes import nccl_result, test_results
+from gpudoctor.diagnosis.outcomes import nvml_result
 from gpudoctor.diagnosis.rules import RULES
 from gpudoctor.model.codec import fields_of
 from gpudoctor.model.gpu import Gpu, Target
@@ -24,6 +25,7 @@ def find_gaps(case: Case, findings: list[Finding]) -> list[NotChecked]:
     for what, why, essential, target in (
         *_inventory(case, findings),
         *_tests(case),
+        *_nccl(case),
         *_gates(case),
         *_readings(case),
     ):
@@ -59,9 +61,11 @@ def _inventory(case: Case, findings: list[Finding]) -> Iterator[Gap]:
 def _tests(case: Case) -> Iterator[Gap]:
     for target in case.targets:
         results = test_results(case, target)
+        results.pop("nccl", None)  # it is the whole layout's, and is listed once
         for result in dict.fromkeys(results.values()):
             names = [name for name in results if results[name] == result]
-            what = "active tests" if len(names) > 2 else f"{list_text(names)} test"
+            what = f"{list_text(names)} test{'s' * (len(names) > 1)}"
+            what = "active tests" if {"memory", "compute", "copy"} <= set(names) else what
             if result.outcome == "skipped":
                 yield what, result.why, False, target
             elif result.outcome == "unknown" and not case.stalls(target.gpu):
@@ -69,6 +73,18 @@ def _tests(case: Case) -> Iterator[Gap]:
         test = target.device.test
         if test.plan == "bounded" and got(test.memory) is not None:
             yield "most of the memory", test.why, False, target
+
+
+def _nccl(case: Case) -> Iterator[Gap]:
+    nccl, request, result = case.evidence.nccl, case.request, nccl_result(case)
+    if result.why:
+        yield "NCCL", result.why, result.outcome == "unknown", None
+    elif nccl and len(nccl.layout) == 1 and result.outcome == "passed":
+        yield "NCCL links", "one rank: initialised, no link exercised", False, None
+    elif nccl is None and request.deep and case.gpus:
+        yield "NCCL", "--no-nccl" if request.nccl is False else "no other idle GPU", False, None
+    if case.evidence.interrupted and not case.targets:
+        yield "active tests", "interrupted", True, None
 
 
 def _gates(case: Case) -> Iterator[Gap]:

@@ -5,8 +5,9 @@ import re
 from gpudoctor.diagnosis.blame import failures, seen_in
 from gpudoctor.diagnosis.case import Case, quote
 from gpudoctor.diagnosis.rule import Claim, Claims, rule
+from gpudoctor.diagnosis.torch_fit import install_command, job_torch, mismatched_library, too_new
 from gpudoctor.model.readings import Unavailable, got
-from gpudoctor.model.units import list_text
+from gpudoctor.model.units import cuda_version_text, list_text
 
 _DRIVER_NOT_LOADED, _LIBRARY_NOT_FOUND, _VERSION_MISMATCH = 9, 12, 18
 _STUB_LIBRARY = 34
@@ -174,13 +175,16 @@ def driver_library_mismatch(case: Case) -> Claims:
     """
     found = failures(case, "driver-library-mismatch")
     if case.nvml_error == _VERSION_MISMATCH:
-        yield mismatch_claim(case, case.driver.nvml_library, nvml_said(case))
+        yield _mismatch_claim(case, case.driver.nvml_library, nvml_said(case))
     elif found:
         stub = any(failure.error.code == _STUB_LIBRARY for failure in found)
-        yield mismatch_claim(case, case.driver.cuda_library, seen_in(found), stub)
+        yield _mismatch_claim(case, case.driver.cuda_library, seen_in(found), stub)
+    elif (build := job_torch(case)) and mismatched_library(case, build):
+        seen = [f"It is what {build.python} loads."]
+        yield _mismatch_claim(case, build.cuda_library, seen, build.library_is_stub)
 
 
-def mismatch_claim(case: Case, library: str | None, seen: list[str], stub: bool = False) -> Claim:
+def _mismatch_claim(case: Case, library: str | None, seen: list[str], stub: bool = False) -> Claim:
     module, path = case.host.module("nvidia"), library or ""
     seen = [*seen, *([f"The library is {path}."] if path else [])]
     if module and module.version:
@@ -208,11 +212,12 @@ def mismatch_claim(case: Case, library: str | None, seen: list[str], stub: bool 
     return claim
 
 
-@rule("driver-too-old")
+@rule("driver-too-old", blames_gpus=False)
 def driver_too_old(case: Case) -> Claims:
     """The driver is older than the software that needs it.
 
-    What was seen: CUDA error 36 or 222, or a libcuda that lacks a basic function.
+    What was seen: CUDA error 36 or 222, a libcuda that lacks a basic function, or a torch in
+    `--python` that was built for a later major version of CUDA.
     Why it matters: Programs built for a newer CUDA do not start.
     What to do: Upgrade the driver, or use builds for the CUDA version that it supports.
     When this is wrong: An old libcuda on the library path can hide a new driver's.
@@ -224,6 +229,14 @@ def driver_too_old(case: Case) -> Claims:
             action="fix-setup",
             seen=seen_in(found),
             advice="Upgrade the NVIDIA driver.",
+        )
+    if (build := job_torch(case)) and too_new(case, build):
+        yield Claim(
+            f"torch {build.version} needs CUDA {build.cuda}, but the driver supports only "
+            f"{cuda_version_text(build.library_version or 0)}.",
+            action="fix-setup",
+            advice="Upgrade the driver, or install a build that fits it:",
+            commands=[install_command(case, build)],
         )
 
 

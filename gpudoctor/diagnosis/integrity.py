@@ -1,10 +1,13 @@
 """Rules about wrong data: from the memory, the multiprocessors or the copy engines."""
 
+from collections.abc import Iterator
+
 from gpudoctor.diagnosis.blame import failures
 from gpudoctor.diagnosis.case import Case, ref, reset_command
 from gpudoctor.diagnosis.rule import Claim, Claims, rule
 from gpudoctor.diagnosis.xids import xid_claims
 from gpudoctor.model.readings import got
+from gpudoctor.model.results import ActiveTest
 from gpudoctor.model.units import count_text, list_text, size_text
 
 _MOST_RETIRED_PAGES = 63  # the table holds 64
@@ -114,9 +117,9 @@ def memory_corruption(case: Case) -> Claims:
     Sources: The test itself.
     """
     for target in case.targets:
-        memory, copy = got(target.device.test.memory), got(target.device.test.copy)
+        memory, copy = target.device.test.bad_memory, target.device.test.bad_copy
         claim = Claim("", [ref(target)], action="inspect-hardware", advice=_RETURN_IT)
-        if memory and memory.bad_words:
+        if memory:
             least = "At least " if memory.bad_words >= _COUNTING_STOPS else ""
             words = count_text(min(memory.bad_words, _COUNTING_STOPS), "word")
             claim.summary = f"{least}{words} in {size_text(memory.verified)} read back wrong."
@@ -125,7 +128,7 @@ def memory_corruption(case: Case) -> Claims:
                     f"A wrong byte is at address {bad.address:#x} (offset {bad.offset:#x}).",
                     f"Wrote {bad.expected}, read {bad.actual}.",
                 ]
-        if copy and copy.first_wrong is not None:
+        if copy:
             claim.summary = claim.summary or "A copy to the GPU and back came home changed."
             claim.seen.append(
                 f"Byte {copy.first_wrong:,} of a {size_text(copy.size)} copy differs."
@@ -138,19 +141,15 @@ def memory_corruption(case: Case) -> Claims:
 def compute_mismatch(case: Case) -> Claims:
     """The GPU computed a wrong answer.
 
-    What was seen: Integer, single or double precision work differed from its known answer.
+    What was seen: Integer, single or double precision work differed from its known answer, or a
+    tensor-core product from its reference or from an identical product.
     Why it matters: Jobs on this GPU can give wrong results or NaNs without any error.
     What to do: Take it out of service, undo any overclock, and contact the vendor.
     When this is wrong: Bad memory under the answers looks the same, and is then named as the cause.
     Sources: The test itself.
     """
     for target in case.targets:
-        compute = got(target.device.test.compute)
-        if compute and compute.wrong:
-            places = [place for place in compute.wrong if place >= 0]
-            seen = [f"Multiprocessors at fault: {list_text(places)}."] if places else []
-            if len(places) < len(compute.wrong):
-                seen.append("Some of the work left no answer at all.")
+        if seen := list(_wrong_answers(target.device.test)):
             yield Claim(
                 "Arithmetic with a known answer came out wrong.",
                 [ref(target)],
@@ -158,3 +157,18 @@ def compute_mismatch(case: Case) -> Claims:
                 seen=[f"{target.label}: {line}" for line in seen],
                 advice=_RETURN_IT,
             )
+
+
+def _wrong_answers(test: ActiveTest) -> Iterator[str]:
+    compute, torch, tensor = got(test.compute), got(test.torch), got(test.tensor)
+    if places := [place for place in (compute.wrong if compute else []) if place >= 0]:
+        yield f"Multiprocessors at fault: {list_text(places)}."
+    if compute and len(places) < len(compute.wrong):
+        yield "Some of the work left no answer at all."
+    if torch and torch.wrong:
+        yield "A small tensor operation in torch gave wrong values."
+    if tensor and tensor.off_reference:
+        elements = count_text(tensor.off_reference, "element")
+        yield f"A {tensor.precision} product is off its reference in {elements}."
+    if tensor and tensor.mismatches:
+        yield f"{tensor.mismatches:,} of {tensor.products:,} identical products differed."

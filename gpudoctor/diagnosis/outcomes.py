@@ -27,7 +27,7 @@ def nvml_result(case: Case, gpu: Gpu) -> Result:
     return Result("unknown", answer.why)
 
 
-def test_results(case: Case, target: Target) -> dict[str, Result]:
+def quick_results(case: Case, target: Target) -> dict[str, Result]:
     test = target.device.test
     results = dict.fromkeys(("memory", "compute", "copy"), _without_a_reading(case, target))
     if memory := got(test.memory):
@@ -67,4 +67,18 @@ def _without_a_reading(case: Case, target: Target) -> Result:
             )
     if test.plan != "undecided" and any(map(case.is_driver_stall, stalls)):
         return Result("failed")
-    return Result("unknown", str(stalls[0]) if stalls else test.why or "it did not run")
+    if case.evidence.interrupted:
+        return Result("unknown", "interrupted")
+    return Result(
+        "unknown",
+        str(stalls[0]) if stalls else (test.plan == "undecided" and test.why) or "it did not run",
+    )
+
+
+def without_a_later_reading(case: Case, target: Target) -> Result:
+    test = target.device.test
+    if test.beside_a_job or test.displaced:
+        return Result("skipped", "busy")
+    if test.wrong_data or test.failure:
+        return Result("skipped", "an earlier test failed")
+    return _without_a_reading(case, target)

@@ -4,12 +4,14 @@ from gpudoctor.diagnosis.blame import failures
 from gpudoctor.diagnosis.case import Case, quote, ref, reset_command
 from gpudoctor.diagnosis.rule import Claim, Claims, rule
 from gpudoctor.diagnosis.xids import xid_claims
-from gpudoctor.model.gpu import Gpu
+from gpudoctor.model.gpu import POWER_BRAKE, Gpu
 from gpudoctor.model.readings import got
+from gpudoctor.model.results import Stress
 from gpudoctor.model.units import DAY, HOUR, list_text
 
-_IDLE, _HW_SLOWDOWN, _SW_THERMAL, _HW_THERMAL, _POWER_BRAKE = 0x1, 0x8, 0x20, 0x40, 0x80
+_IDLE, _HW_SLOWDOWN, _SW_THERMAL, _HW_THERMAL = 0x1, 0x8, 0x20, 0x40
 _MOST_CRC_ERRORS_PER_SECOND = 100  # DCGM's limit
+_MOST_REPLAYS = 80  # during one check; also DCGM's limit
 _LOADED = 50  # per cent utilisation
 
 
@@ -69,9 +71,10 @@ def _switch_errors(case: Case) -> Claims:
 
 @rule("pcie-degraded", "warning", reads="gpu.pcie")
 def pcie_degraded(case: Case) -> Claims:
-    """The PCIe link is narrower than the GPU and its slot allow.
+    """The PCIe link is narrower, slower or noisier than it should be.
 
-    What was seen: Fewer lanes under load than both ends support. An idle link is never judged.
+    What was seen: Fewer lanes under load than both ends support. At the full level also a lower
+    generation, or over 80 replays during the test. An idle link is never judged.
     Why it matters: Copies and peer traffic slow down in proportion.
     What to do: Reseat the card or its riser, and check the slot's BIOS settings.
     When this is wrong: Boards that share lanes between slots, and external GPUs, are built so.
@@ -84,9 +87,19 @@ def pcie_degraded(case: Case) -> Claims:
         if link is None or gpu.shares_system_memory:
             continue
         widest = min(link.max_width, slots.get(gpu.pci or "") or link.max_width)
-        if 0 < link.width < widest:
+        # Only real copies make every card train up to its full generation.
+        copied = any(got(target.device.test.host_copy) for target in gpu.targets)
+        before = got(gpu.pcie) or link
+        replays = (link.replays or 0) - (before.replays or 0)
+        summaries = {
+            f"runs at x{link.width}, not x{widest}": 0 < link.width < widest,
+            f"runs at generation {link.generation}, not {link.max_generation}": copied
+            and link.generation < link.max_generation,
+            f"had to send {replays:,} packets again": copied and replays > _MOST_REPLAYS,
+        }
+        if wrong := [summary for summary, holds in summaries.items() if holds]:
             yield Claim(
-                f"Under load the PCIe link runs at x{link.width}, not x{widest}.",
+                f"Under load the PCIe link {list_text(wrong)}.",
                 [ref(gpu)],
                 action="inspect-hardware",
                 advice="Reseat the card or its riser, and check the slot's BIOS settings.",
@@ -94,12 +107,25 @@ def pcie_degraded(case: Case) -> Claims:
             )
 
 
+def _stresses(gpu: Gpu) -> list[Stress]:
+    return [stress for target in gpu.targets if (stress := got(target.device.test.stress))]
+
+
+def _clock_reasons(gpu: Gpu) -> int:
+    """Now, or under load: the GPU has cooled by the time that a stress test has ended."""
+    reasons = got(gpu.clock_reasons) or 0
+    for stress in _stresses(gpu):
+        reasons = (reasons | stress.clock_reasons) & ~_IDLE
+    return reasons
+
+
 def _heat(gpu: Gpu) -> list[str]:
     heat = got(gpu.temperature)
     if heat is None:
         return []
     limit = f"; it slows down at {heat.slowdown} C" if heat.slowdown else ""
-    return [f"GPU {gpu.index} is at {heat.current} C{limit}."]
+    peak = max([heat.current, *(stress.peak_temperature or 0 for stress in _stresses(gpu))])
+    return [f"GPU {gpu.index} reached {peak} C{limit}."]
 
 
 @rule("thermal-throttle", "warning", reads="gpu.clock_reasons gpu.temperature")
@@ -114,11 +140,12 @@ def thermal_throttle(case: Case) -> Claims:
     Sources: nvml.h.
     """
     for gpu in case.gpus:
-        reasons, heat = got(gpu.clock_reasons) or 0, got(gpu.temperature)
+        reasons, heat = _clock_reasons(gpu), got(gpu.temperature)
         too_hot = heat and heat.slowdown and heat.current >= heat.slowdown
+        too_hot = too_hot or any(stress.overheated for stress in _stresses(gpu))
         # Some idle laptop GPUs keep the software flag set while cold.
         thermal = reasons & _HW_THERMAL or (reasons & _SW_THERMAL and not reasons & _IDLE)
-        if thermal or too_hot or (reasons & _HW_SLOWDOWN and not reasons & _POWER_BRAKE):
+        if thermal or too_hot or (reasons & _HW_SLOWDOWN and not reasons & POWER_BRAKE):
             why = "because of heat" if thermal or too_hot else "by its hardware, for heat or power"
             yield Claim(
                 f"The GPU is being slowed down {why}.",
@@ -141,7 +168,7 @@ def power_brake(case: Case) -> Claims:
     Sources: nvml.h.
     """
     for gpu in case.gpus:
-        if (got(gpu.clock_reasons) or 0) & _POWER_BRAKE:
+        if _clock_reasons(gpu) & POWER_BRAKE:
             yield Claim(
                 "The power brake is on, which halves the clocks or worse.",
                 [ref(gpu)],

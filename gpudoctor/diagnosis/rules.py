@@ -5,15 +5,33 @@ from gpudoctor.diagnosis import (
     driver_state,
     installation,
     integrity,
+    layout,
     mig,
+    nccl,
     occupancy,
     physical,
     presence,
+    speed,
+    torch_rules,
     xids,
 )
 from gpudoctor.diagnosis.rule import Rule
 
-_TOPICS = (installation, access, presence, driver_state, integrity, physical, xids, occupancy, mig)
+_TOPICS = (
+    installation,
+    access,
+    presence,
+    driver_state,
+    integrity,
+    physical,
+    speed,
+    xids,
+    occupancy,
+    mig,
+    layout,
+    nccl,
+    torch_rules,
+)
 RULES: dict[str, Rule] = {
     value.id: value
     for topic in _TOPICS

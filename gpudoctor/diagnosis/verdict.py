@@ -4,7 +4,8 @@ from gpudoctor import __version__
 from gpudoctor.diagnosis.case import Case, ref
 from gpudoctor.diagnosis.findings import find
 from gpudoctor.diagnosis.gaps import find_gaps
-from gpudoctor.diagnosis.outcomes import nvml_result, test_results
+from gpudoctor.diagnosis.later_outcomes import figures, test_results
+from gpudoctor.diagnosis.outcomes import nvml_result
 from gpudoctor.diagnosis.rules import RULES
 from gpudoctor.model.evidence import Evidence
 from gpudoctor.model.gpu import Gpu, Target
@@ -53,7 +54,10 @@ def _verdict(findings: list[Finding], unsure: bool) -> Verdict:
 def _device_verdict(device: GpuRef, checks: dict[str, Outcome], findings: list[Finding]) -> Verdict:
     own = [f for f in findings if f.concerns(device) and (f.gpus or RULES[f.id].blames_gpus)]
     # A failure that no rule has claimed must still not pass.
-    unclaimed = "failed" in checks.values() and not any(f.concerns(device) for f in findings)
+    # NCCL fails on every rank together, and its finding may name only the one at fault.
+    failed = {name for name, outcome in checks.items() if outcome == "failed"}
+    claims = findings if failed == {"nccl"} else [f for f in findings if f.concerns(device)]
+    unclaimed = bool(failed) and not claims
     return _verdict(own, unclaimed or "unknown" in checks.values())
 
 
@@ -64,7 +68,7 @@ def _checks(case: Case, target: Target) -> dict[str, Outcome]:
 
 def _verified(target: Target) -> int:
     memory = got(target.device.test.memory)
-    return memory.verified if memory and not memory.bad_words else 0
+    return memory.verified if memory and not target.device.test.bad_memory else 0
 
 
 def _gpu_report(case: Case, gpu: Gpu, findings: list[Finding]) -> GpuReport:
@@ -82,6 +86,7 @@ def _gpu_report(case: Case, gpu: Gpu, findings: list[Finding]) -> GpuReport:
             verdict=_device_verdict(ref(target), own, findings),
             checks=own,
             verified_bytes=_verified(target),
+            figures=figures(case, target),
         )
         for target, own in each.items()
         if target.instance
@@ -94,5 +99,6 @@ def _gpu_report(case: Case, gpu: Gpu, findings: list[Finding]) -> GpuReport:
         verdict=_device_verdict(ref(gpu), checks, findings),
         checks=checks,
         verified_bytes=sum(map(_verified, gpu.targets)),
+        figures=figures(case, Target(gpu, gpu)),
         mig=instances,
     )

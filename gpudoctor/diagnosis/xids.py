@@ -4,11 +4,11 @@ from collections import defaultdict
 
 from gpudoctor.diagnosis.case import Case, quote, ref, reset_command, unlisted
 from gpudoctor.diagnosis.rule import Claim, Claims, rule
-from gpudoctor.diagnosis.xid_catalogue import CATALOGUE, UNLISTED, Xid
 from gpudoctor.model.gpu import Gpu
 from gpudoctor.model.readings import got
 from gpudoctor.model.report import Action, Confidence, Severity
 from gpudoctor.model.units import DAY, HOUR
+from gpudoctor.model.xid_catalogue import CATALOGUE, UNLISTED, Xid
 from gpudoctor.parse.kernel_log import Event
 
 _CURES: dict[str, Action] = {
@@ -51,7 +51,7 @@ def _is_ours(case: Case, gpu: Gpu | None, event: Event) -> bool:
 def _weigh(
     case: Case, gpu: Gpu | None, xid: Xid, event: Event
 ) -> tuple[Severity, Confidence] | None:
-    serious = xid.weight in _CURES
+    serious = xid.is_serious
     if serious and (event.age < 0 or (gpu and _is_failing(case, gpu, event))):
         return "error", "confirmed"
     if serious and gpu is None:

@@ -15,6 +15,7 @@ class Crew:
         self.began = time.monotonic()
         self.deadline = self.began + timeout
         self.closed = False
+        self.has_stuck_workers = False
         self._workers: list[Worker] = []
         self._lock = threading.Lock()
 
@@ -45,7 +46,9 @@ class Crew:
         for worker in workers:
             worker.kill()
         until = min(time.monotonic() + _LONGEST_EXIT, self.deadline + _GRACE)
-        return [worker for worker in workers if not worker.wait_gone(until)]
+        stuck = [worker for worker in workers if not worker.wait_gone(until)]
+        self.has_stuck_workers |= bool(stuck)
+        return stuck
 
     def close(self) -> list[Worker]:
         with self._lock:

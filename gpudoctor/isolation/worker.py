@@ -13,8 +13,9 @@ from typing import Any, Literal
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 # Loads this very copy of the package, and takes the working directory off the path.
+# Its first line is a syntax error to a shell, in case --python names one.
 _BOOTSTRAP = """\
-import sys
+(); import sys
 package, role = sys.argv[1:3]
 sys.path[:] = sys.argv[3:] or [entry for entry in sys.path if entry]
 sys.modules["gpudoctor"] = module = type(sys)("gpudoctor")
@@ -84,6 +85,14 @@ class Worker:
                     self._process.stdin.write(line.encode())
         return pending
 
+    @property
+    def alive(self) -> bool:
+        return self._fate is None
+
+    @property
+    def last_words(self) -> str:
+        return self._fate[1] if self._fate else ""
+
     def output(self) -> str:
         """The end of what libraries in the worker printed."""
         with self._lock:
@@ -151,8 +160,8 @@ class Worker:
 
     def _cause_of_death(self, status: int) -> tuple[State, str]:
         if status >= 0:
-            last_words = self.output().strip().splitlines()[-1:]
-            return "failed", ": ".join([f"exit status {status}", *last_words])
+            said = self.output().strip().splitlines()[-1:]
+            return "failed", ": ".join([f"exit status {status}", *said])[:300]
         name = next((s.name for s in signal.Signals if s == -status), f"signal {-status}")
         return "crashed" if -status in _CRASHES else "killed", name
 

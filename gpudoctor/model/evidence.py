@@ -3,11 +3,13 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from gpudoctor.model.distributed import Nccl, PeerCopy
 from gpudoctor.model.gpu import Gpu, Target
 from gpudoctor.model.host import Host
 from gpudoctor.model.readings import Reading, got, reading
 from gpudoctor.model.request import Request
 from gpudoctor.model.results import CudaFailure
+from gpudoctor.model.torch_build import TorchBuild
 
 _DRIVER_CALLS = ("nvml", "cu", "dlopen libcuda", "open /dev/nvidia", "read /proc/driver/nvidia")
 
@@ -23,7 +25,9 @@ class CudaDevice:
 @dataclass
 class Driver:
     gpu_count: Reading[int] = reading("GPU inventory")
-    lost_gpus: int = 0  # in scope or not
+    # These two cover every GPU, in scope or not.
+    uuids: list[str | None] = field(default_factory=list)
+    lost_gpus: int = 0
     version: Reading[str] = reading("driver version")
     cuda_version: Reading[int] = reading("CUDA version")
     nvml_library: str | None = None
@@ -98,6 +102,10 @@ class Evidence:
     gpus: list[Gpu] = field(default_factory=list)  # those in scope
     stalls: list[Stall] = field(default_factory=list)
     abandoned: list[AbandonedWorker] = field(default_factory=list)
+    nccl: Nccl | None = None
+    peers: list[PeerCopy] = field(default_factory=list)
+    torch: TorchBuild | None = None
+    interrupted: bool = False
 
     @property
     def targets(self) -> list[Target]:

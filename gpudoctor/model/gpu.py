@@ -8,6 +8,7 @@ from gpudoctor.model.results import ActiveTest
 
 NVML_NO_PERMISSION, NVML_GPU_IS_LOST, NVML_UNKNOWN = 4, 15, 999
 COMPUTE_PROHIBITED, COMPUTE_EXCLUSIVE = 2, 3
+POWER_BRAKE = 0x80  # among the clock reasons
 WORKER_PREFIX = "gpudoctor:"
 
 

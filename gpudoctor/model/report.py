@@ -79,6 +79,7 @@ class MigReport:
     verdict: Verdict
     checks: dict[str, Outcome]
     verified_bytes: int
+    figures: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass
@@ -91,6 +92,7 @@ class GpuReport:
     checks: dict[str, Outcome]
     verified_bytes: int
     mig: list[MigReport]
+    figures: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass

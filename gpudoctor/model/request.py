@@ -1,9 +1,11 @@
 """What was asked for. It is saved with the evidence, so a report is judged alike anywhere."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
-Level = Literal["passive", "quick"]
+Level = Literal["passive", "quick", "full", "stress"]
+Progress = Callable[[float, int | None], None]  # seconds of load so far, and the hottest GPU
 
 
 @dataclass
@@ -18,6 +20,10 @@ class Request:
     strict: bool = False
     lenient: bool = False
     ignore: list[str] = field(default_factory=list)
+    duration: float = 60.0
+    nccl: bool | None = None  # None: where there are two idle GPUs and a library
+    ranks: list[str] = field(default_factory=list)
+    python: str | None = None
     # The rest are set by `fix`.
     find_all_holders: bool = False
     second_look: bool = False  # ghosts have been waited for already
@@ -26,3 +32,11 @@ class Request:
     @property
     def active(self) -> bool:
         return self.level != "passive"
+
+    @property
+    def deep(self) -> bool:
+        return self.level in ("full", "stress")
+
+    @property
+    def insists_on_nccl(self) -> bool:
+        return bool(self.nccl or self.ranks)

@@ -53,14 +53,68 @@ class CopyResult:
 
 
 @dataclass
+class HostCopyResult(CopyResult):
+    to_device: float  # bytes a second
+    from_device: float
+
+
+@dataclass
+class TorchResult:
+    error: str | None
+    wrong: bool
+
+
+@dataclass
+class TensorResult:
+    precision: str
+    products: int
+    off_reference: int  # elements of the first product
+    mismatches: int  # later products that differ from the first
+    rate: float  # operations a second, with the checking
+
+    @property
+    def is_wrong(self) -> bool:
+        return bool(self.off_reference or self.mismatches)
+
+
+@dataclass
+class Stress:
+    seconds: float = 0.0
+    stopped: str | None = None  # why it ended early
+    peak_temperature: int | None = None
+    overheated: bool = False
+    clock_reasons: int = 0  # every one that was seen in two samples running
+
+
+@dataclass
 class ActiveTest:
     plan: Plan = "undecided"
     why: str = ""  # why the plan is not a sweep
+    beside_a_job: bool = False
     failure: CudaFailure | None = None
     first_failure: CudaFailure | None = None  # from the try before this one
     compute: Reading[ComputeResult] = reading("compute test")
     copy: Reading[CopyResult] = reading("copy test")
     memory: Reading[MemoryResult] = reading("memory test")
+    # The rest follow the quick test.
+    displaced: bool = False  # a job, or another gpudoctor, took the device meanwhile
+    late_failure: CudaFailure | None = None
+    march: Reading[MemoryResult] = reading("March C-")
+    march_rate: float | None = None
+    host_copy: Reading[HostCopyResult] = reading("host copies")
+    torch: Reading[TorchResult] = reading("torch")
+    tensor: Reading[TensorResult] = reading("tensor cores")
+    stress: Reading[Stress] = reading("stress test")
+
+    @property
+    def bad_memory(self) -> MemoryResult | None:
+        results = (got(self.memory), got(self.march))
+        return next((result for result in results if result and result.bad_words), None)
+
+    @property
+    def bad_copy(self) -> CopyResult | None:
+        results = (got(self.copy), got(self.host_copy))
+        return next((one for one in results if one and one.first_wrong is not None), None)
 
     @property
     def fell_short(self) -> bool:
@@ -71,11 +125,10 @@ class ActiveTest:
 
     @property
     def wrong_data(self) -> bool:
-        memory, compute, copy = got(self.memory), got(self.compute), got(self.copy)
+        compute, torch, tensor = got(self.compute), got(self.torch), got(self.tensor)
+        miscalculated = (compute and compute.wrong) or (torch and torch.wrong)
         return bool(
-            (memory and memory.bad_words)
-            or (compute and compute.wrong)
-            or (copy and copy.first_wrong is not None)
+            self.bad_memory or self.bad_copy or miscalculated or (tensor and tensor.is_wrong)
         )
 
     @property
@@ -83,3 +136,8 @@ class ActiveTest:
         """Whether CUDA was shown to work here."""
         finished = all(got(result) for result in (self.memory, self.compute, self.copy))
         return finished and not self.wrong_data and self.failure is None
+
+    @property
+    def is_fit(self) -> bool:
+        """Whether the device may get further load."""
+        return self.passed and not (self.beside_a_job or self.displaced or self.late_failure)

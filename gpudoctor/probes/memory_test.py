@@ -40,6 +40,26 @@ class MemoryTest:
             self._whole_pass("fill", seed)
             self._whole_pass("verify", seed, self._faults)
 
+    def march_c_minus(self) -> float:
+        """w0; up r0 w1; up r1 w0; down r0 w1; down r1 w0; r0. Returns the seconds that it took.
+
+        The pattern and its inverse stand for 0 and 1. Thousands of cells are in flight at once,
+        so the order holds between distant addresses, not between neighbours.
+        """
+        seconds = self._whole_pass("fill", self._seed)
+        for step in (_CELL, -_CELL):
+            for seed in (self._seed, ~self._seed):
+                self._stopwatch.start()
+                for base, size in sorted(self._regions, reverse=step < 0):
+                    start = base if step > 0 else base + size - _CELL
+                    self._launch("flip", start, size, seed, self._faults, step)
+                seconds += self._stopwatch.stop()
+        return seconds + self._whole_pass("verify", self._seed, self._faults)
+
+    def free(self) -> None:
+        for base, _ in self._regions:
+            call("cuMemFree_v2", base)
+
     def result(self) -> dict[str, object]:
         count, address, expected, actual = self._read_faults()
         return {
@@ -51,11 +71,13 @@ class MemoryTest:
             "read_rate": round(self.size / self._fastest["verify"]),
         }
 
-    def _whole_pass(self, kernel: str, *arguments: int) -> None:
+    def _whole_pass(self, kernel: str, *arguments: int) -> float:
         self._stopwatch.start()
         for base, size in self._regions:
             self._launch(kernel, base, size, *arguments)
-        self._fastest[kernel] = min(self._fastest[kernel], self._stopwatch.stop())
+        seconds = self._stopwatch.stop()
+        self._fastest[kernel] = min(self._fastest[kernel], seconds)
+        return seconds
 
     def _launch(self, kernel: str, start: int, size: int, *arguments: int) -> None:
         self._context.launch("memory", kernel, size // _CELL, start, size // _CELL, *arguments)

@@ -101,7 +101,7 @@ class Fix:
 
     def _diagnose(self, wishes: Wishes) -> tuple[Report, Wishes]:
         level: Level = "passive" if self._only_configures else "quick"
-        report = run_check(Request(level, self.timeout, find_all_holders=True))
+        report = run_check(Request(level, self.timeout, nccl=False, find_all_holders=True))
         indices = dict.fromkeys(_gpu_index(name, report) for name in self.reset_names)
         wishes = replace(wishes, reset_gpus=tuple(indices))
         return report, wishes if wishes.names_a_repair else smallest_repairs(report, wishes)
@@ -168,7 +168,9 @@ class Fix:
             if all(repair.kind == "sleep" for repair in plan):
                 return Outcome(REPAIRED, ["The set-up is in place."])
         return verified(
-            plan, before, run_check(Request("quick", self.timeout, after_reload=reloaded))
+            plan,
+            before,
+            run_check(Request("quick", self.timeout, nccl=False, after_reload=reloaded)),
         )
 
 

@@ -9,6 +9,7 @@ from gpudoctor.model.gpu import Device
 from gpudoctor.model.readings import got
 from gpudoctor.model.report import Finding, GpuRef, GpuReport, MigReport, Report
 from gpudoctor.model.units import GIB, cuda_version_text, duration_text, list_text, size_text
+from gpudoctor.report.figures import figure_table, passes
 from gpudoctor.report.text import WIDTH, inert, wrap
 
 _COLOURS = {
@@ -24,7 +25,7 @@ _MARGIN = " " * 7
 def render_table(report: Report, colour: bool = False) -> str:
     blocks = [_headline(report)]
     if report.gpus:
-        blocks.append(_gpu_table(report))
+        blocks += filter(None, (_gpu_table(report), figure_table(report), passes(report)))
     blocks += [render_finding(finding, report) for finding in report.findings]
     if report.not_checked:
         blocks.append(_not_checked(report))

@@ -23,9 +23,8 @@ class Figure(NamedTuple):
         return self.value > (self.at_most or self.value) or self.value < (self.at_least or 0)
 
     def row(self):
-        target = (
-            f"<= {self.at_most}" if self.at_most else f">= {self.at_least}" if self.at_least else ""
-        )
+        bounds = {">=": self.at_least, "<=": self.at_most}
+        target = ", ".join(f"{sign} {bound}" for sign, bound in bounds.items() if bound)
         verdict = ("MISSED" if self.missed else "met") if target else ""
         return [self.name, f"{self.value:,.2f} {self.unit}", target, verdict]
 

@@ -6,11 +6,12 @@ import sys
 
 from tabulate import tabulate
 
+from tests.benchmarks.deep import full, nccl
 from tests.benchmarks.quick import quick, scaling
 from tests.benchmarks.repair import repair
 from tests.support.driving import ROOT, Driver, clean_environment
 
-BENCHMARKS = {benchmark.__name__: benchmark for benchmark in (quick, scaling, repair)}
+BENCHMARKS = {benchmark.__name__: benchmark for benchmark in (quick, scaling, repair, nccl, full)}
 
 
 def main():

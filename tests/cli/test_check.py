@@ -12,15 +12,16 @@ SCHEMA = json.loads((ROOT / "docs/report.schema.json").read_text())
 
 
 def test_a_healthy_run_is_a_row_a_gpu_and_one_line_of_gaps(machine):
-    machine.gpus(2)
+    machine.nccl(gpus=2)
     run = machine.run("check")
-    headline, table, gaps = run.out.strip().split("\n\n")
+    headline, table, nccl, gaps = run.out.strip().split("\n\n")
     assert ": healthy (quick check" in headline
     assert [row.split()[0] for row in table.splitlines()] == ["GPU", "0", "1"]
     assert table.count("15.0 GiB verified") == 2
     assert gaps == "Not checked: NVLink (not supported)."
     assert (run.code, run.err) == (0, "")
-    assert len(machine.calls("cuInit")) == 1
+    assert nccl == "NCCL 2.28.9: a barrier and an all-reduce passed on 2 ranks."
+    assert len(machine.calls("cuInit")) == 1 + 2  # once for both GPUs, then once a rank
 
 
 def test_a_troubled_node_fits_80_columns_and_the_schema(machine, tmp_path):
@@ -97,6 +98,10 @@ def test_cuda_ordinals_are_not_taken_for_nvml_indices(machine, level):
         (["--report", "out.json"], "should be table:PATH or json:PATH"),
         (["--report", "json:/no/such/folder/x"], "does not exist"),
         (["--strict", "--lenient"], "contradict"),
+        (["--ranks", "0,,x"], "--ranks: 'x' is not a GPU number"),
+        (["--python", "/bin/sh"], "/bin/sh is not Python"),
+        (["--python", "/etc/passwd"], "is not a program"),
+        (["--level", "stress", "--timeout", "30"], "must be longer than --duration"),
     ],
 )
 def test_wrong_usage_is_one_line(machine, options, cause):

@@ -82,6 +82,7 @@ CUresult cuGetErrorName(CUresult code, const char **name)
     return 0;
 }
 
+CUresult cuDriverGetVersion(int *version) { *version = setting(NODE, "cuda", 13000); return setting(NODE, "stub", 0); }
 CUresult cuDeviceGetCount(int *count) { *count = device_count; return 0; }
 CUresult cuDeviceGet(CUdevice *device, int ordinal) { *device = ordinal; return ordinal < device_count ? 0 : CUDA_ERROR_INVALID_DEVICE; }
 CUresult cuDeviceGetName(char *name, int size, CUdevice device) { unit_name(devices[device].unit, name, size); return 0; }
@@ -180,7 +181,10 @@ CUresult cuMemFree_v2(CUdeviceptr address)
     return charge(current, -size);
 }
 
-static void take_time(double bytes, const char *name, long long gigabytes_per_second)
+/* These two are for the fake NCCL as well. */
+int fake_unit(void) { return current->unit; }
+
+void fake_take_time(double bytes, const char *name, long long gigabytes_per_second)
 {
     current->clock += bytes / 1e6 / setting(current->unit, name, gigabytes_per_second);
 }
@@ -193,7 +197,7 @@ CUresult cuMemcpyHtoD_v2(CUdeviceptr to, const void *from, size_t size)
     memcpy((void *)to, from, size);
     size_t wrong = setting(current->unit, "corrupt_copy", -1);
     if (wrong < size) ((char *)to)[wrong] ^= 1;
-    take_time(size, "host_rate", 50);
+    fake_take_time(size, "host_rate", 50);
     return 0;
 }
 
@@ -201,7 +205,22 @@ CUresult cuMemcpyDtoH_v2(void *to, CUdeviceptr from, size_t size)
 {
     IN_CONTEXT;
     memcpy(to, (void *)from, size);
-    take_time(size, "host_rate", 50);
+    fake_take_time(size, "host_rate", 50);
+    return 0;
+}
+
+CUresult cuMemHostAlloc(void **address, size_t size, unsigned flags) { IN_CONTEXT; *address = malloc(size); return 0; }
+CUresult cuMemFreeHost(void *address) { free(address); return 0; }
+CUresult cuStreamQuery(CUstream stream) { return 0; }
+CUresult cuCtxEnablePeerAccess(CUcontext peer, unsigned flags) { return 0; }
+CUresult cuCtxDisablePeerAccess(CUcontext peer) { return 0; }
+CUresult cuDeviceCanAccessPeer(int *can, CUdevice device, CUdevice peer) { *can = setting(NODE, "peer_access", 1); return 0; }
+
+CUresult cuMemcpyPeer(CUdeviceptr to, CUcontext receiver, CUdeviceptr from, CUcontext sender, size_t size)
+{
+    ENTER(sender->unit);
+    /* As behind an IOMMU, the copy reports success and the data goes nowhere. */
+    if (setting(sender->unit, "loses_copies_to", -1) != receiver->unit) memcpy((void *)to, (void *)from, size);
     return 0;
 }
 
@@ -238,7 +257,7 @@ static void memory_kernel(const char *name, uint64_t base, uint64_t cells, uint6
         visit(base + 16 * cell, seed, faults, writes);
     if (watched / 16 >= 256 && watched / 16 + 256 < cells) visit(base + watched / 16 * 16, seed, faults, writes);
     if (writes && wrong / 16 < cells) ((char *)base)[wrong] ^= 0x10;
-    take_time(16.0 * cells * (1 + flips), "memory_rate", 3200);
+    fake_take_time(16.0 * cells * (1 + flips), "memory_rate", 3200);
 }
 
 static void known_answer(unsigned blocks, unsigned width, char *answers, uint32_t *places, uint64_t rounds)

@@ -13,6 +13,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <sys/syscall.h>
 #include <sys/sysmacros.h>
 #include <time.h>
@@ -22,8 +23,8 @@
 #define STARTS(text, prefix) (!strncmp(text, prefix, strlen(prefix)))
 
 static const char *const replaced[] = {
-    "/dev/nvidia", "/dev/kmsg", "/dev/dxg", "/sys/bus/pci", "/sys/module", "/sys/power", "/sys/kernel/iommu",
-    "/sys/class/net", "/proc/modules", "/proc/devices", "/proc/driver", "/proc/sys/kernel/modules_disabled",
+    "/dev/nvidia", "/dev/kmsg", "/dev/dxg", "/sys/bus/pci", "/sys/module", "/sys/power",
+    "/proc/modules", "/proc/devices", "/proc/driver", "/proc/sys/kernel/modules_disabled",
     "/lib/modules", "/etc/systemd", "/usr/lib/systemd", "/etc/modprobe.d", "/etc/nv_tegra_release",
     "/.dockerenv", "/.singularity.d", "/run/.containerenv", "/run/systemd", "/sys/kernel/security",
     "/run/current-system", NULL};
@@ -110,6 +111,8 @@ int open(const char *path, int flags, ...)
 
 int open64(const char *path, int flags, ...) __attribute__((alias("open")));
 
+FILE *fopen64(const char *path, const char *mode) { return REAL(fopen64)(redirect(path), mode); }
+
 static int status_of(const char *path, struct stat *status, int flags)
 {
     int numbers[4], failed = syscall(SYS_newfstatat, AT_FDCWD, redirect(path), status, flags);
@@ -164,6 +167,13 @@ static void log_to_file(const char *format, va_list arguments)
 #define LOG_REST va_list rest; va_start(rest, format); log_to_file(format, rest); va_end(rest)
 void syslog(int priority, const char *format, ...) { LOG_REST; }
 void __syslog_chk(int priority, int flag, const char *format, ...) { LOG_REST; }
+
+int statvfs64(const char *path, struct statvfs64 *usage)
+{
+    int failed = REAL(statvfs64)(path, usage);
+    if (!strcmp(path, "/dev/shm")) usage->f_frsize = 1 << 20, usage->f_bavail = host_setting("shm_mib", 65536);
+    return failed;
+}
 
 uid_t geteuid(void) { return host_setting("uid", 0); }
 

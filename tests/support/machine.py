@@ -2,6 +2,7 @@
 
 import secrets
 import shutil
+import sys
 import time
 
 from tests.support.driving import ROOT, Driver, clean_environment, wait_until
@@ -28,6 +29,7 @@ class Machine(Driver):
         )
         for library in ("libcuda.so.1", "libnvidia-ml.so.1"):
             self.install(library)
+        self.uninstall("libnccl.so.2")
         # Leases are named by UUID, and tests run side by side.
         self.serial = secrets.randbelow(1 << 31)
         self.set(serial=self.serial)
@@ -97,11 +99,25 @@ class Machine(Driver):
         self.set(gpus=count)
         self.remove("/sys/bus/pci/devices")
         self.write("/sys/bus/pci/devices/0000:00:00.0/vendor", "0x8086\n")
+        self.write("/sys/bus/pci/devices/0000:00:00.0/class", "0x060000\n")
         for index in range(count):
             self.card(index)
 
     def mig(self, index, slots):
         self.set(index, mig=1, mig_slots=sum(1 << slot for slot in slots))
+
+    def nccl(self, gpus=2, bad=(), **settings):
+        """Install the fake NCCL. A group with all the `bad` GPUs in it has the fault."""
+        self.gpus(gpus)
+        self.install("libnccl.so.2")
+        self.set(nccl_bad=sum(1 << index for index in bad))
+        self.set(**{f"nccl_{name}": value for name, value in settings.items()})
+
+    def torch(self, **settings):
+        """Put the fake torch on the path. Returns the options that name its interpreter."""
+        self.env["PYTHONPATH"] += f":{ROOT}/tests/fakes/site"
+        self.set(**{f"torch_{name}": value for name, value in settings.items()})
+        return "--python", sys.executable
 
     def without_driver(self):
         self.set(fail_nvmlInitWithFlags=9, fail_cuInit=100)

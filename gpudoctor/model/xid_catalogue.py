@@ -12,6 +12,10 @@ class Xid(NamedTuple):
     weight: Weight
     fault: str = "xid-error"
 
+    @property
+    def is_serious(self) -> bool:
+        return self.weight in ("reset", "reboot", "inspect")
+
 
 _ECC, _LINK, _APP = "ecc-uncorrectable", "nvlink-error", "app-gpu-fault"
 _GROUPS: dict[tuple[int, ...], Xid] = {

@@ -1,0 +1,102 @@
+"""Whether NCCL is due, on which ranks, and what to try if it fails."""
+
+from contextlib import suppress
+
+from gpudoctor.collect.gloo import try_gloo
+from gpudoctor.collect.nccl_search import Search
+from gpudoctor.collect.occupancy import still_idle
+from gpudoctor.collect.ranks import Trial
+from gpudoctor.collect.session import Session, Unanswered
+from gpudoctor.isolation.worker import Pending
+from gpudoctor.model.codec import assign
+from gpudoctor.model.distributed import MULTI_RANK, Nccl
+from gpudoctor.model.evidence import Evidence
+from gpudoctor.model.gpu import Target
+from gpudoctor.model.readings import got
+from gpudoctor.model.units import count_text
+from gpudoctor.parse.visible_devices import find_by_id, uuid_digits
+
+_PATIENCE = 3.0  # the first collective also sets up every connection
+
+
+def may_be_due(evidence: Evidence) -> bool:
+    request = evidence.request
+    by_default = request.active and request.nccl is None and len(evidence.gpus) > 1
+    return request.insists_on_nccl or by_default
+
+
+def test_nccl(session: Session, locating: Pending, idle: list[Target]) -> None:
+    evidence, request = session.evidence, session.evidence.request
+    nccl = evidence.nccl = Nccl(not_run="it did not finish")
+    targets = _planned(evidence, nccl) if request.ranks else [t for t in idle if not t.instance]
+    if not targets and not request.ranks and request.nccl:
+        targets = idle[:1]  # only MIG instances, which NCCL takes one at a time
+    nccl.layout = [target.device.uuid or "" for target in targets]
+    locating.wait(session.crew.within(share=0.5))
+    assign(nccl, locating.readings)
+    nccl.not_run = _obstacle(evidence, nccl, targets, idle)
+    if nccl.not_run is None:
+        nccl.not_run = "it did not finish"
+        _run(session, nccl, targets)
+    elif request.active and set(targets) <= set(idle) and (nccl.shares_devices or nccl.spans_mig):
+        nccl.gloo = try_gloo(session, nccl.layout)
+
+
+def _obstacle(
+    evidence: Evidence, nccl: Nccl, targets: list[Target], idle: list[Target]
+) -> str | None:
+    if nccl.unresolved:
+        return "a rank has no device"
+    if not evidence.request.active:
+        return "passive level"
+    if unfit := [target for target in targets if target not in idle]:
+        return f"{unfit[0].label} is busy, faulty or not covered"
+    if len(targets) < (1 if evidence.request.insists_on_nccl else 2):
+        return f"{count_text(len(targets), 'idle GPU')}"
+    return None if nccl.library else "libnccl.so.2 was not found"
+
+
+def _run(session: Session, nccl: Nccl, targets: list[Target]) -> None:
+    crew, everyone = session.crew, list(range(len(targets)))
+    measure = session.evidence.request.deep and len(targets) > 1
+    first = Trial(session, nccl, everyone, {}).run(crew.within(60, share=0.5), _PATIENCE, measure)
+    if crew.closed:
+        return
+    if not first.passed and set(still_idle(session, targets)) != set(targets):
+        nccl.not_run = "a job has just started"
+        return
+    nccl.attempts, nccl.not_run = [first], None
+    if first.passed:
+        return
+    addresses = sorted({target.gpu.pci for target in targets if target.gpu.pci})
+    with suppress(Unanswered):
+        session.finish(session.host.start("nccl_host.read_suspects", addresses=addresses), nccl)
+    if nccl.rejected_layout:
+        if nccl.can_share and not nccl.multi_rank_enabled:
+            trial = Trial(session, nccl, everyone, MULTI_RANK)
+            nccl.attempts.append(trial.run(crew.within(share=0.35), _PATIENCE))
+        nccl.gloo = try_gloo(session, nccl.layout)
+    elif not first.was_disturbed:
+        Search(session, nccl).run()
+
+
+def _planned(evidence: Evidence, nccl: Nccl) -> list[Target]:
+    """--ranks, whose numbers are the job's CUDA ordinals."""
+    devices = [Target(gpu, device) for gpu in evidence.gpus for device in (gpu, *gpu.mig)]
+    by_digits = {uuid_digits(target.device.uuid): target for target in devices}
+    ordinals = [device.uuid for device in got(evidence.driver.cuda_devices) or []]
+    if not ordinals:
+        predicted = evidence.visibility.visible if evidence.visibility else evidence.driver.uuids
+        ordinals = [uuid_digits(uuid) for uuid in predicted]
+    targets = []
+    for name in evidence.request.ranks:
+        numbered = ordinals[int(name) : int(name) + 1] if name.isdecimal() else []
+        target = by_digits.get(numbered[0]) if numbered else find_by_id(name, evidence.gpus)
+        # A GPU in MIG mode stands for its first instance, as it does for CUDA.
+        if target and not target.instance:
+            target = next(iter(target.gpu.targets), None)
+        if target is None:
+            nccl.unresolved = name
+            return []
+        targets.append(target)
+    return targets

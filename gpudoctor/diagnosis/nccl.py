@@ -1,0 +1,167 @@
+"""Rules about NCCL failing on a layout that it should accept."""
+
+import re
+
+from gpudoctor.diagnosis.case import Case, ref
+from gpudoctor.diagnosis.nccl_story import Story, suspects, tell
+from gpudoctor.diagnosis.rule import Claim, Claims, rule
+from gpudoctor.model.units import MIB
+
+_HARDWARE = "gpu-fell-off-bus nvlink-error ecc-uncorrectable fabric-manager-down"
+_SMALL_SHM = 512 * MIB
+_P2P_ADVICE = "The usual cure is to boot with iommu=pt, or on bare metal to turn ACS off."
+
+
+def _fault(story: Story) -> str:
+    cure, said = story.cure or {}, story.first.messages
+    if list(cure) == ["NCCL_P2P_DISABLE"] and "/dev/shm" not in said:
+        return "nccl-p2p-broken"
+    cramped = story.nccl.shm_free is not None and story.nccl.shm_free < _SMALL_SHM
+    if "/dev/shm" in said or (list(cure) == ["NCCL_SHM_DISABLE"] and cramped):
+        return "shm-too-small"
+    network = (
+        not cure
+        and re.search(r"[Ss]ocket|Bootstrap|ibv_", said)
+        and not story.first.having("died", "stopped")
+    )
+    if list(cure) == ["NCCL_IB_DISABLE"] or network:
+        return "nccl-network"
+    return "nccl-timeout" if story.first.hung else "nccl-failed"
+
+
+def _claims(case: Case, fault: str, summary: str, advice: str) -> Claims:
+    story = tell(case)
+    if story is None:
+        return
+    if story.passed_again:
+        if fault == ("nccl-timeout" if story.first.hung else "nccl-failed"):
+            yield Claim(
+                "NCCL failed once, and passed when it was run again.",
+                action="none",
+                seen=story.what_happened,
+                advice="Check again. If it keeps happening, run a job with NCCL_DEBUG=INFO.",
+                severity="warning",
+                confidence="possible",
+            )
+    elif _fault(story) == fault:
+        claim = Claim(summary, story.culprits, action="fix-setup", advice=advice)
+        claim.seen = [*story.what_happened, *story.what_was_tried, *suspects(story.nccl)]
+        claim.confidence = "confirmed" if story.reproduced else "likely"
+        if story.first.was_disturbed:
+            claim.seen, claim.action = story.what_happened, "none"
+            claim.advice = (
+                "Find out what sent the signal (the OOM killer logs to dmesg), and check again."
+            )
+        elif story.cure:
+            claim.advice += " Until then, this makes it pass, at some cost in speed:"
+            claim.commands = [f"export {name}={value}" for name, value in story.cure.items()]
+        elif story.nccl.out_of_time:
+            claim.advice += " More time would narrow it down:"
+            claim.commands = ["gpudoctor check --nccl --timeout 3m"]
+        elif story.culprits:
+            claim.action = "inspect-hardware"
+            claim.advice = "Keep jobs off that combination, and have its links and slots inspected."
+        yield claim
+
+
+@rule("nccl-p2p-broken", caused_by=_HARDWARE, blames_gpus=False)
+def nccl_p2p_broken(case: Case) -> Claims:
+    """Direct traffic between GPUs fails or hangs.
+
+    What was seen: NCCL fails, and passes with `NCCL_P2P_DISABLE=1`; or a peer-to-peer copy hangs,
+    fails or arrives changed.
+    Why it matters: Distributed jobs hang at their first collective; nvidia-smi sees nothing.
+    What to do: Set the variable for now. Then look at the IOMMU, ACS and the named pair's link.
+    When this is wrong: GPUs that do not offer peer access at all are no fault.
+    Sources: NCCL's troubleshooting guide.
+    """
+    yield from _claims(
+        case, "nccl-p2p-broken", "NCCL fails unless peer-to-peer is turned off.", _P2P_ADVICE
+    )
+    if broken := [copy for copy in case.evidence.peers if copy.is_broken]:
+        ends = [(case.by_uuid(c.source), case.by_uuid(c.destination), c.detail) for c in broken]
+        yield Claim(
+            "Peer-to-peer copies do not work.",
+            [ref(end) for source, target, _ in ends for end in (source, target) if end],
+            action="fix-setup",
+            seen=[f"{a.label} to {b.label}: {detail}." for a, b, detail in ends[:8] if a and b],
+            advice=f"{_P2P_ADVICE} Until then:",
+            commands=["export NCCL_P2P_DISABLE=1"],
+        )
+
+
+@rule("shm-too-small", blames_gpus=False)
+def shm_too_small(case: Case) -> Claims:
+    """NCCL cannot get the shared memory that it needs.
+
+    What was seen: NCCL failed on a /dev/shm segment, or passes without it while /dev/shm is small.
+    Why it matters: Docker gives a container 64 MiB, and the job dies with "unhandled system error".
+    What to do: Give the container more, or clear out /dev/shm.
+    When this is wrong: A small /dev/shm on which NCCL passes is not reported; newer NCCL avoids it.
+    Sources: NCCL's troubleshooting guide.
+    """
+    advice = "Clear out or enlarge /dev/shm."
+    if case.host.container == "Kubernetes":
+        advice = "Mount an emptyDir with medium: Memory at /dev/shm."
+    elif case.host.container:
+        advice = "Start the container with --shm-size=1g --ulimit memlock=-1."
+    yield from _claims(case, "shm-too-small", "NCCL cannot get enough shared memory.", advice)
+
+
+@rule("nccl-network", blames_gpus=False)
+def nccl_network(case: Case) -> Claims:
+    """NCCL cannot use the network that it needs even on one machine.
+
+    What was seen: NCCL failed on a socket, it passes with `NCCL_IB_DISABLE=1`, or
+    `NCCL_SOCKET_IFNAME` matches no interface that has an address.
+    Why it matters: Ranks find each other over TCP, and cannot start without it.
+    What to do: Correct the variable, bring the loopback up, or raise the memlock limit for RDMA.
+    When this is wrong: The test stays on loopback, so it says nothing of links between machines.
+    Sources: NCCL's troubleshooting guide.
+    """
+    advice = "Check that the loopback interface is up, and for RDMA that `ulimit -l` is unlimited."
+    yield from _claims(case, "nccl-network", "NCCL's network transport fails.", advice)
+    nccl = case.evidence.nccl
+    if nccl and nccl.bad_interfaces and nccl.library and nccl.layout:
+        yield Claim(
+            f"NCCL_SOCKET_IFNAME={nccl.bad_interfaces!r} matches no interface.",
+            action="fix-job",
+            advice="No job can start with it. Unset it, or name one of these:",
+            commands=["ip -brief address"],
+            confidence="likely",
+        )
+
+
+@rule("nccl-timeout", caused_by=f"{_HARDWARE} nccl-p2p-broken", blames_gpus=False)
+def nccl_timeout(case: Case) -> Claims:
+    """An NCCL rank did not finish.
+
+    What was seen: The named rank stuck in the named step, and turning off peer-to-peer alone did
+    not cure it. It is only a warning if a second run passed.
+    Why it matters: A job would hang there until its own timeout, ten minutes by default.
+    What to do: Use the setting that made it pass, or keep jobs off the GPU or pair that is named.
+    When this is wrong: A large node can start slowly. A hang at the start is only "likely".
+    Sources: nccl.h.
+    """
+    advice = "Run a job with NCCL_DEBUG=INFO, and look for Xids in the kernel log."
+    yield from _claims(case, "nccl-timeout", "NCCL hangs.", advice)
+
+
+@rule("nccl-failed", caused_by=f"{_HARDWARE} nccl-p2p-broken", blames_gpus=False)
+def nccl_failed(case: Case) -> Claims:
+    """An NCCL rank failed, died or got a wrong sum.
+
+    What was seen: The named rank's error in the named step, for a reason that no other id covers.
+    It is only a warning if a second run passed, unless the sum was wrong.
+    Why it matters: A distributed job on these GPUs would fail, or train on wrong gradients.
+    What to do: Use the setting that made it pass, or keep jobs off the GPU or pair that is named.
+    When this is wrong: A libnccl built for a newer CUDA than the driver's fails on any GPU.
+    Sources: nccl.h.
+    """
+    nccl = case.evidence.nccl
+    wrong = nccl and nccl.attempts and nccl.attempts[0].having("wrong")
+    summary = "NCCL's all-reduce gave a wrong sum." if wrong else "NCCL fails."
+    advice = (
+        f"Check that {nccl and nccl.library} suits this driver, and run a job with NCCL_DEBUG=INFO."
+    )
+    yield from _claims(case, "nccl-failed", summary, advice)

@@ -1,0 +1,147 @@
+"""What a failed NCCL run and its retries add up to."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from gpudoctor.diagnosis.case import Case, ref
+from gpudoctor.model.distributed import Attempt, Nccl, Rank
+from gpudoctor.model.readings import Unavailable
+from gpudoctor.model.report import GpuRef
+from gpudoctor.model.units import list_text, size_text
+
+_TOO_SHORT = 2.0  # seconds; no NCCL starts faster on a cold machine
+_STEPS = {"start": "starting", "join": "joining", "bandwidth": "the bandwidth test"}
+
+
+@dataclass
+class Story:
+    case: Case
+    nccl: Nccl
+    first: Attempt
+
+    @property
+    def _plain_retries(self) -> list[Attempt]:
+        return [attempt for attempt in self.nccl.attempts[1:] if not attempt.settings]
+
+    @property
+    def passed_again(self) -> bool:
+        """A wrong sum is never forgiven."""
+        repeats = [a for a in self._plain_retries if a.numbers == self.first.numbers]
+        return any(a.passed for a in repeats) and not self.first.having("wrong")
+
+    @property
+    def reproduced(self) -> bool:
+        if self.first.having("wrong"):
+            return True
+        # Where nothing ever started, a slow machine cannot be told from a hung one.
+        slow = self.first.hung and all(a.start_seconds is None for a in self.nccl.attempts)
+        return not slow and any(not attempt.passed for attempt in self._plain_retries)
+
+    @property
+    def cure(self) -> dict[str, str] | None:
+        cures = [a.settings for a in self.nccl.attempts if a.passed and a.settings]
+        unexplained = self.first.having("wrong") and all(a.passed for a in self._plain_retries)
+        return None if unexplained else min(cures, key=len, default=None)
+
+    @property
+    def _guilty(self) -> list[int]:
+        """The ranks to blame: one that fails with any partner, or the smallest failing group."""
+        if self.first.was_disturbed:
+            return [rank.number for rank in self.first.having("died", "stopped")]
+        failed = [attempt.numbers for attempt in self._plain_retries if not attempt.passed]
+        passed = [attempt.numbers for attempt in self._plain_retries if attempt.passed]
+        if not failed or not passed:
+            return []  # nothing narrows it down
+        smallest = min(failed, key=len)
+        cleared = {number for group in passed if len(group) >= len(smallest) for number in group}
+        uncleared = [number for number in smallest if number not in cleared]
+        repeats = [g for g in failed if len(g) == len(smallest) and set(uncleared) <= set(g)]
+        return uncleared if len(uncleared) == 1 and len(repeats) > 1 else smallest
+
+    @property
+    def culprits(self) -> list[GpuRef]:
+        ranks = [rank for rank in self.first.ranks if rank.number in self._guilty]
+        return [ref(target) for rank in ranks if (target := self.case.by_uuid(rank.uuid))]
+
+    @property
+    def what_happened(self) -> list[str]:
+        first = self.first
+        # The others only wait for, or complain about, the rank that is at fault.
+        waiting = first.having("waiting")
+        behind = [rank for rank in waiting if rank.call != "cuStreamQuery"]
+        ranks = (
+            first.having("died", "stopped") or first.having("wrong", "failed") or behind or waiting
+        )
+        alike = defaultdict(list)
+        for rank in ranks:
+            alike[_fate(rank)].append(rank)
+        return [f"{self._name(group)} {fate}" for fate, group in alike.items()][:4]
+
+    @property
+    def what_was_tried(self) -> list[str]:
+        lines = []
+        if self.cure:
+            lines.append(f"It passes with {list_text(f'{k}={v}' for k, v in self.cure.items())}.")
+        elif any(len(a.settings) > 1 and not a.passed for a in self.nccl.attempts):
+            lines.append("It fails with every optional transport turned off, too.")
+        if guilty := [rank for rank in self.first.ranks if rank.number in self._guilty]:
+            kind = {1: "It is one GPU that breaks it", 2: "It is one pair that breaks it"}
+            which = kind.get(len(guilty), "The smallest group that fails")
+            lines.append(f"{which}: {self._devices(guilty)}.")
+        if self.nccl.out_of_time:
+            lines.append("Time ran out before every retry was made.")
+        return lines
+
+    def _devices(self, ranks: list[Rank]) -> str:
+        targets = dict.fromkeys(self.case.by_uuid(rank.uuid) for rank in ranks)
+        return list_text(target.label for target in targets if target)
+
+    def _name(self, ranks: list[Rank]) -> str:
+        if len(ranks) == len(self.first.ranks) > 1:
+            return f"All {len(ranks)} ranks"
+        numbers = list_text(rank.number for rank in ranks)
+        return f"Rank{'s' * (len(ranks) > 1)} {numbers} ({self._devices(ranks)})"
+
+
+def tell(case: Case) -> Story | None:
+    """None unless a run failed, for another reason than its layout or a lack of time."""
+    nccl = case.evidence.nccl
+    if not (nccl and nccl.attempts) or nccl.attempts[0].passed or nccl.rejected_layout:
+        return None
+    return None if was_cut_short(nccl) else Story(case, nccl, nccl.attempts[0])
+
+
+def was_cut_short(nccl: Nccl) -> bool:
+    first = nccl.attempts[0]
+    waited = first.seconds - (first.start_seconds or 0)
+    patience = _TOO_SHORT if first.start_seconds is None else _TOO_SHORT / 2
+    return first.hung and not first.was_disturbed and waited < patience
+
+
+def suspects(nccl: Nccl) -> list[str]:
+    acs = nccl.acs
+    facts = [
+        f"ACS: {acs.why}"
+        if isinstance(acs, Unavailable)
+        else f"ACS: on at {list_text(acs, 4)}"
+        if acs
+        else "ACS: off",
+        f"IOMMU: {list_text(nccl.iommu) or 'off'}",
+        f"/dev/shm: {'missing' if nccl.shm_free is None else f'{size_text(nccl.shm_free)} free'}",
+        f"memlock: {'unlimited' if nccl.memlock is None else size_text(nccl.memlock)}",
+    ]
+    return [f"{nccl.version_text}. {'; '.join(facts)}."]
+
+
+def _fate(rank: Rank) -> str:
+    step = _STEPS.get(rank.step, f"the {rank.step}")
+    place = f"{'while' if step.endswith('ing') else 'during'} {step}"
+    detail = f": {rank.message.rstrip('.')}" if rank.message else ""
+    call = f", in {rank.call}" if rank.call.startswith(("nccl", "cu")) else ""
+    verb = {
+        "died": "died",
+        "stopped": "was stopped by a signal",
+        "wrong": "got a wrong result",
+        "failed": "failed",
+    }.get(rank.outcome, "stuck")
+    return f"{verb} {place}{call * (rank.outcome != 'wrong')}{detail}."

@@ -1,0 +1,61 @@
+"""Whether a torch build fits this driver and these GPUs, and which build would."""
+
+import shlex
+
+from gpudoctor.diagnosis.case import Case
+from gpudoctor.model.gpu import Target
+from gpudoctor.model.readings import got
+from gpudoctor.model.torch_build import TorchBuild
+
+_TURING, _BLACKWELL = [7, 5], [10, 0]
+
+
+def job_torch(case: Case) -> TorchBuild | None:
+    return case.evidence.torch if case.request.python else None
+
+
+def _errors(case: Case) -> list[str | None]:
+    """One for each device on which a tensor was tried: its error, or None if it worked."""
+    return [result.error for t in case.targets if (result := got(t.device.test.torch))]
+
+
+def mismatched_library(case: Case, build: TorchBuild) -> bool:
+    """A compat libcuda is legitimate on data-centre GPUs, so it is blamed only where it fails."""
+    compat = "/compat" in (build.cuda_library or "")
+    refused = any("803" in error or "804" in error for error in filter(None, _errors(case)))
+    return None not in _errors(case) and (
+        build.library_is_stub or refused or (compat and bool(_errors(case)))
+    )
+
+
+def too_new(case: Case, build: TorchBuild) -> bool:
+    return build.is_too_new and None not in _errors(case) and not mismatched_library(case, build)
+
+
+def lacks_kernels(case: Case, build: TorchBuild) -> list[Target]:
+    lacking = []
+    for target in case.targets:
+        result, capability = got(target.device.test.torch), got(target.gpu.capability)
+        predicted = capability is not None and not build.has_kernels_for(capability)
+        if (result is None and predicted) or (
+            result and result.error and (predicted or "no kernel image" in result.error)
+        ):
+            lacking.append(target)
+    return lacking
+
+
+def install_command(case: Case, build: TorchBuild) -> str:
+    capabilities = [capability for gpu in case.gpus if (capability := got(gpu.capability))]
+    driver = (got(case.driver.cuda_version) or 12000) // 1000
+    if driver < 12:
+        flavour = "cu118"
+    elif min(capabilities, default=_TURING) < _TURING:
+        flavour = "cu126"  # the last with Maxwell, Pascal and Volta
+    elif driver > 12:
+        flavour = "cu130"
+    else:
+        flavour = "cu128" if max(capabilities, default=_TURING) >= _BLACKWELL else "cu126"
+    python = shlex.quote(build.python)
+    installer = f"{python} -m pip install" if build.has_pip else f"uv pip install --python {python}"
+    index = f"https://download.pytorch.org/whl/{flavour}"
+    return f"{installer} --force-reinstall --no-cache-dir torch --index-url {index}"

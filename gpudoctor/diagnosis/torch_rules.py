@@ -1,0 +1,101 @@
+"""Rules about the job's torch. They blame only an interpreter that was named with --python."""
+
+from gpudoctor.diagnosis.case import Case, ref
+from gpudoctor.diagnosis.rule import Claim, Claims, rule
+from gpudoctor.diagnosis.torch_fit import (
+    install_command,
+    job_torch,
+    lacks_kernels,
+    mismatched_library,
+    too_new,
+)
+from gpudoctor.model.readings import got
+from gpudoctor.model.units import list_text
+
+
+@rule("torch-cpu-only", blames_gpus=False)
+def torch_cpu_only(case: Case) -> Claims:
+    """The job's torch was built without CUDA.
+
+    What was seen: In the interpreter given with `--python`, `torch.version.cuda` is None.
+    Why it matters: `torch.cuda.is_available()` is False, whatever the GPU and the driver.
+    What to do: Run the install command in the finding. It bypasses pip's cache, which may hold the
+    same CPU build.
+    When this is wrong: In an environment that conda manages, install with conda instead.
+    Sources: PyTorch's release notes.
+    """
+    build = job_torch(case)
+    if build and build.version and build.cuda is None:
+        yield Claim(
+            f"torch {build.version} was built without CUDA.",
+            action="fix-setup",
+            seen=[f"The interpreter is {build.python}."],
+            commands=[install_command(case, build)],
+        )
+
+
+@rule("torch-arch-unsupported", reads="gpu.capability", blames_gpus=False)
+def torch_arch_unsupported(case: Case) -> Claims:
+    """The job's torch has no kernels for this GPU.
+
+    What was seen: Its architecture list has nothing that runs on this compute capability, and no
+    real tensor showed otherwise.
+    Why it matters: CUDA looks available, and the first operation gives "no kernel image".
+    What to do: Run the install command in the finding. For an old GPU that is an older CUDA build.
+    When this is wrong: A GPU newer than every published build needs a nightly one.
+    Sources: PyTorch's release notes.
+    """
+    build = job_torch(case)
+    if build is None:
+        return
+    for target in lacks_kernels(case, build):
+        capability = ".".join(map(str, got(target.gpu.capability) or []))
+        result = got(target.device.test.torch)
+        yield Claim(
+            f"torch {build.version} has no kernels for compute capability {capability}.",
+            [ref(target)],
+            action="fix-setup",
+            seen=[
+                f"It was built for {list_text(build.architectures, 16)}.",
+                *([result.error] if result and result.error else []),
+            ],
+            commands=[install_command(case, build)],
+            confidence="confirmed" if result else "likely",
+        )
+
+
+@rule("torch-failed", caused_by="ecc-uncorrectable xid-error gpu-fell-off-bus", blames_gpus=False)
+def torch_failed(case: Case) -> Claims:
+    """The job's torch is missing, does not import, or fails on a GPU that works.
+
+    What was seen: The error in the finding, which no other id explains. Without `--python`, an
+    error on the GPU from the torch beside gpudoctor is only a warning.
+    Why it matters: The GPU passed without torch, so the fault is in this environment.
+    What to do: Run the install command in the finding, and clear LD_LIBRARY_PATH of other CUDAs.
+    When this is wrong: The job may activate modules or set variables that this shell lacks.
+    Sources: The test itself.
+    """
+    build = case.evidence.torch
+    if build is None:
+        return
+    named, commands = job_torch(case) is not None, [install_command(case, build)]
+    if named and build.installed is False:
+        yield Claim(f"{build.python} has no torch.", action="fix-setup", commands=commands)
+    elif named and build.error:
+        yield Claim(
+            "torch cannot be imported.", action="fix-setup", seen=[build.error], commands=commands
+        )
+    if too_new(case, build) or mismatched_library(case, build):
+        return
+    for target in case.targets:
+        result = got(target.device.test.torch)
+        if result and result.error and target not in lacks_kernels(case, build):
+            yield Claim(
+                f"torch {build.version} fails on a GPU that works without it.",
+                [ref(target)],
+                action="fix-setup",
+                seen=[result.error],
+                advice="Take other CUDA versions out of LD_LIBRARY_PATH. If it still fails:",
+                commands=commands,
+                severity="error" if named else "warning",
+            )

@@ -1,0 +1,43 @@
+"""NCCL and the full level."""
+
+import json
+import statistics
+import subprocess
+import sys
+
+from tests.benchmarks.measure import Figure, race
+from tests.benchmarks.quick import CHECK
+from tests.support.driving import Driver, clean_environment
+
+BASELINES = [sys.executable, "-m", "tests.benchmarks.torch_baselines"]
+
+
+def nccl(options):
+    seconds = race(
+        {"ours": [*CHECK, "--gpu", "0", "--nccl"], "torch": [*BASELINES, "barrier"]}, runs=3
+    )
+    yield Figure("check --nccl", seconds["ours"], "s")
+    yield Figure("one-rank barrier with torch", seconds["torch"], "s")
+    yield Figure(
+        "torch barrier / check --nccl", seconds["torch"] / seconds["ours"], "x", at_least=2
+    )
+
+
+def full(options):
+    runs = [Driver(clean_environment()).check("--level", "full", "--gpu", "0") for _ in range(3)]
+    assert all(run.gpu()["checks"]["tensor"] == "passed" for run in runs), runs[0].report[
+        "findings"
+    ]
+    ours = {
+        name: statistics.median(run.gpu()["figures"][name] for run in runs)
+        for name in runs[0].gpu()["figures"]
+    }
+    torch = json.loads(subprocess.check_output([*BASELINES, "rates"], env=clean_environment()))
+    rated = runs[0].report["evidence"]["gpus"][0]["rated_bandwidth"]
+    yield Figure("full check", statistics.median(run.seconds for run in runs), "s", at_most=10)
+    yield Figure("March C- / rated bandwidth", 100 * ours["march_rate"] / rated, "%", at_least=75)
+    for name, way in (("to_device_rate", "to"), ("from_device_rate", "from")):
+        yield Figure(f"copy {way} the GPU", ours[name] / 1e9, "GB/s")
+        yield Figure("... / torch's pinned copy", 100 * ours[name] / torch[name], "%", 110, 90)
+    yield Figure("checked products", torch["checked"] / 1e12, "TFLOP/s")
+    yield Figure("... / unchecked", 100 * torch["checked"] / torch["unchecked"], "%", at_least=85)

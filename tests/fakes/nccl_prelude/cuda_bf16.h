@@ -1,0 +1,1 @@
+/* nccl.h includes this, and in C uses nothing from it. */

@@ -1,0 +1,135 @@
+import signal
+
+import pytest
+
+from tests.support.driving import GIB
+from tests.support.scenario import fires, spares
+from tests.support.terminal import Terminal
+
+FULL, STRESS = ("--level", "full"), ("--level", "stress")
+
+
+@spares("underperforming", "pcie-degraded", "nccl-p2p-broken")
+def test_full_runs_everything_and_another_model_is_no_sibling(machine):
+    machine.nccl(gpus=2)
+    machine.torch()
+    machine.set(1, name="Small", bus_width=1024, memory_rate=520, host_rate=11)
+    machine.set(1, pcie_generation=3, pcie_max_generation=3)
+    run = machine.check(*FULL)
+    names = [
+        "nvml",
+        "memory",
+        "compute",
+        "copy",
+        "march",
+        "host-copy",
+        "p2p",
+        "nccl",
+        "torch",
+        "tensor",
+    ]
+    assert run.gpu()["checks"] == dict.fromkeys(names, "passed")
+    assert run.gpu()["figures"]["nccl_bus_rate"] == pytest.approx(200e9, rel=0.01)
+    assert run.report["evidence"]["request"]["timeout"] == 120
+    return run
+
+
+@spares("torch-cpu-only", "underperforming")
+def test_what_could_not_run_is_listed_and_gpudoctors_own_torch_is_not_blamed(machine):
+    machine.torch(cuda="")
+    run = machine.check(*FULL)
+    assert run.gaps["torch and tensor tests"] == "torch was built without CUDA"
+    assert run.gaps["p2p test"] == run.gaps["NCCL"] == "no other idle GPU"
+    return run
+
+
+@fires("underperforming", "warning")
+def test_one_slow_gpu_among_eight_is_measured_again(machine):
+    machine.gpus(8)
+    machine.set(6, memory_rate=2300)
+    run = machine.check(*FULL)
+    assert "2,300 GB/s, which is 72% of its siblings' 3,200 GB/s" in run.says("underperforming")
+    assert [gpu["index"] for gpu in run.finding("underperforming")["gpus"]] == [6]
+    units = [unit for _, unit in machine.calls("cuMemHostAlloc")]
+    assert units.count(6) == 2 * units.count(0)
+    return run
+
+
+@fires("pcie-degraded", "warning", underperforming="warning")
+def test_a_link_that_stays_slow_under_load(machine):
+    machine.set(pcie_generation=3, host_rate=2)
+    run = machine.check(*FULL)
+    assert "generation 3, not 5" in run.says("pcie-degraded")
+    return run
+
+
+@fires("memory-corruption")
+@pytest.mark.parametrize(
+    ("fault", "check"),
+    [({"corrupt_flip_offset": 3 * GIB}, "march"), ({"corrupt_copy": 5 << 20}, "host-copy")],
+)
+def test_damage_that_only_the_full_level_sees(machine, fault, check):
+    machine.set(**fault)
+    run = machine.check(*FULL)
+    assert (run.gpu()["checks"]["memory"], run.gpu()["checks"][check]) == ("passed", "failed")
+    return run
+
+
+@fires("nccl-p2p-broken")
+def test_one_direction_of_one_pair_loses_data(machine):
+    machine.gpus(3)
+    machine.set(2, loses_copies_to=0)
+    run = machine.check(*FULL)
+    assert [line.partition(":")[0] for line in run.finding("nccl-p2p-broken")["seen"]] == [
+        "GPU 2 to GPU 0"
+    ]
+    assert [gpu["checks"]["p2p"] for gpu in run.report["gpus"]] == ["failed", "passed", "failed"]
+    return run
+
+
+@fires("compute-mismatch")
+def test_products_that_differ(machine):
+    machine.torch(mismatches=1)
+    return machine.check(*FULL)
+
+
+def test_stress_shows_progress_and_the_power_cap_is_no_fault(machine):
+    machine.torch()
+    machine.set(clock_reasons=0x4, temperature=71)
+    terminal = Terminal(machine, "check", *STRESS, "--duration", "1.5s", "--strict")
+    assert terminal.finish() == 0, terminal.text
+    assert "100%" in terminal.text and "71 C" in terminal.text
+
+
+def during_stress(machine, event):
+    process = machine.start("check", *STRESS, "--duration", "100", "--format", "json")
+    assert "Stress test" in process.stderr.readline()
+    event(process)
+    run = machine.finish(process)
+    assert 0 < run.gpu()["figures"]["stress_seconds"] < 50
+    return run
+
+
+@fires("thermal-throttle", "warning", verdict="unknown")
+def test_stress_stops_near_the_shutdown_temperature(machine):
+    run = during_stress(machine, lambda _: machine.set(temperature=90))
+    assert "near its shutdown temperature" in run.gaps["stress test"]
+    return run
+
+
+@fires("ecc-uncorrectable")
+def test_stress_stops_at_an_ecc_error(machine):
+    return during_stress(machine, lambda _: machine.set(ecc_uncorrected=1))
+
+
+@fires("xid-error")
+def test_stress_stops_at_an_xid(machine):
+    return during_stress(machine, lambda _: machine.xid(62, age=0))
+
+
+@spares("cuda-failed", "driver-hung", verdict="unknown")
+def test_ctrl_c_stops_stress_with_a_report(machine):
+    run = during_stress(machine, lambda process: process.send_signal(signal.SIGINT))
+    assert run.gaps["stress test"].endswith("interrupted")
+    assert run.gpu()["checks"]["march"] == "passed"
+    return run

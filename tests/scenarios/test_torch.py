@@ -1,0 +1,69 @@
+import sys
+
+import pytest
+
+from tests.support.scenario import fires, spares
+
+
+@spares("torch-cpu-only", "torch-arch-unsupported", "torch-failed", "driver-too-old")
+def test_a_newer_minor_version_and_an_older_chip_of_the_same_generation(machine):
+    machine.set(cuda=12020, capability=89)
+    run = machine.check(*machine.torch(cuda="12.8", architectures="sm_80 sm_86"))
+    assert run.gpu()["checks"]["torch"] == "passed"
+    return run
+
+
+@fires("torch-cpu-only")
+def test_a_cpu_build(machine):
+    machine.set(cuda=12080, capability=120)
+    run = machine.check(*machine.torch(cuda=""))
+    (command,) = run.finding("torch-cpu-only")["commands"]
+    assert command.startswith(f"{sys.executable} -m pip install") and command.endswith("/cu128")
+    return run
+
+
+@fires("driver-too-old")
+def test_a_build_too_new_for_the_driver(machine):
+    machine.set(cuda=12040)
+    run = machine.check(*machine.torch(error="The NVIDIA driver on your system is too old"))
+    assert run.finding("driver-too-old")["commands"][0].endswith("/cu126")
+    return run
+
+
+@fires("torch-arch-unsupported")
+@pytest.mark.parametrize("level", ["passive", "quick"])
+def test_an_old_gpu_needs_an_older_build(machine, level):
+    machine.set(capability=61)
+    options = machine.torch(architectures="sm_75 compute_120", error="no kernel image is available")
+    run = machine.check("--level", level, *options)
+    assert run.finding("torch-arch-unsupported")["commands"][0].endswith("/cu126")
+    return run
+
+
+@spares("torch-arch-unsupported")
+def test_ptx_runs_on_a_later_generation(machine):
+    machine.set(capability=120)
+    return machine.check("--level", "passive", *machine.torch(architectures="sm_90a compute_90"))
+
+
+@fires("driver-library-mismatch")
+@pytest.mark.parametrize(
+    ("folder", "error"), [("stubs", "Error 34"), ("compat", "Error 804: forward")]
+)
+def test_an_interpreter_that_brings_its_own_libcuda(machine, folder, error):
+    own = machine.folder / folder
+    own.mkdir()
+    (own / "libcuda.so.1").write_bytes((machine.folder / "lib/libcuda.so.1").read_bytes())
+    machine.program("python", f'LD_LIBRARY_PATH={own} exec {sys.executable} "$@"')
+    machine.torch(error=error)
+    run = machine.check("--python", "python")
+    assert f"Take {own} out of LD_LIBRARY_PATH" in run.says("driver-library-mismatch")
+    return run
+
+
+@fires("torch-failed")
+@pytest.mark.parametrize("fault", [None, "import_error", "error"])
+def test_a_torch_that_is_missing_or_broken(machine, fault):
+    if fault:
+        machine.torch(**{fault: "libcudnn.so.9: cannot open shared object file"})
+    return machine.check("--python", sys.executable)
