@@ -22,7 +22,7 @@ run: $(INSTALLED)
 	@$(PYTHON) -m gpudoctor.cli.tour
 
 test: $(TEST_TOOLS) fakes
-	$(PYTHON) -m pytest -q -n auto --maxprocesses 8
+	$(PYTHON) -m pytest -q -n 4
 
 test-system: $(TEST_TOOLS) $(TEST_BEDS) fakes
 	PATH="$$PATH:/usr/sbin" $(PYTHON) -m pytest -q -rs tests/system

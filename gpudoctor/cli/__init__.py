@@ -10,6 +10,7 @@ from typing import NoReturn
 import click
 
 from gpudoctor import __version__
+from gpudoctor.cli.output import complain
 from gpudoctor.model.errors import UsageError
 
 _COMMANDS = ("check", "fix", "explain", "faults")
@@ -53,9 +54,5 @@ def _run() -> int:
     except click.Abort:
         return 128 + signal.SIGINT
     except Exception as error:
-        from gpudoctor.report.text import inert
-
-        expected = isinstance(error, UsageError)
-        cause = str(error) if expected else f"gpudoctor itself failed: {error!r}"
-        click.echo(f"Error: {inert(cause)}", err=True)
-        return _USAGE if expected else _UNKNOWN
+        complain(error)
+        return _USAGE if isinstance(error, UsageError) else _UNKNOWN

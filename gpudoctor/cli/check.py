@@ -5,8 +5,9 @@ from typing import Any, get_args
 import click
 
 from gpudoctor.api import build_request, run_check
-from gpudoctor.cli.output import Output, output_options
+from gpudoctor.cli.output import Output, complain, output_options
 from gpudoctor.cli.progress import stress_bar
+from gpudoctor.model.errors import UsageError
 from gpudoctor.model.request import Level
 
 
@@ -75,7 +76,14 @@ def command(form: str, reports: tuple[str, ...], gpus: tuple[str, ...], **option
     """
     request = build_request(gpus=gpus or None, **options)
     output = Output(form, reports)
-    with stress_bar(request.duration) as progress:
-        report = run_check(request, output.prepare, progress)
-    output.deliver(report)
-    return report.exit_code
+    report = None
+    try:
+        with stress_bar(request.duration) as progress:
+            report = run_check(request, output.prepare, progress)
+        output.deliver(report)
+    except Exception as error:
+        # A hook must not drain a node for a full disk, or for a bug of ours.
+        if not request.lenient or (report is None and isinstance(error, UsageError)):
+            raise
+        complain(error)
+    return report.exit_code if report else 0

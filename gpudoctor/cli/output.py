@@ -4,6 +4,7 @@ import json
 import os
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
@@ -48,6 +49,14 @@ def emit(text: str) -> None:
         pass
     except OSError as error:
         raise UsageError(f"cannot write to standard output: {error.strerror}") from None
+
+
+def complain(error: Exception) -> None:
+    from gpudoctor.report.text import inert
+
+    cause = str(error) if isinstance(error, UsageError) else f"gpudoctor itself failed: {error!r}"
+    with suppress(OSError):
+        click.echo(f"Error: {inert(cause)}", err=True)
 
 
 class Output:

@@ -42,8 +42,12 @@ class TorchJob:
         return None
 
     def describe(self) -> None:
-        with suppress(Unanswered):
+        try:
             self._session.finish(self._description, self.build)
+        except Unanswered as unanswered:
+            if unanswered.stall.outcome == "crashed":  # torch's fault, not a gap in the check
+                self._session.forget(unanswered.stall)
+                self.build.error = f"It crashed with {unanswered.stall.detail}."
 
     def test(self, targets: list[Target]) -> None:
         """A tensor on each device and, from the full level on, a burst of checked products."""

@@ -78,7 +78,12 @@ class Fix:
         privilege = Privilege(may_ask=self.console.is_terminal)
         report, wishes = self._diagnose(replace(self.wishes, can_confirm=not self.yes))
         plan = make_plan(report, take_survey(report, wishes, privilege), wishes)
-        shown = [*findings_text(report), *as_text(plan, "sudo " * privilege.needed)]
+        shown = [
+            *findings_text(
+                report, planned=bool(plan) and wishes == smallest_repairs(report, wishes)
+            ),
+            *as_text(plan, "sudo " * privilege.needed),
+        ]
         agreed = [repair for repair in plan if repair.runs]
         refused = [repair.title for repair in plan if repair.refusals]
         if not agreed:

@@ -1,5 +1,6 @@
 """Saying what a repair changed and whether it worked, and the exit code that goes with it."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from click import unstyle
@@ -25,9 +26,12 @@ class Outcome(NamedTuple):
     lines: list[str]
 
 
-def findings_text(report: Report) -> list[str]:
-    """Errors and warnings that stand by themselves, each with its next step."""
+def findings_text(report: Report, planned: bool = False) -> list[str]:
+    """Errors and warnings that stand by themselves. Above a plan, none says to run `fix`."""
     shown = [f for f in report.findings if f.severity != "info" and not f.caused_by]
+    if planned:
+        fixable = [f for f in shown if f.is_error and "gpudoctor fix" in "".join(f.commands)]
+        shown = [replace(f, advice="", commands=[]) if f in fixable else f for f in shown]
     return [unstyle(line) for finding in shown for line in (*render_finding(finding, report), "")]
 
 

@@ -77,7 +77,8 @@ def _row(index: str, name: str, device: Device, entry: GpuReport | MigReport) ->
 
 def _test_summary(device: Device, entry: GpuReport | MigReport) -> str:
     failed = [name for name, outcome in entry.checks.items() if outcome == "failed"]
-    if failed:
+    # NCCL or torch can fail on a GPU that is not to blame, and its row should not say otherwise.
+    if failed and (entry.verdict == "unhealthy" or not entry.verified_bytes):
         return f"{failed[0]} failed" if len(failed) == 1 or "nvml" in failed else "failed"
     if entry.verified_bytes:
         return f"{size_text(entry.verified_bytes)} verified"

@@ -112,9 +112,10 @@ def test_wrong_usage_is_one_line(machine, options, cause):
     assert cause in run.err
 
 
-def test_a_full_disk_does_not_lose_the_report(machine):
-    run = machine.check("--level", "passive", "--report", "json:/dev/full")
-    assert (run.code, run.verdict) == (2, "healthy")
+@pytest.mark.parametrize(("options", "code"), [([], 2), (["--lenient"], 0)])
+def test_a_full_disk_does_not_lose_the_report(machine, options, code):
+    run = machine.check("--level", "passive", "--report", "json:/dev/full", *options)
+    assert (run.code, run.verdict) == (code, "healthy")
     assert "No space left" in run.err
 
 

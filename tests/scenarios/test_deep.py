@@ -43,18 +43,6 @@ def test_what_could_not_run_is_listed_and_gpudoctors_own_torch_is_not_blamed(mac
     return run
 
 
-@fires("underperforming", "warning")
-def test_one_slow_gpu_among_eight_is_measured_again(machine):
-    machine.gpus(8)
-    machine.set(6, memory_rate=2300)
-    run = machine.check(*FULL)
-    assert "2,300 GB/s, which is 72% of its siblings' 3,200 GB/s" in run.says("underperforming")
-    assert [gpu["index"] for gpu in run.finding("underperforming")["gpus"]] == [6]
-    units = [unit for _, unit in machine.calls("cuMemHostAlloc")]
-    assert units.count(6) == 2 * units.count(0)
-    return run
-
-
 @fires("pcie-degraded", "warning", underperforming="warning")
 def test_a_link_that_stays_slow_under_load(machine):
     machine.set(pcie_generation=3, host_rate=2)

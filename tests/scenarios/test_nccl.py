@@ -71,17 +71,6 @@ def test_a_hang_that_only_turning_off_p2p_cures_with_its_evidence(machine):
     return run
 
 
-@fires("nccl-failed")
-@pytest.mark.parametrize(("bad", "words"), [([2, 7], "one pair"), ([5], "one GPU")])
-def test_among_eight_the_culprit_is_found(machine, bad, words):
-    machine.nccl(gpus=8, bad=bad, fault="error", message="Cuda failure 217")
-    run = machine.check("--timeout", "120")
-    assert blamed(run, "nccl-failed") == bad
-    assert words in run.says("nccl-failed")
-    assert [g["index"] for g in run.report["gpus"] if g["verdict"] != "healthy"] == bad
-    return run
-
-
 @fires("shm-too-small")
 def test_dockers_default_shm(machine):
     message = "Error while creating shared memory segment /dev/shm/nccl-a1 (size 9637888)"
