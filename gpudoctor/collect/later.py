@@ -12,6 +12,7 @@ from gpudoctor.model.gpu import Target
 from gpudoctor.model.readings import got
 from gpudoctor.model.request import Progress
 
+_LAST_LOOK = 0.5  # seconds needed to read the counters again
 _MEMORY_SHARE = 1 / 3  # of a stress test's time, where tensor cores can have the rest
 
 
@@ -39,7 +40,8 @@ class LaterTests:
             for target in [] if granted else fit:
                 target.device.test.displaced = True
             self._run_leased()
-        answering = [gpu for gpu in session.evidence.gpus if got(gpu.answered) and fit]
+        tested = {target.gpu for target in fit if got(target.gpu.answered)}
+        answering = tested if session.crew.remaining > _LAST_LOOK else ()
         in_parallel(lambda gpu: session.ask_nvml("nvml_health.read_changes", gpu, gpu), answering)
 
     def _idle(self) -> list[Target]:

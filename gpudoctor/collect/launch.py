@@ -7,6 +7,8 @@ from gpudoctor.isolation.crew import Crew
 from gpudoctor.isolation.worker import Pending
 from gpudoctor.model.request import Request
 
+FAST_CONTEXT = {"CUDA_DEVICE_MAX_CONNECTIONS": "1"}  # halves the time that a context takes
+
 
 class Launched(NamedTuple):
     abandoned: list[dict[str, object]]
@@ -28,10 +30,7 @@ def launch(crew: Crew, request: Request) -> Launched:
 
 def start_cuda(crew: Crew, visible: str | None = None) -> Pending:
     """A CUDA worker that sees the given devices, or else what the caller sees."""
-    changes = {
-        "CUDA_DEVICE_MAX_CONNECTIONS": "1",  # halves the time that a context takes
-        "CUDA_DISABLE_PTX_JIT": None,
-    }
+    changes = {**FAST_CONTEXT, "CUDA_DISABLE_PTX_JIT": None}
     if visible is not None:
         changes["CUDA_VISIBLE_DEVICES"] = visible
     return crew.hire("cuda", changes).start("cuda.start")

@@ -32,8 +32,10 @@ def test_nccl(session: Session, locating: Pending, idle: list[Target]) -> None:
     if not targets and not request.ranks and request.nccl:
         targets = idle[:1]  # only MIG instances, which NCCL takes one at a time
     nccl.layout = [target.device.uuid or "" for target in targets]
-    locating.wait(session.crew.within(share=0.5))
+    located = locating.wait(session.crew.within(share=0.5))
     assign(nccl, locating.readings)
+    if not located or not session.crew.remaining:
+        return
     nccl.not_run = _obstacle(evidence, nccl, targets, idle)
     if nccl.not_run is None:
         nccl.not_run = "it did not finish"

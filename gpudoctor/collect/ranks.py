@@ -3,6 +3,7 @@
 import re
 import time
 
+from gpudoctor.collect.launch import FAST_CONTEXT
 from gpudoctor.collect.session import Session
 from gpudoctor.isolation.procfs import process
 from gpudoctor.isolation.worker import Pending, Worker
@@ -10,6 +11,7 @@ from gpudoctor.model.codec import assign
 from gpudoctor.model.distributed import Attempt, Nccl, Rank
 
 _ENVIRONMENT = {
+    **FAST_CONTEXT,
     "NCCL_SOCKET_IFNAME": "lo",
     "NCCL_SOCKET_FAMILY": None,
     "NCCL_COMM_ID": None,  # it would send the ranks to a real job's first rank

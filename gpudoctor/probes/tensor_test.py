@@ -28,6 +28,7 @@ class Products:
         self.mismatches = torch.zeros((), device=self.device, dtype=torch.int64)
         self.facts = {"precision": name, "off_reference": self._off_reference()}
         self.count, self.batch = 1, 2
+        self.run(0)  # loads the comparing kernels, which would spoil the first rate
 
     def _off_reference(self) -> int:
         """Against single precision, which other units compute. A NaN is never within bounds."""

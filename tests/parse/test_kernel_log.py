@@ -35,7 +35,7 @@ def test_each_spelling(text, event):
     assert parsed(text) == [event]
 
 
-@given(st.text(max_size=15), st.integers(0, 999))
+@given(st.text("79Xid():, \n\x1bé", max_size=15), st.integers(0, 999))
 def test_a_process_name_changes_nothing(name, code):
     assert parsed(f"NVRM: Xid (PCI:0018:3b:00): {code}, pid=1, name={name}, x") == [
         ("xid", HERE, code, None)

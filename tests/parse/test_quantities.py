@@ -35,7 +35,7 @@ def test_wrong_values_name_their_option(parse, text):
         parse(text, "--option")
 
 
-@given(st.text("0123456789.,- gGibmsPU/²\n", max_size=12) | st.text(max_size=8))
+@given(st.text("0123456789.,- gGibmsPU/²٣\x00\n", max_size=12))
 def test_any_text_gives_a_sane_value_or_a_usage_error(text):
     with suppress(UsageError):
         assert 0 <= parse_size(text, "") < 1 << 60

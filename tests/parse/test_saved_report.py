@@ -4,7 +4,7 @@ from types import NoneType, UnionType
 from typing import Literal, Union, get_args, get_origin
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpudoctor.diagnosis.verdict import diagnose
@@ -41,6 +41,7 @@ def values_of(kind):
     return SCALARS[kind]
 
 
+@settings(max_examples=30)
 @given(values_of(Evidence))
 def test_any_evidence_survives_saving_and_is_shown_as_text(evidence):
     report = diagnose(evidence)

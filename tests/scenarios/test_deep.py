@@ -43,11 +43,13 @@ def test_what_could_not_run_is_listed_and_gpudoctors_own_torch_is_not_blamed(mac
     return run
 
 
-@fires("pcie-degraded", "warning", underperforming="warning")
+@fires("underperforming", "warning", pcie_degraded="warning")
 def test_a_link_that_stays_slow_under_load(machine):
     machine.set(pcie_generation=3, host_rate=2)
     run = machine.check(*FULL)
     assert "generation 3, not 5" in run.says("pcie-degraded")
+    slow = [found for found in run.report["findings"] if found["id"] == "underperforming"]
+    assert {found["caused_by"] for found in slow} == {"pcie-degraded/0"}
     return run
 
 
