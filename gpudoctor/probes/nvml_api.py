@@ -87,7 +87,7 @@ def is_unsupported(error: Any) -> bool:
 def reason(error: Any) -> dict[str, object]:
     if is_unsupported(error):
         too_old = error.value == FUNCTION_NOT_FOUND
-        return unavailable("unsupported", "the driver lacks the call" * too_old, error.value)
+        return unavailable("unsupported", "the driver or pynvml is too old" * too_old, error.value)
     kind = {4: "denied", 17: "denied", GPU_IS_LOST: "lost"}.get(error.value, "failed")
     try:
         return unavailable(kind, str(error), error.value)
