@@ -70,6 +70,11 @@ def _run(session: Session, nccl: Nccl, targets: list[Target]) -> None:
     nccl.attempts, nccl.not_run = [first], None
     if first.passed:
         return
+    request = session.evidence.request
+    if nccl.library_misfits and not (request.insists_on_nccl or request.python):
+        # Nobody said that a job uses this copy, so it must not drain the node.
+        nccl.attempts, nccl.not_run = [], f"{nccl.library} does not fit this driver or GPU"
+        return
     addresses = sorted({target.gpu.pci for target in targets if target.gpu.pci})
     with suppress(Unanswered):
         session.finish(session.host.start("nccl_host.read_suspects", addresses=addresses), nccl)
@@ -78,7 +83,7 @@ def _run(session: Session, nccl: Nccl, targets: list[Target]) -> None:
             trial = Trial(session, nccl, everyone, MULTI_RANK)
             nccl.attempts.append(trial.run(crew.within(share=0.35), _PATIENCE))
         nccl.gloo = try_gloo(session, nccl.layout)
-    elif not first.was_disturbed:
+    elif not (first.was_disturbed or nccl.library_misfits):
         Search(session, nccl).run()
 
 

@@ -43,7 +43,7 @@ def _was_rejected(case: Case) -> bool:
     return bool(case.logged("rejected")) and installed and not case.host.module("nvidia")
 
 
-@rule("no-gpu", reads="host.pci")
+@rule("no-gpu", reads="host.pci", caused_by="gpu-fell-off-bus gpu-init-failed")
 def no_gpu(case: Case) -> Claims:
     """There is no NVIDIA GPU here.
 

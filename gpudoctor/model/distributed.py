@@ -8,6 +8,7 @@ from gpudoctor.model.readings import Reading, reading
 MULTI_RANK = {"NCCL_MULTI_RANK_GPU_ENABLE": "1"}
 MULTI_RANK_SINCE = 23000
 _INVALID_USAGE = 5
+_MISFIT_SIGNS = ("driver version is insufficient", "no kernel image", "invalid device function")
 
 
 @dataclass
@@ -96,6 +97,12 @@ class Nccl:
         # In exclusive mode, a second rank fails at its context, before NCCL can object.
         duplicate = any(rank.code in (_INVALID_USAGE, 46) for rank in failed)
         return (self.shares_devices and duplicate) or (self.spans_mig and bool(failed))
+
+    @property
+    def library_misfits(self) -> bool:
+        """Whether this libnccl was built for a newer driver, or for other GPUs."""
+        said = self.attempts[0].messages if self.attempts else ""
+        return any(sign in said for sign in _MISFIT_SIGNS)
 
     @property
     def version_text(self) -> str:

@@ -280,3 +280,12 @@ def test_the_power_cap_and_a_cold_laptop(machine):
     machine.gpus(2)
     machine.set(0, clock_reasons=0x4, temperature=80)
     machine.set(1, clock_reasons=0x21)
+
+
+@fires("gpu-init-failed", no_gpu="error", gpu_missing="error")
+def test_no_devices_were_found_has_one_cause(machine):
+    machine.set(gpus=0)
+    machine.log(f"NVRM: GPU {machine.pci(0)}: RmInitAdapter failed! (0x22:0x56:762)")
+    run = machine.check()
+    assert [f["id"] for f in run.report["findings"] if not f["caused_by"]] == ["gpu-init-failed"]
+    return run

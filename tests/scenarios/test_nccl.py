@@ -194,3 +194,21 @@ def test_one_rank_on_one_instance(machine):
 def test_more_ranks_than_gpus(machine):
     machine.nccl()
     return machine.check("--ranks", "0-2")
+
+
+def with_a_library_too_new(machine, *options):
+    message = "Cuda failure 'CUDA driver version is insufficient for CUDA runtime version'"
+    machine.nccl(bad=[0], fault="error", message=message)
+    return machine.check(*options)
+
+
+@spares("nccl-failed")
+def test_a_stray_library_that_is_too_new_drains_nothing(machine):
+    run = with_a_library_too_new(machine)
+    assert "does not fit this driver" in run.gaps["NCCL"]
+    return run
+
+
+@fires("nccl-failed")
+def test_the_same_library_fails_when_it_is_asked_for(machine):
+    return with_a_library_too_new(machine, "--nccl")
