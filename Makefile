@@ -55,7 +55,7 @@ clean:
 	touch $@
 
 .venv/%-tools: setup.cfg | .venv/bin/pip
-	$(PIP) install -e '.[$*]'
+	$(PIP) install --no-compile -e '.[$*]'
 	touch $@
 
 # Kept out of the virtual environment, where gpudoctor would find the real NCCL.

@@ -14,15 +14,17 @@ from gpudoctor.model.report import Report
 from gpudoctor.model.request import Level, Request
 from gpudoctor.model.units import list_text
 from gpudoctor.parse.visible_devices import find_by_id
-from gpudoctor.remediation import modules
 from gpudoctor.remediation.execute import Executor
 from gpudoctor.remediation.outcome import (
     NOT_REPAIRED,
     REPAIRED,
+    UNCHANGED,
     Outcome,
     findings_text,
     left_alone,
     verified,
+    what_changed,
+    what_went_wrong,
 )
 from gpudoctor.remediation.plans.choose import make_plan, smallest_repairs
 from gpudoctor.remediation.plans.model import Repair, Wishes
@@ -30,8 +32,6 @@ from gpudoctor.remediation.privilege import Privilege
 from gpudoctor.remediation.script import as_script, as_text
 from gpudoctor.remediation.survey import take_survey
 from gpudoctor.report.text import inert, wrap
-
-_UNCHANGED = "Nothing was changed."
 
 
 class Console(Protocol):
@@ -69,9 +69,7 @@ class Fix:
         self.console.result(*script.splitlines())
         self.console.tell(*as_text([repair for repair in plan if repair.refusals], ""))
         if runs and not self.dry_run:
-            self.console.tell(
-                f"There is no terminal to ask on. {_UNCHANGED} Add --yes to go ahead."
-            )
+            self.console.tell(f"There is no terminal to ask on. {UNCHANGED} Add --yes to go ahead.")
         return NOT_REPAIRED if refused or (runs and not self.dry_run) else outcome.code
 
     def _repair(self) -> Outcome:
@@ -87,7 +85,7 @@ class Fix:
         agreed = [repair for repair in plan if repair.runs]
         refused = [repair.title for repair in plan if repair.refusals]
         if not agreed:
-            outcome = Outcome(NOT_REPAIRED, [_UNCHANGED]) if refused else self._no_steps(report)
+            outcome = Outcome(NOT_REPAIRED, [UNCHANGED]) if refused else self._no_steps(report)
             return Outcome(outcome.code, [*shown, *outcome.lines])
         self.console.tell(*shown)
         if not self._has_consent(agreed):
@@ -118,7 +116,7 @@ class Fix:
 
     def _no_steps(self, report: Report) -> Outcome:
         if self._only_configures:
-            return Outcome(REPAIRED, [_UNCHANGED])
+            return Outcome(REPAIRED, [UNCHANGED])
         return left_alone(report, self.wishes.names_a_repair)
 
     def _has_consent(self, plan: list[Repair]) -> bool:
@@ -146,25 +144,10 @@ class Fix:
             elif not executor.problems:
                 self.console.tell("Checking again...", "")
                 outcome = self._verify(plan, before, reloads)
-        lines = [line for title in executor.done for line in wrap(title, "Done: ")] or [_UNCHANGED]
-        for repair in executor.finished:
-            executor.notices += repair.afterwards
-        lines += [line for notice in executor.notices for line in wrap(notice)]
-        for repair in plan:
-            if repair.undo and any(step.title in executor.done for step in repair.steps):
-                lines += ["To undo it:", *(f"  {command}" for command in repair.undo)]
-        if not executor.problems:
-            return Outcome(outcome.code, [*lines, *outcome.lines])
-        for text in (text for problem in executor.problems for text in problem.split("\n")):
-            lines += (
-                [f"  {inert(text)}"] if text.startswith(("sudo ", "gpudoctor ")) else wrap(text)
-            )
-        if any(repair.kind in ("reload", "nodes") for repair in plan):
-            states = {None: "NOT loaded", "Live": "loaded"}
-            lines.append(
-                f"nvidia_uvm is now {states.get(modules.uvm_state(), 'stuck half way; reboot')}."
-            )
-        return Outcome(NOT_REPAIRED, lines)
+        lines = what_changed(plan, executor)
+        if executor.problems:
+            return Outcome(NOT_REPAIRED, [*lines, *what_went_wrong(plan, executor)])
+        return Outcome(outcome.code, [*lines, *outcome.lines])
 
     def _verify(self, plan: list[Repair], before: Report, reloaded: bool) -> Outcome:
         if any(repair.kind == "sleep" for repair in plan):
@@ -180,7 +163,7 @@ class Fix:
 
 
 def _stop(reason: str) -> Outcome:
-    return Outcome(NOT_REPAIRED, wrap(f"{reason} {_UNCHANGED}"))
+    return Outcome(NOT_REPAIRED, wrap(f"{reason} {UNCHANGED}"))
 
 
 def _changes(agreed: list[Repair], current: list[Repair]) -> list[str]:

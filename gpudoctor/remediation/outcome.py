@@ -9,12 +9,15 @@ from gpudoctor.model.readings import got
 from gpudoctor.model.report import Report
 from gpudoctor.model.units import size_text
 from gpudoctor.model.usage import usage_of
+from gpudoctor.remediation.execute import Executor
+from gpudoctor.remediation.modules import uvm_state
 from gpudoctor.remediation.plans.choose import root_causes
 from gpudoctor.remediation.plans.model import Repair
 from gpudoctor.report.table import render_finding
-from gpudoctor.report.text import wrap
+from gpudoctor.report.text import inert, wrap
 
 REPAIRED, NOT_REPAIRED, UNVERIFIED = 0, 1, 3
+UNCHANGED = "Nothing was changed."
 _BEYOND_US = {
     "reboot": "Only a reboot will help",
     "inspect-hardware": "Only work on the hardware, or the vendor, will help",
@@ -51,6 +54,26 @@ def left_alone(report: Report, asked_for_by_name: bool) -> Outcome:
         link = "with" if cause.action in _BEYOND_US else "for"
         lines += wrap(f"{verdict} {link} {cause.id}. See its next step above.")
     return Outcome(NOT_REPAIRED, lines)
+
+
+def what_changed(plan: list[Repair], executor: Executor) -> list[str]:
+    lines = [line for title in executor.done for line in wrap(title, "Done: ")] or [UNCHANGED]
+    afterwards = [text for repair in executor.finished for text in repair.afterwards]
+    lines += [line for notice in (*executor.notices, *afterwards) for line in wrap(notice)]
+    if undo := [command for repair in plan for command in repair.undo_commands(executor.done)]:
+        lines += ["To undo it:", *(f"  {command}" for command in undo)]
+    return lines
+
+
+def what_went_wrong(plan: list[Repair], executor: Executor) -> list[str]:
+    lines = []
+    for text in (text for problem in executor.problems for text in problem.split("\n")):
+        is_command = text.startswith(("sudo ", "gpudoctor "))  # to be copied, so never wrapped
+        lines += [f"  {inert(text)}"] if is_command else wrap(text)
+    if any(repair.kind in ("reload", "nodes") for repair in plan):
+        state = {None: "NOT loaded", "Live": "loaded"}.get(uvm_state(), "stuck half way; reboot")
+        lines.append(f"nvidia_uvm is now {state}.")
+    return lines
 
 
 def verified(plan: list[Repair], before: Report, after: Report) -> Outcome:

@@ -90,8 +90,8 @@ def _repair_script(repair: Repair) -> list[str]:
         lines += map(_as_comment, commands) if repair.refusals else commands
     for text in repair.afterwards:
         lines += _comment(text)
-    if repair.undo:
-        lines += ["# To undo it:", *(_as_comment(f"  {command}") for command in repair.undo)]
+    if undo := repair.undo_commands():
+        lines += ["# To undo it:", *(_as_comment(f"  {command}") for command in undo)]
     return lines
 
 

@@ -92,3 +92,11 @@ def test_nobodys_file_or_choice_is_overwritten(machine, tools, services, path, t
     machine.write(path, text)
     run = machine.run("fix", "--survive-sleep", "--yes")
     assert (run.code, tools.changes, (machine.root / path).read_text()) == (1, [], text)
+
+
+def test_after_a_failure_the_undo_covers_only_what_was_done(machine, tools, services):
+    tools.replace("dd", "echo 'Read-only file system' >&2; exit 1")
+    run = machine.run("fix", "--survive-sleep", "--yes")
+    assert run.code == 1
+    assert "To undo it: sudo systemctl disable" in run.text
+    assert "sudo rm" not in run.out

@@ -19,6 +19,7 @@ class Command:
     must_follow: bool = False  # once the step before it is done, no interrupt skips it
     restore: "Command | None" = None  # runs at the end if this was tried, whatever happened
     recovery: str = ""  # what its failure leaves, and what to do then
+    undo: str = ""
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,11 @@ class Repair:
     # Holders that are ended only if the user confirms each by name.
     unconfirmed: list[Holder] = field(default_factory=list)
     afterwards: list[str] = field(default_factory=list)
-    undo: list[str] = field(default_factory=list)
+
+    def undo_commands(self, done: list[str] | None = None) -> list[str]:
+        """For the steps with these titles, or for all; the last step's comes first."""
+        commands = [step for step in reversed(self.steps) if isinstance(step, Command)]
+        return [c.undo for c in commands if c.undo and (done is None or c.title in done)]
 
     @property
     def runs(self) -> bool:

@@ -62,8 +62,8 @@ def _enable_services(repair: Repair, setup: SleepSetup, survey: Survey) -> None:
         )
     if off:
         systemctl = survey.tool("systemctl", repair)
-        repair.steps.append(Command("Enable NVIDIA's sleep services", (systemctl, "enable", *off)))
-        repair.undo.append(f"sudo systemctl disable {' '.join(off)}")
+        argv, undo = (systemctl, "enable", *off), f"sudo systemctl disable {' '.join(off)}"
+        repair.steps.append(Command("Enable NVIDIA's sleep services", argv, undo=undo))
 
 
 def _write_options(repair: Repair, wanted: dict[str, str], survey: Survey) -> None:
@@ -87,5 +87,4 @@ def _write_options(repair: Repair, wanted: dict[str, str], survey: Survey) -> No
     text = "# Written by `gpudoctor fix --survive-sleep`. Delete this file to undo it.\n"
     text += "".join(f"options {module} {name}={value}\n" for name, value in missing.items())
     argv = (survey.tool("dd", repair), f"of={SLEEP_FILE}", "conv=excl,fsync", "status=none")
-    repair.steps.append(Command(f"Write {SLEEP_FILE}", argv, stdin=text))
-    repair.undo.insert(0, f"sudo rm {SLEEP_FILE}")
+    repair.steps.append(Command(f"Write {SLEEP_FILE}", argv, text, undo=f"sudo rm {SLEEP_FILE}"))
