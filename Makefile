@@ -22,6 +22,7 @@ run: $(INSTALLED)
 	@$(PYTHON) -m gpudoctor.cli.tour
 
 test: $(TEST_TOOLS) fakes
+	$(PYTHON) -m compileall -q gpudoctor  # hundreds of runs follow, perhaps unable to cache it
 	$(PYTHON) -m pytest -q -n 4
 
 test-system: $(TEST_TOOLS) $(TEST_BEDS) fakes
@@ -55,7 +56,7 @@ clean:
 	touch $@
 
 .venv/%-tools: setup.cfg | .venv/bin/pip
-	$(PIP) install --no-compile -e '.[$*]'
+	$(PIP) install -e '.[$*]'
 	touch $@
 
 # Kept out of the virtual environment, where gpudoctor would find the real NCCL.
