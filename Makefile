@@ -23,9 +23,10 @@ run: $(INSTALLED)
 
 test: $(TEST_TOOLS) fakes
 	$(PYTHON) -m compileall -q gpudoctor  # hundreds of runs follow, perhaps unable to cache it
-	$(PYTHON) -m pytest -q -n 4
+	$(PYTHON) -m pytest -q -n 4 -m "not slow"
 
 test-system: $(TEST_TOOLS) $(TEST_BEDS) fakes
+	$(PYTHON) -m pytest -q -n 4 -m slow
 	PATH="$$PATH:/usr/sbin" $(PYTHON) -m pytest -q -rs tests/system
 
 test-gpu: $(TEST_TOOLS)

@@ -84,6 +84,7 @@ REFUSALS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reason", REFUSALS)
 def test_a_refusal_gives_its_reason_and_shows_the_commands_commented_out(machine, tools, reason):
     REFUSALS[reason](machine, tools)

@@ -1,5 +1,6 @@
 import pytest
 
+pytestmark = pytest.mark.slow
 SERVICES = ["nvidia-suspend.service", "nvidia-resume.service", "nvidia-hibernate.service"]
 FILE = "etc/modprobe.d/gpudoctor-sleep.conf"
 

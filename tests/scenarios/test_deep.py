@@ -6,6 +6,7 @@ from tests.support.driving import GIB
 from tests.support.scenario import fires, spares
 from tests.support.terminal import Terminal
 
+pytestmark = pytest.mark.slow
 FULL, STRESS = ("--level", "full"), ("--level", "stress")
 
 
