@@ -18,7 +18,7 @@ def underperforming(case: Case) -> Claims:
     """The GPU is much slower than it should be.
 
     What was seen: In two measurements, memory under 60% of the card's own rating or 80% of its
-    siblings'; host copies under 35% of the link or 45% of its siblings'; or tensor-core products
+    siblings'; host copies under 20% of the link or 30% of its siblings'; or tensor-core products
     under 70% of its siblings'.
     Why it matters: In a distributed job, every rank waits for the slowest.
     What to do: Look for locked clocks, a lowered power limit, heat, or a far NUMA node.

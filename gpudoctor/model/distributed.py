@@ -8,7 +8,12 @@ from gpudoctor.model.readings import Reading, reading
 MULTI_RANK = {"NCCL_MULTI_RANK_GPU_ENABLE": "1"}
 MULTI_RANK_SINCE = 23000
 _INVALID_USAGE = 5
-_MISFIT_SIGNS = ("driver version is insufficient", "no kernel image", "invalid device function")
+_MISFIT_SIGNS = (
+    "driver version is insufficient",
+    "not supported in the installed CUDA driver",
+    "no kernel image",
+    "invalid device function",
+)
 
 
 @dataclass

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 OUT_OF_MEMORY = 2
 MULTIPROCESSOR_COUNT, INTEGRATED = 16, 18
-THREADS_PER_BLOCK = 128
+THREADS_PER_BLOCK = 256  # with 128, starting blocks limits an H200 to 70% of its bandwidth
 
 # The suffixes matter: the bare names of the memory calls take 32-bit pointers.
 _SIGNATURES: dict[str, list[type]] = {

@@ -11,7 +11,7 @@ from gpudoctor.probes.cuda_api import Context, Stopwatch, allocate, call, report
 from gpudoctor.probes.memory_test import MemoryTest
 
 _COPY_SIZE = 64 << 20
-_COPY_TRIES = 3
+_COPY_TRIES = 2
 _TILE = (1 << 20) + 13  # no multiple of a page, so a misplaced page does not match
 _libc = ctypes.CDLL(None)
 _stressed: dict[int, MemoryTest] = {}
@@ -53,18 +53,17 @@ def host_copies(ordinal: int) -> None:
         ctypes.memmove(sent + offset, tile, min(_TILE, _COPY_SIZE - offset))
     stopwatch, first_wrong = Stopwatch(), None
     ups, downs = [], []
-    for _ in range(_COPY_TRIES):
+    # Later trips start from the buffer that the GPU wrote, which is not in the CPU's caches.
+    # A wrong byte is carried along, so one comparison at the end covers every trip.
+    for source in (sent, *[received] * _COPY_TRIES):
         stopwatch.start()
-        call("cuMemcpyHtoD_v2", device, sent, _COPY_SIZE)
+        call("cuMemcpyHtoD_v2", device, source, _COPY_SIZE)
         ups.append(stopwatch.stop())
         stopwatch.start()
         call("cuMemcpyDtoH_v2", received, device, _COPY_SIZE)
         downs.append(stopwatch.stop())
-        if _libc.memcmp(ctypes.c_void_p(sent), ctypes.c_void_p(received), _COPY_SIZE):
-            first_wrong = first_difference(
-                *(ctypes.string_at(p, _COPY_SIZE) for p in (sent, received))
-            )
-            break
+    if _libc.memcmp(ctypes.c_void_p(sent), ctypes.c_void_p(received), _COPY_SIZE):
+        first_wrong = first_difference(*(ctypes.string_at(p, _COPY_SIZE) for p in (sent, received)))
     put(
         host_copy={
             "size": _COPY_SIZE,

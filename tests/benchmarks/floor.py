@@ -30,7 +30,7 @@ values = (memory, c_uint64(size // 16), c_uint64(1), faults)
 pointers = (c_void_p * 4)(*map(ctypes.addressof, values))
 for name in (b"fill", b"verify"):
     call("cuModuleGetFunction", byref(kernel), module, name)
-    call("cuLaunchKernel", kernel, size // 16 // 128, 1, 1, 128, 1, 1, 0, None, pointers, None)
+    call("cuLaunchKernel", kernel, size // 16 // 256, 1, 1, 256, 1, 1, 0, None, pointers, None)
 call("cuMemcpyDtoH_v2", byref(total), faults, c_uint64(8))
 call("cuMemFree_v2", memory)
 assert total.value == 0, "the memory read back wrong"

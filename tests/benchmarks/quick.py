@@ -45,5 +45,5 @@ def scaling(options):
             machine = Machine(Path(folder))
             machine.gpus(count)
             machine.set(delay_cuDevicePrimaryCtxRetain=200, delay_cuCtxSynchronize=33)
-            seconds |= race({count: CHECK}, runs=5, environment=machine.env)
+            seconds |= race({count: [*CHECK, "--no-nccl"]}, runs=5, environment=machine.env)
     yield Figure("8 fake GPUs / 1 fake GPU", seconds[8] / seconds[1], "x", at_most=1.5)
