@@ -65,7 +65,7 @@ def _survey_uvm(survey: Survey) -> None:
 
 def _unit(systemctl: str, name: str) -> Unit:
     asked = "--property=MainPID,LoadState,ActiveState,Transient"
-    shown = run_program((systemctl, "show", asked, "--", name), timeout=5).out
+    shown = run_program((systemctl, "show", asked, "--", name), timeout=60).out
     facts = dict(re.findall(r"^(\w+)=(.*)$", shown, re.M))
     main = process(int(facts["MainPID"])) if facts.get("MainPID", "").isdecimal() else None
     return Unit(
