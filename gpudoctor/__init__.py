@@ -3,7 +3,7 @@
 The names in `__all__` are the whole public API. Importing this loads no driver and no torch.
 """
 
-from typing import TYPE_CHECKING
+TYPE_CHECKING = False  # importing `typing` would come before the command can take Ctrl-C quietly
 
 __version__ = "0.1.0"
 __all__ = [

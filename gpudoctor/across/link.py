@@ -45,7 +45,7 @@ class Link:
         return bool(self._store.readings["nccl"])
 
     def _connect(self, worker: Worker, serves: bool, until: float) -> Pending:
-        place, seconds = self._place, max(1, until - time.monotonic())
+        place, seconds = self._place, max(1, until - self._crew.now())
         where = {
             "address": place.address,
             "port": place.port,
@@ -56,25 +56,25 @@ class Link:
     def publish(self, key: str, value: object) -> Any:
         """Returns the key's value, which is another rank's if that came first."""
         asked = self._store.worker.start("collective.publish", key=key, value=json.dumps(value))
-        return json.loads(self._finish(asked, time.monotonic() + _ANSWER)["value"])
+        return json.loads(self._finish(asked, self._crew.now() + _ANSWER)["value"])
 
     def gather(self, keys: Iterable[str], until: float) -> dict[str, Any]:
         """Those that have come by then."""
         waiting, found = set(keys), {}
         while True:
             asked = self._store.worker.start("collective.fetch", keys=sorted(waiting))
-            for key, text in self._finish(asked, max(until, time.monotonic()) + _ANSWER)[
+            for key, text in self._finish(asked, max(until, self._crew.now()) + _ANSWER)[
                 "values"
             ].items():
                 with suppress(ValueError):
                     found[key] = json.loads(text)
                 waiting.discard(key)
-            if not waiting or time.monotonic() >= until:
+            if not waiting or self._crew.now() >= until:
                 return found
             time.sleep(_POLL * max(1, self._place.ranks / 128))  # one store serves them all
 
     def run(self, backend: str, name: str, members: list[int], size: int, seconds: float) -> Result:
-        worker, until, place = self._runner.worker, time.monotonic() + seconds, self._place
+        worker, until, place = self._runner.worker, self._crew.now() + seconds, self._place
         pending = self._runner
         if pending.wait(until) and not self._runner_connected:
             pending = self._connect(worker, False, until)

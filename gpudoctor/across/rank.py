@@ -104,7 +104,7 @@ class Rank:
         for group in (group for group in plan["groups"] if rank in group):
             name = f"group/{number}/{group[0]}"
             result = self._link.run(backend, name, group, SIZES[backend], plan["seconds"])
-            self._link.await_runner(time.monotonic() + 0.7 * _TO_RECOVER * self._request.timeout)
+            self._link.await_runner(self._crew.now() + 0.7 * _TO_RECOVER * self._request.timeout)
             self._link.publish(f"result/{number}/{rank}", encode(result))
 
     def _lead(self) -> int:
@@ -122,7 +122,7 @@ class Rank:
         with suppress(StoreLost):
             self._link.publish(f"plan/{len(roll.rounds)}", {"exit": status})
             others = (f"heard/{rank}" for rank in roll.arrived - {self._place.rank})
-            self._link.gather(others, time.monotonic() + _FAREWELL)
+            self._link.gather(others, self._crew.now() + _FAREWELL)
             self._link.publish("goodbye", True)
             time.sleep(0.2 * self._place.serves)  # the store ends with this rank
         return status
@@ -131,7 +131,7 @@ class Rank:
         """torchrun ends every rank, and its store, once one has failed. So all leave together."""
         with suppress(StoreLost):
             self._link.publish(f"heard/{self._place.rank}", True)
-            self._link.gather(["goodbye"], time.monotonic() + _FAREWELL + 1)
+            self._link.gather(["goodbye"], self._crew.now() + _FAREWELL + 1)
         return status
 
     def _call_the_roll(self) -> list[int]:
@@ -154,7 +154,7 @@ class Rank:
     def _round(self, groups: list[list[int]], share: float) -> Round:
         number, timeout = len(self._roll.rounds), self._request.timeout
         plan = {"groups": groups, "backend": self._roll.backend, "seconds": share * timeout}
-        until = min(self._crew.deadline, time.monotonic() + (share + _TO_RECOVER) * timeout)
+        until = min(self._crew.deadline, self._crew.now() + (share + _TO_RECOVER) * timeout)
         self._link.publish(f"plan/{number}", plan)
         self._play(number, plan)
         keys = {rank: f"result/{number}/{rank}" for group in groups for rank in group}

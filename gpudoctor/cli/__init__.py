@@ -2,66 +2,18 @@
 
 import os
 import signal
-import sys
-from contextlib import suppress
-from importlib import import_module
-from typing import NoReturn
 
-import click
-
-from gpudoctor import __version__
-from gpudoctor.cli.output import complain
-from gpudoctor.model.errors import NOT_STARTED, CannotRunError, UsageError
-
-_COMMANDS = ("check", "fix", "pick", "run", "explain", "watch", "fleet", "faults")
-_USAGE, _UNKNOWN = 2, 3
+INTERRUPTED = 128 + signal.SIGINT
 
 
-class _LazyGroup(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_COMMANDS)
+def main() -> None:
+    # Until the subcommand has been imported there is nothing to clean up, and nothing to say.
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, lambda *_: os._exit(INTERRUPTED))
+    from gpudoctor.cli.group import run
 
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _COMMANDS:
-            return None
-        command: click.Command = import_module(f"gpudoctor.cli.{cmd_name}").command
-        return command
-
-
-@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(__version__, prog_name="gpudoctor")
-def group() -> None:
-    """Prove that each NVIDIA GPU works, name the fault when it does not, and repair it."""
-
-
-def main() -> NoReturn:
-    for stream in (sys.stdout, sys.stderr):
-        with suppress(AttributeError):
-            stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    status = _run()
-    for stream in (sys.stdout, sys.stderr):
-        with suppress(OSError, AttributeError):
-            stream.flush()
-    os._exit(status)  # a thread may be waiting on a stuck worker, and teardown takes 15 ms
-
-
-def _run() -> int:
-    # These pass on their command's exit code, so their own failures need one of their own.
-    wraps_a_command = sys.argv[1:2] in (["run"], ["watch"])
     try:
-        return int(group.main(prog_name="gpudoctor", standalone_mode=False) or 0)
-    except click.ClickException as error:
-        if len(sys.argv) > 1:
-            complain(UsageError(" ".join(error.format_message().split())))
-        else:
-            error.show()
-        status = _USAGE
-    except click.Abort:
-        return 128 + signal.SIGINT
-    except CannotRunError as error:
-        complain(error)
-        return error.status
-    except Exception as error:
-        complain(error)
-        status = _USAGE if isinstance(error, UsageError) else _UNKNOWN
-    return NOT_STARTED if wraps_a_command else status
+        status = run()
+    except KeyboardInterrupt:
+        status = INTERRUPTED
+    os._exit(status)  # a thread may be waiting on a stuck worker, and teardown takes 15 ms

@@ -102,6 +102,7 @@ def _watch_job(
         job = Job(path, arguments, environment)
         recorder = Recorder(request, job.pid, seconds)
         status = job.wait()
+        _outlast_hangups()
         job.unblock()
         with suppress(KeyboardInterrupt):
             recorder.stop()
@@ -113,19 +114,32 @@ def _watch_job(
 
 
 def _watch_all(request: Request, seconds: float) -> tuple[Recorder, WatchEvidence]:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     recorder, live, shown = Recorder(request, None, seconds), sys.stderr.isatty(), 0
     with suppress(KeyboardInterrupt):
+        signal.signal(signal.SIGTERM, _stop_watching)
+        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup
+            signal.signal(signal.SIGHUP, _stop_watching)
         recorder.started.wait()
         if not live and seconds == float("inf") and recorder.tally.devices:
             tell("Watching until Ctrl-C.")
         while recorder.tally.devices and (left := seconds - recorder.seconds) > 1e-3:
             shown = _redraw(_live_table(recorder), shown) if live else 0
             time.sleep(min(_REDRAW, left))
+    _outlast_hangups()
     if live:
         _redraw([], shown)
     recorder.stop()
     return recorder, WatchEvidence(figures_of(recorder))
+
+
+def _stop_watching(*_: object) -> None:
+    _outlast_hangups()
+    raise KeyboardInterrupt
+
+
+def _outlast_hangups() -> None:
+    """A closing terminal sends one, and its shell another. The report is still due."""
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
 
 
 def _live_table(recorder: Recorder) -> list[str]:
@@ -143,8 +157,9 @@ def _live_table(recorder: Recorder) -> list[str]:
 
 
 def _redraw(lines: list[str], shown: int) -> int:
-    width, height = (size or 80 for size in os.get_terminal_size(sys.stderr.fileno()))
-    lines = [inert(line)[: width - 1] for line in lines[: height - 1]]
-    up = f"\x1b[{shown}A" if shown else ""
-    click.echo(f"\r{up}\x1b[J" + "".join(f"{line}\n" for line in lines), nl=False, err=True)
+    with suppress(OSError):  # the terminal may have closed
+        width, height = (size or 80 for size in os.get_terminal_size(sys.stderr.fileno()))
+        lines = [inert(line)[: width - 1] for line in lines[: height - 1]]
+        up = f"\x1b[{shown}A" if shown else ""
+        click.echo(f"\r{up}\x1b[J" + "".join(f"{line}\n" for line in lines), nl=False, err=True)
     return len(lines)

@@ -3,7 +3,6 @@
 import os
 import sys
 import tempfile
-import time
 
 from gpudoctor.collect.ranks import placement
 from gpudoctor.collect.session import Session, stall_of
@@ -25,7 +24,7 @@ def try_gloo(session: Session, layout: list[str]) -> Reading[Gloo]:
             )
         until = crew.within(share=0.9)
         # One rank's failure would leave the others waiting for it.
-        while time.monotonic() < until and all(c.state in ("running", "done") for c in calls):
+        while crew.now() < until and all(c.state in ("running", "done") for c in calls):
             if all(call.wait(crew.within(0.05)) for call in calls):
                 break
         unfinished = [stall_of(call) for call in calls if call.state != "done"]

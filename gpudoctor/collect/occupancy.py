@@ -43,12 +43,12 @@ def lease_holder(lease: leases.Listed) -> LeaseHolder:
 def look_until_settled(session: Session, target: Target) -> Usage:
     patience = 0 if session.evidence.request.second_look else _EXIT_PATIENCE
     limit = session.crew.within(patience, share=0.6)
-    since, previous = time.monotonic(), None
+    since, previous = session.crew.now(), None
     while True:
         usage = look(session, target)
         if not (usage.ghostly or (usage.testers and session.evidence.request.active)):
             return usage
-        memory, now = got(target.device.memory), time.monotonic()
+        memory, now = got(target.device.memory), session.crew.now()
         suspects = ([client.pid for client in usage.dead], usage.unowned)
         used = memory.used if memory else 0
         if previous is None or suspects != previous[0] or (used < previous[1] and not usage.jobs):
@@ -85,7 +85,7 @@ def turn_name(target: Target) -> str:
 
 def turn_patience(session: Session) -> Callable[[], bool]:
     until = session.crew.within(_TURN_PATIENCE, share=0.6)
-    return lambda: time.monotonic() < until and not session.crew.closed
+    return lambda: session.crew.now() < until and not session.crew.closed
 
 
 def still_idle(session: Session, targets: list[Target]) -> list[Target]:

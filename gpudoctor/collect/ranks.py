@@ -1,11 +1,8 @@
 """One NCCL attempt: a killable process for each rank, taken through each step together."""
 
-import time
-
 from gpudoctor.collect.launch import FAST_CONTEXT
 from gpudoctor.collect.session import Session
-from gpudoctor.isolation.procfs import process
-from gpudoctor.isolation.worker import Pending, Worker
+from gpudoctor.isolation.worker import Pending
 from gpudoctor.model.codec import assign
 from gpudoctor.model.distributed import Attempt, Nccl, Rank
 from gpudoctor.parse.nccl_output import first_warnings
@@ -37,7 +34,7 @@ class Trial:
     def __init__(
         self, session: Session, nccl: Nccl, numbers: list[int], settings: dict[str, str]
     ) -> None:
-        self._session, self._library = session, nccl.library
+        self._session, self._library, self._now = session, nccl.library, session.crew.now
         self.attempt = Attempt([Rank(number, nccl.layout[number]) for number in numbers], settings)
         layout = [rank.uuid for rank in self.attempt.ranks]
         self._places = [placement(layout, position) for position in range(len(layout))]
@@ -48,10 +45,10 @@ class Trial:
 
     def run(self, join_by: float, patience: float, measure: bool = False) -> Attempt:
         """`patience` is the least time that a collective gets; a slow start earns it more."""
-        attempt, began = self.attempt, time.monotonic()
+        attempt, began = self.attempt, self._now()
         attempt.passed = self._join(join_by)
         if attempt.passed:
-            attempt.start_seconds = round(time.monotonic() - began, 2)
+            attempt.start_seconds = round(self._now() - began, 2)
             patience = max(patience, 2 * attempt.start_seconds)
         steps = {"barrier": 1, "all_reduce": 1, **({"bandwidth": 5} if measure else {})}
         for step, length in steps.items():
@@ -61,7 +58,7 @@ class Trial:
                 attempt.passed = self._step(step.replace("_", "-"), calls, until)
                 rates = [call.readings.get("bus_bandwidth", 0) for call in calls]
                 attempt.bus_bandwidth = min(rates) or None
-        attempt.seconds = round(time.monotonic() - began, 2)
+        attempt.seconds = round(self._now() - began, 2)
         self._end()
         return attempt
 
@@ -80,15 +77,15 @@ class Trial:
 
     def _step(self, name: str, calls: list[Pending], until: float) -> bool:
         stopped_for = [0] * len(calls)
-        while (running := [c for c in calls if c.state == "running"]) and time.monotonic() < until:
-            running[0].wait(min(until, time.monotonic() + _POLL))
+        while (running := [c for c in calls if c.state == "running"]) and self._now() < until:
+            running[0].wait(min(until, self._now() + _POLL))
             if running[0].state == "running":
                 stopped_for = [
-                    polls + 1 if _is_stopped(call.worker) else 0
+                    polls + 1 if call.worker.is_stopped else 0
                     for call, polls in zip(calls, stopped_for, strict=True)
                 ]
             if max(stopped_for) >= _STOPPED_POLLS or any(map(_went_wrong, calls)):
-                until = min(until, time.monotonic() + _ECHO)
+                until = min(until, self._now() + _ECHO)
         for rank, call, polls in zip(self.attempt.ranks, calls, stopped_for, strict=True):
             _record(rank, name, call, stopped=polls > 0)
         return len(self.attempt.having("ready")) == len(calls)
@@ -106,11 +103,6 @@ def _went_wrong(call: Pending) -> bool:
     return (
         call.state not in ("running", "done") or "outcome" in call.readings or not call.worker.alive
     )
-
-
-def _is_stopped(worker: Worker) -> bool:
-    task = process(worker.pid)
-    return task is not None and task.state in "Tt"
 
 
 def _record(rank: Rank, step: str, call: Pending, stopped: bool) -> None:

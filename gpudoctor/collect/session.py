@@ -103,7 +103,7 @@ def stall_of(pending: Pending, gpu: Gpu | None = None) -> Stall:
     return Stall(
         call=pending.call,
         outcome="timed-out" if state == "running" or state == "done" else state,
-        seconds=round(time.monotonic() - pending.since, 2),
+        seconds=round(pending.seconds, 2),
         detail=pending.detail,
         gpu=gpu.index if gpu else None,
         pid=pending.worker.pid,

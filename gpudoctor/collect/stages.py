@@ -1,7 +1,6 @@
 """The order of a check: host, inventory, each GPU, then what the tests left in the log."""
 
 import os
-import time
 from contextlib import suppress
 
 from gpudoctor import __version__
@@ -45,7 +44,7 @@ def run_stages(crew: Crew, request: Request, launched: Launched, progress: Progr
     stuck = {worker.pid for worker in crew.close()}
     for stall in evidence.stalls:
         stall.abandoned = stall.pid in stuck
-    evidence.seconds = round(time.monotonic() - crew.began, 3)
+    evidence.seconds = round(crew.now() - crew.began, 3)
     return evidence
 
 

@@ -1,6 +1,5 @@
 """Verified load for a set time, watched closely enough to stop it before harm is done."""
 
-import time
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -52,9 +51,9 @@ class StressTest:
     def _keep_up(self, target: Target, seconds: float, start: Callable[[float], Pending]) -> None:
         session, test = self._session, target.device.test
         stress = test.stress = got(test.stress) or Stress()
-        began, before = time.monotonic(), stress.seconds
+        began, before = session.crew.now(), stress.seconds
         with suppress(Unanswered):
-            while self._halt is None and (left := began + seconds - time.monotonic()) > 0:
+            while self._halt is None and (left := began + seconds - session.crew.now()) > 0:
                 if session.crew.remaining < 2 * _ROUND:
                     self._halt = "time ran out"
                     break
@@ -62,7 +61,7 @@ class StressTest:
                 pending.wait(session.crew.within(_ROUND / 2))  # so that the sample is under load
                 self._watch(target, stress)
                 fit = finish_deep(session, pending, target)
-                stress.seconds = round(before + time.monotonic() - began, 2)
+                stress.seconds = round(before + session.crew.now() - began, 2)
                 self._show_progress()
                 if not fit or "torch" in pending.readings:  # which it sends only with an error
                     self._halt = self._halt or f"{target.label} failed a test"
@@ -95,8 +94,8 @@ class StressTest:
         session = self._session
         if got(session.evidence.host.kernel_log) is None:
             return False
-        if time.monotonic() - self._log_read >= _LOG_INTERVAL:
-            self._log_read = time.monotonic()
+        if session.crew.now() - self._log_read >= _LOG_INTERVAL:
+            self._log_read = session.crew.now()
             log = session.host.start("kernel_log.read_log", began=session.crew.began)
             session.finish_optional(log, "kernel_log", session.crew.within(_ROUND))
         ours = {gpu.pci for gpu in session.evidence.gpus}

@@ -25,8 +25,13 @@ def report_files(paths: Iterable[str]) -> list[str]:
         )
         if not inside:
             raise UsageError(f"{path}: there is no .json file in that folder")
-        files += sorted(inside)
+        # Opening a pipe that lies in a folder would wait for ever.
+        files += sorted(one for one in inside if one == path or not _is_special(one))
     return files
+
+
+def _is_special(path: str) -> bool:
+    return os.path.exists(path) and not os.path.isfile(path)
 
 
 def merge_files(files: Iterable[str]) -> FleetReport:
@@ -58,7 +63,10 @@ def _read(file: str, whole: Whole) -> Iterator[Node]:
                 min(LARGEST_REPORT, os.fstat(source.fileno()).st_size or LARGEST_REPORT)
             )
     except OSError as error:
-        raise UsageError(f"{file}: cannot read it: {error.strerror}") from None
+        if not os.path.lexists(file):
+            raise UsageError(f"{file}: cannot read it: {error.strerror}") from None
+        yield Node(name, "unknown", reason=f"its file cannot be read: {error.strerror}")
+        return
     document = find_document(data)
     if document is None:
         yield Node(

@@ -36,7 +36,7 @@ def serve(role: str) -> None:
     libc.prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(_SIGKILL))
     libc.prctl(_PR_SET_NAME, f"gpudoctor:{role}".encode())
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    # Libraries print. Move the pipes out of their way; stderr is a scratch file.
+    # Libraries print. Move the pipes out of their way; the parent reads stderr.
     requests, replies = os.fdopen(os.dup(0), "rb"), os.dup(1)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)

@@ -1,9 +1,9 @@
 """All the workers of one check, and its deadline."""
 
 import threading
-import time
 from collections.abc import Mapping
 
+from gpudoctor.isolation.running_time import RunningClock
 from gpudoctor.isolation.worker import Worker
 
 _GRACE = 0.5  # how far past the deadline a killed worker is waited for
@@ -14,7 +14,9 @@ class Crew:
     def __init__(self, timeout: float, visible: str | None = None) -> None:
         """With `visible`, workers see that in place of the caller's CUDA_VISIBLE_DEVICES."""
         self._changes = {} if visible is None else {"CUDA_VISIBLE_DEVICES": visible}
-        self.began = time.monotonic()
+        self._clock = RunningClock()
+        self.now = self._clock.now  # every time here is by this clock
+        self.began = self.now()
         self.deadline = self.began + timeout
         self.closed = False
         self.has_stuck_workers = False
@@ -23,20 +25,20 @@ class Crew:
 
     @property
     def remaining(self) -> float:
-        return 0.0 if self.closed else max(0.0, self.deadline - time.monotonic())
+        return 0.0 if self.closed else max(0.0, self.deadline - self.now())
 
     @property
     def pids(self) -> set[int]:
         return {worker.pid for worker in self._workers}
 
     def within(self, seconds: float = float("inf"), share: float = 1.0) -> float:
-        """A monotonic time: `seconds` from now, but at most that share of the time left."""
-        return time.monotonic() + min(seconds, self.remaining * share)
+        """The time `seconds` from now, but at most that share of the time left."""
+        return self.now() + min(seconds, self.remaining * share)
 
     def hire(
         self, role: str, changes: Mapping[str, str | None] | None = None, python: str | None = None
     ) -> Worker:
-        worker = Worker(role, {**self._changes, **(changes or {})}, python)
+        worker = Worker(role, {**self._changes, **(changes or {})}, python, self._clock)
         with self._lock:
             self._workers.append(worker)
             if self.closed:
@@ -47,7 +49,7 @@ class Crew:
         """Kill workers and wait until their GPU memory is free. Returns any that would not go."""
         for worker in workers:
             worker.kill()
-        until = min(time.monotonic() + _LONGEST_EXIT, self.deadline + _GRACE)
+        until = min(self.now() + _LONGEST_EXIT, self.deadline + _GRACE)
         stuck = [worker for worker in workers if not worker.wait_gone(until)]
         self.has_stuck_workers |= bool(stuck)
         return stuck
@@ -55,7 +57,7 @@ class Crew:
     def close(self) -> list[Worker]:
         with self._lock:
             self.closed = True
-        stuck = self.dismiss(*self._workers)
-        for worker in self._workers:
-            worker.discard_output()
-        return stuck
+        try:
+            return self.dismiss(*self._workers)
+        finally:
+            self._clock.end()

@@ -1,6 +1,7 @@
-"""A script that keeps the sockets it inherited open until the given process ends.
+"""A script that keeps the sockets it inherited open until a process ends.
 
-A job that held its own leases could close them, or pass them to children that outlive it.
+A job that held its own leases could close them, or pass them to children that outlive it. The
+process is named by a descriptor, a pidfd or its open stat file, so a reused PID is not mistaken.
 """
 
 import ctypes
@@ -12,30 +13,28 @@ import time
 _PR_SET_NAME = 15
 
 
-def _is_running(pid: int) -> bool:
+def _is_running(stat: int) -> bool:
     try:
-        with open(f"/proc/{pid}/stat", "rb") as stat:
-            return stat.read().rpartition(b") ")[2][:1] not in b"ZX"
+        fields = os.pread(stat, 4096, 0).rpartition(b") ")[2].split()
     except OSError:
         return False
+    state, threads = fields[0], int(fields[17])
+    return state not in (b"Z", b"X") or threads > 1
 
 
-def main(pid: int) -> None:
-    try:
-        ending = os.pidfd_open(pid)
-    except (OSError, AttributeError):  # before Linux 5.3
-        ending = None
+def main(kind: str, descriptor: int) -> None:
     if os.fork():  # the job must not find a child that it never started
         return
     ctypes.CDLL(None).prctl(_PR_SET_NAME, b"gpudoctor-lease")
-    if ending is not None:
+    if kind == "pidfd":
         poll = select.poll()
-        poll.register(ending, select.POLLIN)
+        poll.register(descriptor, select.POLLIN)
         poll.poll()
-    while ending is None and _is_running(pid):
-        time.sleep(0.05)
+    else:
+        while _is_running(descriptor):
+            time.sleep(0.05)
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]))
+    main(sys.argv[1], int(sys.argv[2]))
     os._exit(0)

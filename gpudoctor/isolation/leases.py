@@ -10,7 +10,7 @@ import socket
 from typing import NamedTuple
 
 from gpudoctor.isolation.procfs import process, read_text
-from gpudoctor.isolation.turns import bind
+from gpudoctor.isolation.turns import bind, unbind
 
 HOLDER_VARIABLE = "GPUDOCTOR_LEASE"  # tells a job's descendants whose leases are theirs
 _NAME = re.compile(r"gpudoctor/lease/([\w-]+)/(sole|shared)/(\d{1,12})\.(\d{1,9})$", re.A | re.M)
@@ -83,7 +83,7 @@ def take(uuids: list[str], shared: bool) -> bool:
 def release(uuids: list[str]) -> None:
     for uuid in uuids:
         for token in reversed(_held.pop(uuid, [])):
-            token.close()
+            unbind(token)
 
 
 def descriptors() -> list[int]:
@@ -97,5 +97,5 @@ def _namespace() -> str:
         return "0"
 
 
-# A DataLoader worker that outlives its parent must not keep the lease.
-os.register_at_fork(after_in_child=lambda: release(list(_held)))
+# A fork has none of the sockets, so a DataLoader worker that outlives its parent keeps no lease.
+os.register_at_fork(after_in_child=_held.clear)

@@ -10,10 +10,14 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 
+from gpudoctor.isolation.forks import closed_in_forks, no_forks
+
 
 def bind(name: str) -> socket.socket | None:
     """None if someone has the name."""
-    token = socket.socket(socket.AF_UNIX)
+    with no_forks:
+        token = socket.socket(socket.AF_UNIX)
+        closed_in_forks.add(token)
     try:
         token.bind(f"\0gpudoctor/{name}")
     except OSError as error:
@@ -22,6 +26,11 @@ def bind(name: str) -> socket.socket | None:
             raise
         return None
     return token
+
+
+def unbind(token: socket.socket) -> None:
+    with no_forks:
+        token.close()
 
 
 @contextmanager
@@ -35,7 +44,7 @@ def _take(held: ExitStack, name: str, keep_waiting: Callable[[], bool]) -> bool:
     while True:
         try:
             if token := bind(name):
-                held.enter_context(token)
+                held.callback(unbind, token)
                 return True
         except OSError:
             return True  # a sandbox without sockets; the look before allocating still guards

@@ -4,13 +4,17 @@ import contextlib
 import itertools
 import json
 import os
+import select
 import signal
 import subprocess
 import sys
 import threading
-import time
 from collections.abc import Mapping
 from typing import Any, Literal
+
+from gpudoctor.isolation.forks import no_forks
+from gpudoctor.isolation.procfs import process
+from gpudoctor.isolation.running_time import TICK, RunningClock
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 # Loads this very copy of the package, and takes the working directory off the path.
@@ -25,6 +29,7 @@ from gpudoctor.isolation.child import serve
 serve(role)
 """
 _CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGILL, signal.SIGFPE)
+_PIPE_SIZE, _KEPT_OUTPUT, _LONGEST_REPLY = 1 << 16, 8192, 1 << 24
 
 State = Literal["running", "done", "crashed", "killed", "failed"]
 
@@ -37,13 +42,24 @@ class Pending:
         self.state: State = "running"
         self.detail = ""
         self.call = "starting the worker"
-        self.since = time.monotonic()
+        self.since = worker.clock.now()
         self.readings: dict[str, Any] = {}
         self._ended = threading.Event()
 
     def wait(self, until: float) -> bool:
-        """Whether it ended, in whatever way, by that monotonic time."""
-        return self._ended.wait(max(0.0, until - time.monotonic()))
+        """Whether it ended, in whatever way, by that time on the worker's clock."""
+        clock = self.worker.clock
+        while not clock.wait(self._ended, min(until, clock.now() + TICK)):
+            if self.worker.is_stopped:  # the call is not to blame for this time
+                self.since = clock.now()
+            if clock.now() >= until:
+                return False
+        return True
+
+    @property
+    def seconds(self) -> float:
+        """Spent in its present call."""
+        return self.worker.clock.now() - self.since
 
     def end(self, state: State, detail: str = "") -> None:
         if self.state == "running":
@@ -53,7 +69,7 @@ class Pending:
 
 class Worker:
     def __init__(
-        self, role: str, changes: Mapping[str, str | None], python: str | None = None
+        self, role: str, changes: Mapping[str, str | None], python: str | None, clock: RunningClock
     ) -> None:
         """`changes` sets or unsets variables. `python` names the job's own interpreter."""
         command = [python or sys.executable, "-c", _BOOTSTRAP, _PACKAGE, role]
@@ -61,14 +77,14 @@ class Worker:
         if python is None:
             command = [command[0], "-S", *command[1:], *_import_path()]
             environment["PYTHONPATH"] = None
-        self.pid = 0
+        self.pid, self.clock = 0, clock
         self._process: subprocess.Popen[bytes] | None = None
         self._requests: dict[int, Pending] = {}  # only those under way: `watch` asks for weeks
         self._numbers = itertools.count()
         self._fate: tuple[State, str] | None = None
         self._lock = threading.Lock()
         self._started, self._gone = threading.Event(), threading.Event()
-        self._output = os.memfd_create("worker-output")
+        self._output = b""
         # The kernel kills a worker when the thread that started it ends, so that is the reader.
         variables = {name: value for name, value in environment.items() if value is not None}
         threading.Thread(target=self._run, args=(command, variables), daemon=True).start()
@@ -95,13 +111,14 @@ class Worker:
     def last_words(self) -> str:
         return self._fate[1] if self._fate else ""
 
+    @property
+    def is_stopped(self) -> bool:
+        task = process(self.pid)
+        return task is not None and task.state in "Tt"
+
     def output(self) -> str:
         """The end of what libraries in the worker printed."""
-        with self._lock:
-            if self._output < 0:
-                return ""
-            size = os.fstat(self._output).st_size
-            return os.pread(self._output, 8192, max(0, size - 8192)).decode(errors="replace")
+        return self._output.decode(errors="replace")
 
     def kill(self) -> None:
         if self._process and self._process.returncode is None:
@@ -110,42 +127,52 @@ class Worker:
         self._end_all("killed", "SIGKILL")
 
     def wait_gone(self, until: float) -> bool:
-        return self._gone.wait(max(0.0, until - time.monotonic()))
-
-    def discard_output(self) -> None:
-        with self._lock:
-            if self._output >= 0:
-                os.close(self._output)
-                self._output = -1
+        return self.clock.wait(self._gone, until)
 
     def _run(self, command: list[str], environment: dict[str, str]) -> None:
         try:
-            process = self._process = subprocess.Popen(
-                command,
-                bufsize=0,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=self._output,
-                env=environment,
-                start_new_session=True,
-            )
-            self.pid = process.pid
+            with no_forks:
+                child = self._process = subprocess.Popen(
+                    command,
+                    bufsize=0,
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.PIPE,
+                    env=environment,
+                    start_new_session=True,
+                )
+            self.pid = child.pid
         except OSError as error:
             self._end_all("failed", f"cannot start {command[0]}: {error.strerror}")
             self._gone.set()
             return
         finally:
             self._started.set()
-        assert process.stdout and process.stdin
-        rest = b""
-        while chunk := process.stdout.read(1 << 16):
-            *lines, rest = (rest[-(1 << 24) :] + chunk).split(b"\n")
+        assert child.stdout and child.stderr
+        with child:
+            self._listen(child.stdout.fileno(), child.stderr.fileno())
+            self._end_all(*self._cause_of_death(child.wait()))
+        self._gone.set()
+
+    def _listen(self, replies: int, printed: int) -> None:
+        """Until the replies end. What was printed before a reply is kept before it is given."""
+        poll, rest, prints = select.poll(), b"", True
+        os.set_blocking(printed, False)
+        for pipe in (replies, printed):
+            poll.register(pipe, select.POLLIN)
+        while True:
+            chunk = os.read(replies, _PIPE_SIZE) if replies in dict(poll.poll()) else None
+            with contextlib.suppress(BlockingIOError):
+                text = os.read(printed, _PIPE_SIZE)
+                self._output = (self._output + text)[-_KEPT_OUTPUT:]
+                if prints and not text:
+                    prints = False
+                    poll.unregister(printed)
+            if chunk == b"":
+                return
+            *lines, rest = (rest[-_LONGEST_REPLY:] + (chunk or b"")).split(b"\n")
             for line in lines:
                 self._receive(line)
-        self._end_all(*self._cause_of_death(process.wait()))
-        process.stdout.close()
-        process.stdin.close()
-        self._gone.set()
 
     def _receive(self, line: bytes) -> None:
         try:
@@ -154,7 +181,7 @@ class Worker:
         except (ValueError, TypeError, KeyError):
             return  # a foreign interpreter may print before the worker takes over
         if kind == "calling":
-            pending.call, pending.since = payload, time.monotonic()
+            pending.call, pending.since = payload, self.clock.now()
         elif kind == "readings":
             pending.readings = {**pending.readings, **payload}
         else:
@@ -162,6 +189,8 @@ class Worker:
             del self._requests[number]
 
     def _cause_of_death(self, status: int) -> tuple[State, str]:
+        if status == 0 and signal.getsignal(signal.SIGCHLD) == signal.SIG_IGN:
+            return "failed", "it ended, and with SIGCHLD ignored the kernel does not say how"
         if status >= 0:
             said = self.output().strip().splitlines()[-1:]
             return "failed", ": ".join([f"exit status {status}", *said])[:300]

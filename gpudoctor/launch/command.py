@@ -10,6 +10,8 @@ from contextlib import suppress
 from typing import NoReturn, TypeVar
 
 from gpudoctor.isolation import keeper, leases
+from gpudoctor.isolation.inherited import hand_back
+from gpudoctor.isolation.pidfd import open_pidfd
 from gpudoctor.model.errors import CannotRunError
 
 T = TypeVar("T")
@@ -49,10 +51,13 @@ def keep_leases() -> None:
         for descriptor in leases.descriptors():
             os.set_inheritable(descriptor, True)
         return
+    kind, handle = "pidfd", open_pidfd(os.getpid())
+    if handle is None:
+        kind, handle = "stat", os.open("/proc/self/stat", os.O_RDONLY)
     nothing = subprocess.DEVNULL
     subprocess.run(
-        [sys.executable, "-I", "-S", keeper.__file__, str(os.getpid())],
-        pass_fds=leases.descriptors(),
+        [sys.executable, "-I", "-S", keeper.__file__, kind, str(handle)],
+        pass_fds=[handle, *leases.descriptors()],
         stdin=nothing,
         stdout=nothing,
         stderr=nothing,
@@ -78,4 +83,5 @@ def execute(start: Callable[[str, list[str]], T], path: str, arguments: Sequence
 def become(path: str, arguments: Sequence[str], environment: Mapping[str, str]) -> NoReturn:
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
+    hand_back()
     execute(lambda program, words: os.execve(program, words, environment), path, arguments)

@@ -6,10 +6,11 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 import warnings
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from typing import IO, NoReturn
 
 from gpudoctor.isolation.leases import HOLDER_VARIABLE, identity
@@ -20,13 +21,46 @@ from gpudoctor.model.errors import UsageError
 _PR_SET_PDEATHSIG = 1
 _CANNOT_RUN = (126, 127)
 _LONGEST_EXIT = 5.0
+_ENDING = (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+_FITS = "fits"  # what the fork writes in place of a reason
 _libc = ctypes.CDLL(None)
+
+
+class _Signalled(BaseException):
+    pass
+
+
+def _unwind(number: int, _: object) -> None:
+    for other in _ENDING:
+        if signal.getsignal(other) is _unwind:
+            signal.signal(other, signal.SIG_IGN)  # a second must not cut the clean-up short
+    raise _Signalled(number)
+
+
+@contextmanager
+def _cleaning_up_first() -> Iterator[None]:
+    """A signal that would end this process still does, but after the trials have been ended."""
+    ours = [number for number in _ENDING if signal.getsignal(number) == signal.SIG_DFL]
+    if threading.current_thread() is not threading.main_thread():
+        ours = []
+    try:
+        for number in ours:
+            signal.signal(number, _unwind)
+        yield
+    except _Signalled as signalled:
+        (number,) = signalled.args
+        signal.signal(number, signal.SIG_DFL)
+        os.kill(os.getpid(), number)
+        raise SystemExit(128 + number) from None  # PID 1 is not ended by it
+    finally:
+        for number in ours:
+            signal.signal(number, signal.SIG_DFL)
 
 
 def try_command(command: str, seconds: float, gpus: Sequence[Candidate]) -> dict[str, str]:
     """All at once. Returns why it failed, by UUID."""
     misfits, until = {}, time.monotonic() + seconds
-    with ExitStack() as stack:
+    with _cleaning_up_first(), ExitStack() as stack:
         trials = []
         for gpu in gpus:
             output = stack.enter_context(tempfile.TemporaryFile())
@@ -56,7 +90,7 @@ def try_function(
     """In a fork, so that CUDA starts there and not in the caller, and closures still work."""
     misfits = {}
     for gpu in gpus:
-        with tempfile.TemporaryFile() as verdict:
+        with _cleaning_up_first(), tempfile.TemporaryFile() as verdict:
             _flush()
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", DeprecationWarning)  # the caller may have threads
@@ -65,30 +99,33 @@ def try_function(
                 _call(fits, gpu, verdict)
             try:
                 status = _wait(pid, time.monotonic() + seconds)
+            except ChildProcessError:  # the caller ignores SIGCHLD, or reaps every child itself
+                status = 0
             finally:
                 _end_session(pid)
                 with suppress(ChildProcessError):
                     os.waitpid(pid, os.WNOHANG)
-            if status != 0:
-                said = _last_line(verdict)
-                misfits[gpu.uuid] = f"fits() {said or _failure(status, seconds, verdict)}"
+            said = _last_line(verdict)
+            if said != _FITS:
+                why = said or ("ended early" if status == 0 else _failure(status, seconds, verdict))
+                misfits[gpu.uuid] = f"fits() {why}"
     return misfits
 
 
 def _call(fits: Callable[[Candidate], object], gpu: Candidate, verdict: IO[bytes]) -> NoReturn:
-    problem = "ended"
+    said = "ended"
     try:
         _detach()
         os.environ["CUDA_VISIBLE_DEVICES"] = gpu.uuid
         answer = fits(gpu)
-        problem = "" if answer is None or answer else f"returned {answer!r}"
+        said = _FITS if answer is None or answer else f"returned {answer!r}"
     except BaseException as error:
-        problem = f"raised {type(error).__name__}: {error}"
+        said = f"raised {type(error).__name__}: {error}"
     finally:
         with suppress(OSError):
-            os.write(verdict.fileno(), " ".join(problem.split())[:200].encode(errors="replace"))
+            os.write(verdict.fileno(), " ".join(said.split())[:200].encode(errors="replace"))
         _flush()
-        os._exit(bool(problem))
+        os._exit(0)
 
 
 def _flush() -> None:
@@ -98,6 +135,9 @@ def _flush() -> None:
 
 
 def _detach() -> None:
+    for number in _ENDING:
+        if signal.getsignal(number) is _unwind:
+            signal.signal(number, signal.SIG_DFL)
     os.setsid()
     _libc.prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
 

@@ -6,10 +6,9 @@ import signal
 import syslog
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
-import psutil
-
+from gpudoctor.isolation.pidfd import open_pidfd, send_signal
 from gpudoctor.isolation.procfs import process
 from gpudoctor.model.units import list_text
 from gpudoctor.remediation import modules
@@ -151,32 +150,24 @@ class Executor:
 
     def _signal(self, step: EndProcess, number: signal.Signals) -> bool:
         """Take a handle first and check the identity second, so a reused PID is never hit."""
+        pidfd = open_pidfd(step.pid)
         try:
-            with _handle(step.pid) as send:
-                if not _is_running(step):
-                    return False
-                send(number)
-        except (ProcessLookupError, psutil.NoSuchProcess):
+            if not _is_running(step):
+                return False
+            if pidfd is None:  # the PID would have to be reused between that look and this call
+                os.kill(step.pid, number)
+            else:
+                send_signal(pidfd, number)
+        except ProcessLookupError:
             return False
-        except (PermissionError, psutil.AccessDenied):
+        except PermissionError:
             self._run(_kill_command(step, number))
         else:
             _log(f"{step.title}: sent {number.name}")
+        finally:
+            if pidfd is not None:
+                os.close(pidfd)
         return True
-
-
-@contextmanager
-def _handle(pid: int) -> Iterator[Callable[[signal.Signals], None]]:
-    pidfd = None
-    with suppress(AttributeError, OSError):  # before Linux 5.3, and in some builds of Python
-        pidfd = os.pidfd_open(pid)
-    if pidfd is None:
-        yield psutil.Process(pid).send_signal
-        return
-    try:
-        yield lambda number: signal.pidfd_send_signal(pidfd, number)
-    finally:
-        os.close(pidfd)
 
 
 def _is_running(step: EndProcess) -> bool:

@@ -3,8 +3,6 @@
 import os
 import re
 
-import psutil
-
 from gpudoctor.isolation.procfs import list_numbers, process, read_text
 from gpudoctor.model.codec import decode
 from gpudoctor.model.host import UVM_NODE, Holder
@@ -30,7 +28,7 @@ def take_survey(report: Report, wishes: Wishes, privilege: Privilege | None) -> 
         tools={name: path for name in _TOOLS if (path := find_program(name))},
         holders=list(scan.holders) if scan else [],
         saw_all_holders=bool(scan and scan.complete),
-        own_ancestors=[parent.pid for parent in psutil.Process().parents()],
+        own_ancestors=me.ancestors() if (me := process(os.getpid())) else [],
     )
     units = set(SLEEP_SERVICES) if wishes.survive_sleep else set()
     if wishes.reset_uvm or wishes.repair_nodes:

@@ -4,6 +4,7 @@ import signal
 import subprocess
 from collections.abc import Mapping, Sequence
 
+from gpudoctor.isolation.inherited import hand_back
 from gpudoctor.launch.command import execute
 
 _PASSED_ON = (
@@ -22,9 +23,17 @@ class Job:
         self._signals = {signal.SIGCHLD, *wanted}
         self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, self._signals)
 
+        def as_the_caller_had_it() -> None:
+            hand_back()
+            self.unblock()
+
         def start(program: str, words: list[str]) -> "subprocess.Popen[bytes]":
             return subprocess.Popen(
-                words, executable=program, env=environment, close_fds=False, preexec_fn=self.unblock
+                words,
+                executable=program,
+                env=environment,
+                close_fds=False,
+                preexec_fn=as_the_caller_had_it,
             )
 
         self._process = execute(start, path, arguments)

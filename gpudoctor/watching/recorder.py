@@ -58,7 +58,7 @@ class Recorder:
             self.unanswered["the GPUs"] = f"gpudoctor itself failed: {error!r}"
         finally:
             self.started.set()
-            crew.deadline = time.monotonic()
+            crew.deadline = crew.now()
             crew.close()
 
     def _sample(self, crew: Crew, worker: Worker, named: bool) -> None:
@@ -85,7 +85,7 @@ class Recorder:
         for device, pending in list(self._asked.items()):
             patience = _PATIENCE if self.tally.rounds else _HUNG  # the first starts NVML
             if not pending.wait(pending.since + patience):
-                if time.monotonic() - pending.since > _HUNG or self._stop.is_set():
+                if pending.seconds > _HUNG or self._stop.is_set():
                     self.unanswered[device.target.label] = f"{pending.call} did not return"
                 continue
             del self._asked[device]
