@@ -12,11 +12,12 @@ TEST_BEDS := .venv/plot-tools $(BUILD)/ptxas/installed $(BUILD)/torch/installed 
 NVIDIA_INCLUDE := $(BUILD)/nvidia/nvidia/cu13/include $(BUILD)/nvidia/nvidia/nccl/include
 endif
 PIP := $(PYTHON) -m pip --quiet --disable-pip-version-check
+OTHER_PYTHONS := $(addprefix $(BUILD)/pythons/,conda-3.10 conda-newest oldest-dependencies)
 FAKES := $(addprefix $(BUILD)/fakes/,host.so libcuda.so.1 libcupti.so.13 libnccl.so.2 libnvidia-ml.so.1 old-libnvidia-ml.so.1)
 COMPILE = mkdir -p $(@D) && $(CC) -shared -fPIC -O1 -ffp-contract=off -D_GNU_SOURCE -U_FORTIFY_SOURCE \
 	-Wall -Werror $(addprefix -isystem ,$(NVIDIA_INCLUDE)) -o $@ $<
 
-.PHONY: run test test-system test-gpu bench lint docs fakes clean
+.PHONY: run test test-system test-pythons test-gpu bench lint docs fakes clean
 
 run: $(INSTALLED)
 	@$(PYTHON) -m gpudoctor.cli.tour
@@ -28,6 +29,11 @@ test: $(TEST_TOOLS) fakes
 test-system: $(TEST_TOOLS) $(TEST_BEDS) fakes
 	$(PYTHON) -m pytest -q -n 4 -m slow
 	PATH="$$PATH:/usr/sbin" $(PYTHON) -m pytest -q -rs tests/system tests/cluster
+
+test-pythons: $(OTHER_PYTHONS:=/installed) fakes
+	for folder in $(OTHER_PYTHONS); do \
+		$$folder/bin/python -VV && $$folder/bin/python -m pytest -q -n 4 -m core || exit; \
+	done
 
 test-gpu: $(TEST_TOOLS)
 	$(PYTHON) -m pytest -v -rs tests/hardware
@@ -82,6 +88,19 @@ $(BUILD)/torch/installed:
 $(BUILD)/validators/installed:
 	python3 -m venv $(@D)
 	$(@D)/bin/pip install --quiet check-jsonschema kubernetes-validate
+	touch $@
+
+$(BUILD)/pythons/conda-%/installed: setup.cfg
+	micromamba create --yes --quiet --prefix $(abspath $(@D)) --channel conda-forge \
+		'$(if $(filter newest,$*),python>=3.14,python=$*)' pip
+	$(@D)/bin/python -m pip --quiet install -e '.[test]'
+	touch $@
+
+# Each lower bound in setup.cfg becomes a pin.
+$(BUILD)/pythons/oldest-dependencies/installed: setup.cfg
+	python3 -m venv $(@D)
+	$(@D)/bin/pip --quiet install -e '.[test]' \
+		$$(sed -n '/^install_requires/,/^$$/ s/>=\([^,]*\).*/==\1/p' setup.cfg)
 	touch $@
 
 $(BUILD)/fakes/host.so: tests/fakes/host.c

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from gpudoctor.across.pairing import SIZES, SLOW, Result, Round, culprits
 from gpudoctor.fleet.merge import Whole, merge
 from gpudoctor.incident import explain
+from gpudoctor.model.distributed import SLOWEST_START
 from gpudoctor.model.fleet import Collective, FleetReport, Node
 from gpudoctor.model.report import Finding, NotChecked, verdict_of, worst
 from gpudoctor.model.request import Request
@@ -94,9 +95,13 @@ def judge(roll: Roll, request: Request) -> FleetReport:
             "has a torch without NCCL",
             "Install the other ranks' build there.",
         )
-    if roll.rounds:
+    unsure = _may_be_slow(roll)
+    if roll.rounds and not unsure:
         _judge_collective(roll, found)
     whole = Whole(found.by_host.get(None, []))
+    if unsure:
+        why = "the ranks had not joined when time ran out; try --timeout 8m"
+        whole.not_checked.append(NotChecked("the collective", why, essential=True))
     if roll.rounds:
         (everyone,) = roll.rounds[0].groups
         seconds = roll.rounds[0].seconds(everyone)
@@ -119,6 +124,20 @@ def judge(roll: Roll, request: Request) -> FleetReport:
         essential = bool(request.nccl) or not roll.rounds
         whole.not_checked.append(NotChecked("NCCL", why, essential))
     return merge(_nodes(roll, found.by_host), whole)
+
+
+def _may_be_slow(roll: Roll) -> bool:
+    """Whether all that went wrong is a start that outlasted a short wait, beside no quicker one."""
+    if not roll.rounds:
+        return False
+    results = [result for one in roll.rounds for result in one.results.values()]
+    pairs = {result.outcome for one in roll.rounds[1:] for result in one.results.values()}
+    unfinished = [result for result in results if result.outcome != "passed"]
+    return (
+        bool(unfinished)
+        and len(pairs) < 2
+        and all(one.outcome == "hung" and (one.seconds or 0) < SLOWEST_START for one in unfinished)
+    )
 
 
 def _judge_collective(roll: Roll, found: _Findings) -> None:

@@ -84,6 +84,8 @@ class Link:
             pending = worker.start("collective.run", backend=backend, name=name, size=size, **where)
             pending.wait(until)
         result = _result(pending)
+        if result.outcome == "hung":
+            result.seconds = seconds
         if pending.state != "done":
             self._crew.dismiss(worker)
             self._runner, self._runner_connected = self._hire("rank"), False

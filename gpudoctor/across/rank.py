@@ -79,9 +79,8 @@ class Rank:
         report = run_check(own)
         node = parse_node(report.to_dict(), place.host)
         self._roll.gpus[place.host] |= {gpu.uuid for gpu in report.gpus if gpu.uuid}
-        skipped = [
-            t.device.test.why for t in report.evidence.targets if t.device.test.plan == "skip"
-        ]
+        tests = (target.device.test for target in report.evidence.targets)
+        skipped = [test.why for test in tests if test.plan in ("skip", "tiny")]
         if skipped and node.verdict != "unhealthy":
             node.verdict, node.reason = (
                 "unknown",

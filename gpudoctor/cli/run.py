@@ -2,7 +2,7 @@
 
 import time
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -15,6 +15,9 @@ from gpudoctor.launch.command import become, callers_environment, keep_leases, l
 from gpudoctor.launch.ranks import as_gate
 from gpudoctor.model.errors import NOT_STARTED, NotEnoughGpusError, UsageError
 from gpudoctor.parse.quantities import parse_wait
+
+if TYPE_CHECKING:
+    from gpudoctor.model.report import Report
 
 _CHECK_EVERY = 2.0
 _WAITING_HELPS = ("gpu-occupied", "exclusive-mode-busy", "ghost-memory")
@@ -54,6 +57,7 @@ def _pick(given: dict[str, Any]) -> dict[str, str] | None:
         tell_shortage(shortage)
         return None
     keep_leases()
+    _tell_of_neighbours(picked.report, {gpu.uuid for gpu in picked.gpus})
     return {"CUDA_VISIBLE_DEVICES": picked.visible, HOLDER_VARIABLE: identity()}
 
 
@@ -84,4 +88,14 @@ def _gate(wait: str | None, count: None, **check: Any) -> bool:
         from gpudoctor.report.table import render_table
 
         tell(render_table(report))
+    if not report.exit_code:
+        _tell_of_neighbours(report)
     return report.exit_code == 0
+
+
+def _tell_of_neighbours(report: "Report", uuids: set[str] | None = None) -> None:
+    from gpudoctor.launch.neighbours import neighbours_line
+    from gpudoctor.report.text import inert
+
+    if line := neighbours_line(report, uuids):
+        tell(f"gpudoctor: {inert(line)}")

@@ -110,7 +110,7 @@ def _copy(session: Session, worker: Worker, copy: PeerCopy, uuids: list[str]) ->
     """Returns whether the worker can go on."""
     ends = {"source": uuids.index(copy.source), "destination": uuids.index(copy.destination)}
     pending = worker.start("peers.copy", **ends)
-    pending.wait(session.crew.within(_PEER_PATIENCE))
+    pending.wait(session.crew.within(max(_PEER_PATIENCE, session.crew.remaining / 20)))
     stall = stall_of(pending)
     if pending.state == "done":
         assign(copy, pending.readings)

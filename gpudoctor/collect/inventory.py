@@ -15,6 +15,7 @@ from gpudoctor.model.units import list_text
 from gpudoctor.parse.visible_devices import find_by_id, select_visible, uuid_digits
 
 _NVML_LIBRARY_NOT_FOUND = 12
+_TO_TEST = 3.0  # seconds
 
 
 def take_inventory(
@@ -34,8 +35,7 @@ def take_inventory(
         evidence.gpus = _chosen(evidence, gpus, gpus) if gpus else []
         return cuda
     gpus = [Gpu(index=index) for index in range(count)]
-    until = session.crew.within(share=0.5)  # leaves the others time if one never answers
-    in_parallel(lambda gpu: session.ask_nvml("nvml.identify", gpu, gpu, until), gpus)
+    _identify(session, gpus)
     _reconcile_with_kernel(session, gpus, devices)
     evidence.driver.lost_gpus = sum(gpu.lost for gpu in gpus)
     if cuda and any(gpu.lost or _stalled(evidence, gpu) for gpu in gpus):
@@ -46,17 +46,35 @@ def take_inventory(
     )
     if evidence.host.confined:
         gpus = [gpu for gpu in gpus if error_code(gpu.answered) != NVML_NO_PERMISSION]
-    evidence.driver.uuids = [gpu.uuid for gpu in gpus]
+    evidence.driver.uuids, session.all_gpus = [gpu.uuid for gpu in gpus], gpus
     visible = _visible(session, gpus, cuda) if gpus else []
     evidence.gpus = _chosen(evidence, gpus, visible) if visible else []
     return cuda
 
 
+def _identify(session: Session, gpus: list[Gpu]) -> None:
+    """One GPU that never answers must leave the others time. One that is waking must get it."""
+    crew, driver = session.crew, session.evidence.driver
+    half_time, reserve = crew.within(share=0.5), max(_TO_TEST, crew.remaining / 10)
+    until = max(half_time, crew.deadline - reserve)
+
+    def gives_up() -> bool:
+        return crew.now() >= half_time and any(gpu.persistent for gpu in gpus)
+
+    def identify(gpu: Gpu) -> None:
+        session.ask_nvml("nvml.identify", gpu, gpu, until, gives_up)
+        if not gpu.persistent:
+            crew.restart_call_clocks()  # until now, they may have been waiting for it to wake
+
+    in_parallel(identify, gpus)
+    if modes := [gpu.persistent for gpu in gpus if gpu.persistent is not None]:
+        driver.persistent = all(modes)
+    if not any(stall.outcome == "timed-out" for stall in session.evidence.stalls):
+        driver.wake_seconds = round(crew.now() - crew.began, 2)
+
+
 def job_ordinals(evidence: Evidence) -> list[str]:
-    """The UUID digits of the job's devices, in CUDA's order."""
-    listed = [device.uuid for device in got(evidence.driver.cuda_devices) or []]
-    predicted = evidence.visibility.visible if evidence.visibility else evidence.driver.uuids
-    return listed or [uuid_digits(uuid) for uuid in predicted]
+    return list(map(uuid_digits, evidence.job_uuids))
 
 
 def at_ordinal(evidence: Evidence, gpus: list[Gpu], ordinal: int) -> Target | None:

@@ -18,7 +18,7 @@ class Launched(NamedTuple):
 
 
 def launch(crew: Crew, request: Request) -> Launched:
-    abandoned = find_abandoned(crew.within(3, share=0.5))
+    abandoned = find_abandoned(crew.remaining / 2)
     cuda = nvml = None
     if not abandoned:  # more workers would only get stuck beside them
         # cuInit touches every visible GPU, and --gpu may be there to keep clear of one.

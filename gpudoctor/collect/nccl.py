@@ -10,7 +10,7 @@ from gpudoctor.collect.ranks import Trial
 from gpudoctor.collect.session import Session, Unanswered
 from gpudoctor.isolation.worker import Pending
 from gpudoctor.model.codec import assign
-from gpudoctor.model.distributed import MULTI_RANK, Nccl
+from gpudoctor.model.distributed import MULTI_RANK, SLOWEST_START, Nccl
 from gpudoctor.model.evidence import Evidence
 from gpudoctor.model.gpu import Target
 from gpudoctor.model.units import count_text
@@ -61,7 +61,10 @@ def _obstacle(
 def _run(session: Session, nccl: Nccl, targets: list[Target]) -> None:
     crew, everyone = session.crew, list(range(len(targets)))
     measure = session.evidence.request.deep and len(targets) > 1
-    first = Trial(session, nccl, everyone, {}).run(crew.within(60, share=0.5), _PATIENCE, measure)
+    # A start gets what the slowest healthy one needs. Of more time, enough is kept to repeat it.
+    join_by = max(crew.within(SLOWEST_START, share=0.9), crew.within(share=0.3))
+    patience = max(_PATIENCE, 0.15 * crew.remaining)
+    first = Trial(session, nccl, everyone, {}).run(join_by, patience, measure)
     if crew.closed:
         return
     if not first.passed and set(still_idle(session, targets)) != set(targets):

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from gpudoctor.collect.ranks import Trial
 from gpudoctor.collect.session import Session, in_parallel
-from gpudoctor.model.distributed import Nccl
+from gpudoctor.model.distributed import SLOWEST_START, Nccl
 
 _P2P, _SHM = {"NCCL_P2P_DISABLE": "1"}, {"NCCL_SHM_DISABLE": "1"}
 _SWITCHES = (
@@ -32,11 +32,24 @@ class Search:
     def run(self) -> None:
         self._nccl.out_of_time = True
         with suppress(_OutOfTime):
-            cured = self._find_cure()
-            # One failure may have been chance. Blame nothing until it has happened twice.
-            if self._find_group() or not self._passes(self._everyone, {}, generous=True):
+            # Any setting would seem to cure a cold start, or a failure by chance.
+            if self._fails_again():
+                cured = self._find_cure()
+                self._find_group()
                 self._find_culprit(cured)
             self._nccl.out_of_time = False
+
+    def _fails_again(self) -> bool:
+        crew, first = self._session.crew, self._nccl.attempts[0]
+        if crew.remaining < 2 * _PATIENCE or crew.has_stuck_workers:
+            raise _OutOfTime
+        patience = max(2 * _PATIENCE, 0.2 * crew.remaining)
+        join_by = crew.within(max(SLOWEST_START, 1.2 * first.seconds), share=0.9)
+        again = Trial(self._session, self._nccl, self._everyone, {}).run(join_by, patience)
+        self._nccl.attempts.append(again)
+        if self._nccl.may_be_slow(again):
+            raise _OutOfTime
+        return not again.passed
 
     def _find_cure(self) -> bool:
         switches = list(_SWITCHES)
@@ -53,7 +66,7 @@ class Search:
                 break
         return True
 
-    def _find_group(self) -> bool:
+    def _find_group(self) -> None:
         """Halve, and if both halves pass, cross their quarters: any bad pair lands in one group."""
         group = self._everyone
         while len(group) > 2:
@@ -65,7 +78,6 @@ class Search:
             if smaller is None:
                 break
             group = smaller
-        return group != self._everyone
 
     def _find_culprit(self, cured: bool) -> None:
         """Tell a bad GPU from a bad pair, by giving each of the two another partner."""
@@ -81,18 +93,16 @@ class Search:
         passed = in_parallel(lambda group: self._passes(group, {}), groups)
         return next((group for group, ok in zip(groups, passed, strict=True) if not ok), None)
 
-    def _passes(self, numbers: list[int], settings: dict[str, str], generous: bool = False) -> bool:
+    def _passes(self, numbers: list[int], settings: dict[str, str]) -> bool:
         for earlier in self._nccl.attempts[1:]:
             if (earlier.numbers, earlier.settings) == (numbers, settings):
                 return earlier.passed
-        join_by = self._join_by(generous)
-        attempt = Trial(self._session, self._nccl, numbers, settings).run(
-            join_by, 2 * _PATIENCE if generous else _PATIENCE
-        )
+        join_by = self._join_by()
+        attempt = Trial(self._session, self._nccl, numbers, settings).run(join_by, _PATIENCE)
         self._nccl.attempts.append(attempt)
         return attempt.passed
 
-    def _join_by(self, generous: bool) -> float:
+    def _join_by(self) -> float:
         """An attempt that the deadline would cut short could only mislead, so none is begun."""
         crew = self._session.crew
         known = [a.start_seconds for a in self._nccl.attempts if a.start_seconds is not None]
@@ -101,7 +111,7 @@ class Search:
             raise _OutOfTime
         if not known:
             return crew.within(share=0.45)
-        return crew.within(max(_SHORTEST_START, (5 if generous else 3) * max(known)), share=0.7)
+        return crew.within(max(_SHORTEST_START, 3 * max(known)), share=0.7)
 
 
 def _halves(group: list[int]) -> tuple[list[int], list[int]]:

@@ -84,8 +84,9 @@ def turn_name(target: Target) -> str:
 
 
 def turn_patience(session: Session) -> Callable[[], bool]:
-    until = session.crew.within(_TURN_PATIENCE, share=0.6)
-    return lambda: session.crew.now() < until and not session.crew.closed
+    crew = session.crew
+    until = max(crew.within(_TURN_PATIENCE, share=0.6), crew.within(share=1 / 3))
+    return lambda: crew.now() < until and not crew.closed
 
 
 def still_idle(session: Session, targets: list[Target]) -> list[Target]:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from gpudoctor.collect.inventory import job_ordinals
 from gpudoctor.collect.launch import start_cuda
 from gpudoctor.collect.occupancy import (
     has_newcomer,
@@ -16,44 +15,16 @@ from gpudoctor.collect.session import Session, Unanswered
 from gpudoctor.isolation.turns import turns
 from gpudoctor.isolation.worker import Pending, Worker
 from gpudoctor.model.codec import assign
-from gpudoctor.model.evidence import Driver, Evidence
-from gpudoctor.model.gpu import COMPUTE_EXCLUSIVE, COMPUTE_PROHIBITED, Target
-from gpudoctor.model.readings import Unavailable, got
+from gpudoctor.model.evidence import Driver
+from gpudoctor.model.gpu import Target
+from gpudoctor.model.load import plan_test
+from gpudoctor.model.readings import got
 from gpudoctor.model.results import ActiveTest, CudaFailure
 from gpudoctor.model.units import MIB
-from gpudoctor.model.usage import CONTEXT_SIZE, Usage
 from gpudoctor.parse.visible_devices import uuid_digits
 
-_BOUNDED_SIZE = 128 * MIB
+_LIMITS = {"bounded": 128 * MIB, "tiny": 2 * MIB}
 _CROWDED_OUT = (2, 46)  # out of memory; device taken in exclusive mode
-
-
-def decide(evidence: Evidence, target: Target, usage: Usage) -> ActiveTest:
-    gpu, memory = target.gpu, got(target.device.memory)
-    if isinstance(gpu.answered, Unavailable) and gpu.answered.unavailable != "unsupported":
-        return ActiveTest("undecided", "NVML cannot reach it")
-    if got(gpu.compute_mode) == COMPUTE_PROHIBITED:
-        return ActiveTest("skip", "compute is prohibited")
-    if not usage.idle:
-        reasons = {"busy": usage.in_use, "ghost memory": usage.ghostly, "leased": usage.leased}
-        why = next(filter(reasons.get, reasons), "being tested")
-        if not evidence.request.include_busy or usage.testers:
-            return ActiveTest("skip", why)
-        if got(gpu.compute_mode) == COMPUTE_EXCLUSIVE:
-            return ActiveTest("skip", "busy, exclusive mode")
-        # Our context must not take the last of the memory that the job is about to ask for.
-        if memory and memory.free < 2 * CONTEXT_SIZE:
-            return ActiveTest("skip", f"{why}, no room")
-        return ActiveTest("bounded", why, beside_a_job=True)
-    if evidence.request.local_ranks > max(1, len(job_ordinals(evidence))):
-        return ActiveTest("bounded", "several ranks share it")
-    if usage.desktop:
-        return ActiveTest("bounded", "it drives a display")
-    if gpu.shares_system_memory or evidence.host.tegra:
-        return ActiveTest("bounded", "it shares system memory")
-    if memory is None:
-        return ActiveTest("bounded", "its memory use is unknown")
-    return ActiveTest("sweep")
 
 
 def allocation_bounds(target: Target, beside_siblings: bool = False) -> dict[str, int | None]:
@@ -61,8 +32,7 @@ def allocation_bounds(target: Target, beside_siblings: bool = False) -> dict[str
     # An idle GPU can still have a client, such as Xorg with no screen on it.
     spare = memory.free // 200 if memory and got(target.device.clients) else 0
     shared = beside_siblings and target.instance and target.instance.shares_memory
-    bounded = shared or target.device.test.plan == "bounded"
-    return {"limit": _BOUNDED_SIZE if bounded else None, "spare": spare}
+    return {"limit": _LIMITS.get("bounded" if shared else target.device.test.plan), "spare": spare}
 
 
 class QuickTest:
@@ -93,7 +63,7 @@ class QuickTest:
             return
         evidence = self._session.evidence
         if not any(stall.pid == self._shared.worker.pid for stall in evidence.stalls):
-            if any(target.device.test.plan in ("sweep", "bounded") for target in evidence.targets):
+            if any(target.device.test.is_due for target in evidence.targets):
                 assign(evidence.driver, self._shared.readings)
             else:
                 with suppress(Unanswered):
@@ -103,12 +73,11 @@ class QuickTest:
     def _plan(self, target: Target, keep_if_due: bool = False) -> bool:
         earlier = target.device.test
         usage = look_until_settled(self._session, target)
-        test = decide(self._session.evidence, target, usage)
-        due = test.plan in ("sweep", "bounded")
-        if not (due and keep_if_due):
+        test = plan_test(self._session.evidence, target, usage)
+        if not (test.is_due and keep_if_due):
             test.first_failure = earlier.failure
             target.device.test = test
-        return due
+        return test.is_due
 
     def _try_shared(self, target: Target) -> bool:
         """Whether that settled it."""
@@ -142,7 +111,7 @@ class QuickTest:
 
     def _test(self, worker: Worker, driver: Driver, ordinal: int, target: Target) -> None:
         session, gpu, test = self._session, target.gpu, target.device.test
-        if (got(driver.cuda_devices) or [])[ordinal].integrated:
+        if test.plan == "sweep" and (got(driver.cuda_devices) or [])[ordinal].integrated:
             test.plan, test.why = "bounded", "it shares system memory"
         session.finish(worker.start("cuda.open_and_compute", ordinal=ordinal), test, gpu)
         if test.failure is None:

@@ -11,7 +11,7 @@ from gpudoctor.isolation.worker import Pending, Worker
 from gpudoctor.model.codec import assign
 from gpudoctor.model.evidence import Evidence, Stall
 from gpudoctor.model.gpu import Gpu
-from gpudoctor.model.readings import Reason, Unavailable
+from gpudoctor.model.readings import Reason, Unavailable, got
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -29,6 +29,7 @@ class Session:
     def __init__(self, crew: Crew, evidence: Evidence, host: Worker) -> None:
         self.crew, self.evidence, self.host = crew, evidence, host
         self.nvml: Worker | None = None
+        self.all_gpus: list[Gpu] = []  # in scope or not
         self._own_nvml: dict[int, Worker] = {}
         self._scan_lock = threading.Lock()
         self._scan: Pending | None = None
@@ -47,19 +48,27 @@ class Session:
             raise Unanswered(stall)
 
     def ask_nvml(
-        self, function: str, gpu: Gpu, into: object, until: float | None = None, **arguments: object
+        self,
+        function: str,
+        gpu: Gpu,
+        into: object,
+        until: float | None = None,
+        gives_up: Callable[[], bool] = lambda: False,
+        **arguments: object,
     ) -> None:
         worker = self._own_nvml.get(gpu.index, self.nvml)
         assert worker is not None
+        pending = worker.start(function, index=gpu.index, **arguments)
+        pending.wait(until or self.crew.deadline, gives_up)
         try:
-            self.finish(worker.start(function, index=gpu.index, **arguments), into, gpu, until)
+            self.finish(pending, into, gpu, self.crew.now())
         except Unanswered as unanswered:
             stall = unanswered.stall
             if stall.outcome == "crashed" and worker is self.nvml:
                 # Any GPU's call may have brought the shared worker down. Find out whose.
                 self.forget(stall)
                 self._own_nvml[gpu.index] = self.crew.hire("nvml")
-                self.ask_nvml(function, gpu, into, until, **arguments)
+                self.ask_nvml(function, gpu, into, until, gives_up, **arguments)
                 return
             if not self.crew.closed:
                 reason: Reason = "timed-out" if stall.outcome == "timed-out" else "failed"
@@ -94,7 +103,11 @@ class Session:
                 self._scanned = time.monotonic()
                 self._scan = self.host.start("holders.scan", thorough=True)
             if self._scan:
-                self.finish_optional(self._scan, "holders", self.crew.within(5, share=0.5))
+                # A thorough scan is asked for where the answer depends on it, so it gets the time.
+                until = self.crew.within(share=0.8 if thorough else 0.3)
+                self.finish_optional(self._scan, "holders", until)
+                if self._scan.state != "done" and (earlier := got(self.evidence.host.holders)):
+                    earlier.complete = False
                 self._scan = None
 
 

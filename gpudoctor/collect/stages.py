@@ -33,6 +33,8 @@ def run_stages(crew: Crew, request: Request, launched: Launched, progress: Progr
     try:
         if launched.nvml:
             _examine(session, launched.nvml, launched.cuda, LaterTests(session, progress), log)
+        else:
+            session.ask_host("devices.read_pci")  # how many GPUs an earlier worker may be waking
         session.read_holders(thorough=request.find_all_holders)
         _finish_log(session, log)
     except KeyboardInterrupt:
@@ -64,7 +66,7 @@ def _examine(
         quick.finish()
     in_parallel(lambda pending: session.finish(pending, evidence.host), host_reads)
     if evidence.request.level == "stress":  # which watches for lines that are new
-        session.finish_optional(log, "kernel_log", session.crew.within(3))
+        session.finish_optional(log, "kernel_log", session.crew.within(30))
     later.run()
     if _cuda_is_in_doubt(evidence) and not evidence.stalls:
         # The libraries load modules and make nodes on demand, and a latent fault shows only now.
@@ -76,6 +78,7 @@ def _examine(
 def _examine_gpu(session: Session, gpu: Gpu, quick: QuickTest) -> None:
     if got(gpu.answered):
         session.ask_nvml("nvml_health.read_health", gpu, gpu)
+        _compare_links(session, gpu)
     if session.evidence.request.topology and got(gpu.answered):
         others = [
             one.index
@@ -89,6 +92,21 @@ def _examine_gpu(session: Session, gpu: Gpu, quick: QuickTest) -> None:
         in_parallel(quick.run, gpu.targets)
 
 
+def _compare_links(session: Session, gpu: Gpu) -> None:
+    """Whether links that are down should be up may show only on a GPU that is out of scope."""
+    links = got(gpu.nvlinks)
+    if not (links and links.down and session.nvml):
+        return
+    asked = [
+        session.nvml.start("nvml_links.count_links", index=other.index)
+        for other in session.all_gpus
+        if other not in session.evidence.gpus and other.name == gpu.name and got(other.answered)
+    ]
+    until = session.crew.within(share=0.2)
+    counts = (pending.readings.get("up", 0) for pending in asked if pending.wait(until))
+    links.most_elsewhere = max(counts, default=0)
+
+
 def _cuda_is_in_doubt(evidence: Evidence) -> bool:
     return (
         not evidence.gpus
@@ -100,7 +118,7 @@ def _cuda_is_in_doubt(evidence: Evidence) -> bool:
 
 def _finish_log(session: Session, first: Pending) -> None:
     def patience() -> float:
-        return session.crew.within(3) + _LAST_WORDS / 2
+        return session.crew.within() + _LAST_WORDS / 2
 
     evidence = session.evidence
     if got(evidence.host.kernel_log) is None:

@@ -32,7 +32,7 @@ class TorchJob:
         if self._named is None:
             return None
         crew = self._session.crew
-        answered = self._greeting.wait(crew.within(10, share=0.8))
+        answered = self._greeting.wait(crew.within(share=0.8))
         if self._greeting.state == "done":
             return list(self._greeting.readings["import_path"])
         if answered or crew.remaining > 1:

@@ -169,6 +169,11 @@ def _imbalance_claim(
             "averaged copy of the model, gathering outputs or saving. Move it to the CPU, or "
             "share it."
         )
+        if any(process.client.job is None for process in members):  # only their names are alike
+            claim.summary = f"On {heavy.label}, {owner} holds {_mib(excess)} more than its like."
+            claim.seen[0] = f"They hold {shares}."
+            claim.advice = f"If they are ranks of one job: {claim.advice}"
+            claim.confidence = "possible"
     return claim
 
 

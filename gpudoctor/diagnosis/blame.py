@@ -99,8 +99,9 @@ def _was_crowded_out(case: Case, target: Target, code: int) -> bool:
     if code != OUT_OF_MEMORY:
         return False
     memory = got(target.device.memory)
-    nearly_empty = memory is not None and memory.free > memory.total / 2
-    return not nearly_empty or target.gpu.shares_system_memory
+    if memory is None or target.gpu.shares_system_memory or case.usages[target].mps:
+        return True
+    return not (memory.has_ample_room or memory.free > memory.total / 2)
 
 
 def uvm_node_problem(case: Case) -> str | None:

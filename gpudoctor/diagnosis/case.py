@@ -12,6 +12,7 @@ from gpudoctor.model.report import GpuRef
 from gpudoctor.model.transcript import Message, Transcript
 from gpudoctor.model.units import duration_text
 from gpudoctor.model.usage import Usage, usage_of
+from gpudoctor.model.waking import SECONDS_TO_WAKE, gpus_to_wake
 from gpudoctor.parse.kernel_log import Event, parse_events
 
 
@@ -73,9 +74,14 @@ class Case:
     def stalls(self, gpu: Gpu) -> list[Stall]:
         return [stall for stall in self.evidence.stalls if stall.gpu == gpu.index]
 
+    @cached_property
+    def asleep(self) -> int:
+        return gpus_to_wake(self.evidence)
+
     def is_hang(self, stall: Stall) -> bool:
-        """A call that merely began just before a short deadline has not hung."""
+        """A call that began just before a short deadline, or is waking GPUs, has not hung."""
         patience = min(5.0, max(0.5, self.request.timeout / 4))
+        patience += SECONDS_TO_WAKE * max(0, self.asleep - 1)
         return stall.outcome == "timed-out" and stall.in_driver and stall.seconds >= patience
 
     def is_driver_stall(self, stall: Stall) -> bool:

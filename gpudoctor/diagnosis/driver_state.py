@@ -8,15 +8,12 @@ from gpudoctor.diagnosis.blame import (
     uvm_node_problem,
 )
 from gpudoctor.diagnosis.case import Case, quote, ref, reset_command
+from gpudoctor.diagnosis.hangs import HARDWARE
 from gpudoctor.diagnosis.rule import Claim, Claims, rule
 from gpudoctor.diagnosis.xids import reload_cannot_cure
-from gpudoctor.model.host import UVM_NODE, Host
+from gpudoctor.model.host import UVM_NODE, Host, initramfs_advice
 from gpudoctor.model.readings import got
 from gpudoctor.model.units import count_text, duration_text, list_text, size_text
-
-_HARDWARE = "gpu-fell-off-bus gsp-timeout ecc-uncorrectable gpu-init-failed xid-error"
-_SURELY_HUNG = 10  # seconds; nvmlInit alone can take several on eight sleeping GPUs
-_FABRIC_NOT_STARTED, _FABRIC_IN_PROGRESS, _FABRIC_COMPLETED = 1, 2, 3
 
 
 def _sleep_history(host: Host) -> str:
@@ -128,104 +125,24 @@ def sleep_unsafe(case: Case) -> Claims:
     seen = [_sleep_history(host), f"NVreg_PreserveVideoMemoryAllocations is {setup.preserve}."]
     if not setup.announced:
         seen.append("Neither NVIDIA's sleep services nor its kernel notifiers are on.")
-    yield Claim(
+    claim = Claim(
         "CUDA may stop working after the next sleep.",
         action="fix-setup",
         seen=seen,
         commands=["gpudoctor fix --survive-sleep"],
         confidence="likely",
     )
-
-
-@rule("driver-hung", caused_by=_HARDWARE)
-def driver_hung(case: Case) -> Claims:
-    """A driver call did not return.
-
-    What was seen: The named call outlived the deadline, or an earlier check's worker is still
-    stuck. It is confirmed after 10 seconds, or if the worker outlives SIGKILL.
-    Why it matters: Jobs and nvidia-smi will hang in the same place.
-    What to do: Look for an Xid in the kernel log. A process that SIGKILL cannot end takes a reboot.
-    When this is wrong: Without persistence mode, many GPUs can take longer to wake than a short
-    `--timeout` allows.
-    Sources: NVIDIA's open kernel modules.
-    """
-    for stall in filter(case.is_hang, case.evidence.stalls):
-        sure = stall.abandoned or stall.seconds >= _SURELY_HUNG
-        claim = Claim(
-            f"The driver did not return from {stall.call}.",
-            case.refs_at(stall.gpu),
-            action="reboot",
-            seen=[f"The call was given up after {stall.seconds:.0f} s."],
-            advice="Reboot." if sure else "Try a longer --timeout. If it still hangs, reboot.",
-            confidence="confirmed" if sure else "likely",
+    if setup.safe_after_reboot:
+        claim.seen.append("The options are in modprobe.d, but the driver was loaded without them.")
+        claim.action, claim.commands = "reboot", []
+        claim.advice = (
+            f"Reboot. If you have since they were written, the driver comes from the initramfs. "
+            f"{initramfs_advice(setup)}"
         )
-        if stall.abandoned:
-            claim.seen.append(f"Its worker, PID {stall.pid}, cannot be killed.")
-        yield claim
-    for worker in case.evidence.abandoned:
-        place = f", in {worker.waiting_in}" if worker.waiting_in else ""
-        yield Claim(
-            "A worker of an earlier check is still stuck in the driver, so no new one was started.",
-            action="reboot",
-            seen=[f"PID {worker.pid}, started {duration_text(worker.age)} ago{place}."],
-            advice="Reboot, unless it goes by itself.",
-            confidence="confirmed" if worker.age >= _SURELY_HUNG else "likely",
-        )
+    yield claim
 
 
-@rule("driver-crashed", caused_by=_HARDWARE)
-def driver_crashed(case: Case) -> Claims:
-    """A driver library crashed the process that called it.
-
-    What was seen: A worker died of a signal such as SIGSEGV inside the named call.
-    Why it matters: Jobs make the same calls.
-    What to do: Look for stray libraries in LD_LIBRARY_PATH and LD_PRELOAD, then reinstall the
-    driver and reboot.
-    When this is wrong: A crash in a rare NVML query may never touch a job.
-    Sources: nvml.h, cuda.h.
-    """
-    for stall in case.evidence.stalls:
-        if stall.outcome == "crashed" and stall.in_driver:
-            yield Claim(
-                f"The driver crashed with {stall.detail} in {stall.call}.",
-                case.refs_at(stall.gpu),
-                action="fix-setup",
-                advice="Look for a stray NVIDIA library in LD_LIBRARY_PATH and LD_PRELOAD. "
-                "If there is none, reinstall the driver and reboot.",
-            )
-
-
-@rule("fabric-manager-down", reads="gpu.fabric")
-def fabric_manager_down(case: Case) -> Claims:
-    """The NVSwitch fabric is not up, so CUDA will not start.
-
-    What was seen: CUDA error 802, or a fabric registration that has not completed or has failed.
-    Why it matters: NVML works, and every CUDA program says "system not yet initialized".
-    What to do: Start Fabric Manager. Its version must be the driver's.
-    When this is wrong: Registration takes a while after boot, and on racks it is run elsewhere.
-    Sources: nvml.h, cuda.h.
-    """
-    found = failures(case, "fabric-manager-down")
-    seen, version = seen_in(found), f"driver {got(case.driver.version) or 'version'}"
-    for gpu in case.gpus:
-        fabric = got(gpu.fabric)
-        if fabric and not any(target.device.test.passed for target in gpu.targets):
-            if fabric.state in (_FABRIC_NOT_STARTED, _FABRIC_IN_PROGRESS):
-                seen.append("Fabric registration has not completed.")
-            elif fabric.state == _FABRIC_COMPLETED and fabric.status:
-                seen.append(f"Fabric registration failed with NVML error {fabric.status}.")
-    if seen:
-        yield Claim(
-            "The NVSwitch fabric is not ready.",
-            action="fix-setup",
-            seen=seen,
-            advice=f"Fabric Manager must match {version}. On the host:",
-            commands=["sudo systemctl restart nvidia-fabricmanager"],
-            confidence="confirmed" if found else "likely",
-        )
-
-
-@rule("cuda-failed", caused_by=f"{_HARDWARE} reset-required uvm-bad-state")
+@rule("cuda-failed", caused_by=f"{HARDWARE} reset-required uvm-bad-state")
 def cuda_failed(case: Case) -> Claims:
     """The active test failed with a CUDA error that no other fault id covers.
 

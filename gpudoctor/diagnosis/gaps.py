@@ -6,6 +6,7 @@ from itertools import chain
 from typing import Any
 
 from gpudoctor.diagnosis.case import Case
+from gpudoctor.diagnosis.hangs import KEEP_AWAKE
 from gpudoctor.diagnosis.later_outcomes import nccl_result, test_results
 from gpudoctor.diagnosis.outcomes import nvml_result
 from gpudoctor.diagnosis.rules import RULES
@@ -13,7 +14,8 @@ from gpudoctor.model.codec import fields_of
 from gpudoctor.model.gpu import Gpu, Target
 from gpudoctor.model.readings import Unavailable, got
 from gpudoctor.model.report import Finding, NotChecked
-from gpudoctor.model.units import list_text
+from gpudoctor.model.units import duration_text, list_text
+from gpudoctor.model.waking import SECONDS_TO_WAKE
 
 # what, why, whether it is essential, and the device that it is about
 Gap = tuple[str, str, bool, Target | None]
@@ -23,7 +25,14 @@ _ALTERNATIVES = {"retired_pages": "row_remaps", "row_remaps": "retired_pages"}
 
 def find_gaps(case: Case, findings: list[Finding]) -> list[NotChecked]:
     subjects: dict[tuple[str, str, bool], list[Target | None]] = defaultdict(list)
-    live = (_inventory(case, findings), _tests(case), _nccl(case), _gates(case), _readings(case))
+    live = (
+        _inventory(case, findings),
+        _waking(case),
+        _tests(case),
+        _nccl(case),
+        _gates(case),
+        _readings(case),
+    )
     for what, why, essential, target in chain(_text(case), *(() if case.only_text else live)):
         subjects[what, why, essential].append(target)
     everything = [set(case.targets), {Target(gpu, gpu) for gpu in case.gpus}]
@@ -69,6 +78,18 @@ def _inventory(case: Case, findings: list[Finding]) -> Iterator[Gap]:
             yield "MIG instances", gpu.mig_count.why, True, Target(gpu, gpu)
 
 
+def _waking(case: Case) -> Iterator[Gap]:
+    cure = f"`{KEEP_AWAKE}` keeps them awake"
+    seconds, stalls = case.driver.wake_seconds or 0, case.evidence.stalls
+    timed_out = [s for s in stalls if s.outcome == "timed-out" and s.in_driver]
+    if case.asleep > 1 and (timed_out or case.evidence.abandoned):
+        why = f"{case.asleep} GPUs may need a longer --timeout to wake; {cure}"
+        yield "persistence mode", why, False, None
+    elif seconds >= SECONDS_TO_WAKE and case.driver.persistent is False:
+        why = f"persistence mode is off, and the GPUs took {duration_text(seconds)} to wake; {cure}"
+        yield "ECC errors of earlier jobs", why, False, None
+
+
 def _tests(case: Case) -> Iterator[Gap]:
     for target in case.targets:
         results = test_results(case, target)
@@ -82,7 +103,7 @@ def _tests(case: Case) -> Iterator[Gap]:
             elif result.outcome == "unknown" and not case.stalls(target.gpu):
                 yield what, result.why, True, target
         test = target.device.test
-        if test.plan == "bounded" and got(test.memory) is not None:
+        if test.plan in ("bounded", "tiny") and got(test.memory) is not None:
             yield "most of the memory", test.why, False, target
 
 
@@ -106,7 +127,11 @@ def _gates(case: Case) -> Iterator[Gap]:
         memory, clients = target.device.memory, target.device.clients
         if case.request.min_free and isinstance(memory, Unavailable):
             yield "--min-free", f"free memory: {memory.why}", True, target
-        if case.request.require_idle and isinstance(clients, Unavailable) and not got(memory):
+        if (
+            case.request.require_idle
+            and isinstance(clients, Unavailable)
+            and not case.usages[target].known
+        ):
             yield "--require-idle", f"process list: {clients.why}", True, target
 
 
@@ -125,9 +150,14 @@ def _readings(case: Case) -> Iterator[Gap]:
             value = getattr(subject, name)
             if isinstance(value, Unavailable) and value.unavailable != "not-collected":
                 yield fields_of(subject.__class__)[name].metadata["label"], value.why, False, target
+    for gpu in answering:
+        links = got(gpu.nvlinks)
+        if links and links.up and links.crc_errors_per_second is None:
+            yield "NVLink errors", "not supported", False, Target(gpu, gpu)
     scan = got(case.host.holders)
     if scan and not scan.complete and any(not usage.idle for usage in case.usages.values()):
-        yield "other users' device handles", "permission denied", False, None
+        why = "some could not be read" if case.host.root else "permission denied"
+        yield "other users' device handles", why, False, None
 
 
 def _has_other(gpu: Gpu, name: str) -> bool:

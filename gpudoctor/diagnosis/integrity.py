@@ -87,7 +87,8 @@ def row_remap_failed(case: Case) -> Claims:
 def row_remap_pending(case: Case) -> Claims:
     """Bad memory will be taken out of use at the next reset.
 
-    What was seen: NVML's pending flag for a row remap or a page retirement.
+    What was seen: NVML's pending flag for a row remap or a page retirement. Where NVML cannot say,
+    as under MIG, Xid 63.
     Why it matters: Jobs can go on meanwhile, but the repair is not yet in force.
     What to do: Reset the GPU when it is next idle.
     When this is wrong: Remaps that are already in force are normal, and are not reported.
@@ -103,8 +104,20 @@ def row_remap_pending(case: Case) -> Claims:
                 advice="When it is next idle:",
                 commands=[reset_command(gpu)],
             )
-    if not any(got(gpu.row_remaps) or got(gpu.retired_pages) for gpu in case.gpus):
-        yield from xid_claims(case, "row-remap-pending")
+    # NVML does not answer for remapped rows while MIG instances exist.
+    unread = {
+        gpu.pci: gpu
+        for gpu in case.gpus
+        if got(gpu.row_remaps) is None and (gpu.partitioned or got(gpu.retired_pages) is None)
+    }
+    for claim in xid_claims(case, "row-remap-pending"):
+        if case.only_text:
+            if len(unread) == len(case.gpus) or claim.gpus[0].pci in unread:
+                yield claim
+        elif unsure := unread.get(claim.gpus[0].pci):
+            claim.action, claim.commands = "reset-gpu", [reset_command(unsure)]
+            claim.advice = "Unless it has been reset since, do so when it is next idle:"
+            yield claim
 
 
 @rule("memory-corruption", caused_by="ecc-uncorrectable")

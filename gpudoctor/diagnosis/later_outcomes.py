@@ -1,7 +1,7 @@
 """Outcomes of the tests beyond the quick one. A test that was not due has no outcome at all."""
 
 from gpudoctor.diagnosis.case import Case
-from gpudoctor.diagnosis.nccl_story import tell, was_cut_short
+from gpudoctor.diagnosis.nccl_story import tell
 from gpudoctor.diagnosis.outcomes import Result, judged, quick_results, without_a_later_reading
 from gpudoctor.diagnosis.torch_fit import lacks_kernels, mismatched_library, too_new
 from gpudoctor.model.gpu import Target
@@ -40,10 +40,11 @@ def nccl_result(case: Case) -> Result:
     if not nccl.attempts:
         due = (request.insists_on_nccl and request.active) or nccl.not_run == "it did not finish"
         return Result("unknown" if due else "skipped", nccl.not_run or "")
-    if was_cut_short(nccl):
-        return Result("unknown", "time ran out; give it a longer --timeout")
-    story = tell(case)
-    return judged(not nccl.attempts[0].passed and not (story and story.passed_again))
+    first, story = nccl.attempts[0], tell(case)
+    if story is None and not (first.passed or nccl.rejected_layout):
+        how = f"did not finish in {duration_text(first.seconds)}" if first.hung else "failed"
+        return Result("unknown", f"it {how}, with no time to tell why; try --timeout 4m")
+    return judged(not first.passed and not (story and story.passed_again))
 
 
 def figures(case: Case, target: Target) -> dict[str, float]:

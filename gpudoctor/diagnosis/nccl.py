@@ -15,6 +15,10 @@ _RANK_DIED = (
 )
 _SMALL_SHM = 512 * MIB
 _P2P_ADVICE = "The usual cure is to boot with iommu=pt, or on bare metal to turn ACS off."
+_NVLS_ADVICE = (
+    "A bare restart of Fabric Manager does this. With no job on any GPU, stop it, reset every GPU "
+    "and start it, or reboot."
+)
 
 
 def _fault(story: Story) -> str:
@@ -39,7 +43,10 @@ def _claims(case: Case, fault: str, summary: str, advice: str) -> Claims:
     if story is None:
         return
     if story.passed_again:
-        if fault == ("nccl-timeout" if story.first.hung else "nccl-failed"):
+        if fault == "nccl-timeout" and story.first.hung and story.first.start_seconds is None:
+            summary = "NCCL was slow to start at first, and passed when it was run again."
+            yield Claim(summary, action="none", severity="info", confidence="possible")
+        elif fault == ("nccl-timeout" if story.first.hung else "nccl-failed"):
             yield Claim(
                 "NCCL failed once, and passed when it was run again.",
                 action="none",
@@ -51,18 +58,20 @@ def _claims(case: Case, fault: str, summary: str, advice: str) -> Claims:
     elif _fault(story) == fault:
         claim = Claim(summary, story.culprits, action="fix-setup", advice=advice)
         claim.seen = [*story.what_happened, *story.what_was_tried, *suspects(story.nccl)]
-        claim.confidence = "confirmed" if story.reproduced else "likely"
+        claim.confidence = "confirmed" if story.is_certain else "likely"
         if story.first.was_disturbed:
             claim.seen, claim.action = story.what_happened, "none"
             claim.advice = (
                 "Find out what sent the signal (the OOM killer logs to dmesg), and check again."
             )
         elif story.cure:
+            if list(story.cure) == ["NCCL_NVLS_ENABLE"]:
+                claim.advice = _NVLS_ADVICE
             claim.advice += " Until then, this makes it pass, at some cost in speed:"
             claim.commands = [f"export {name}={value}" for name, value in story.cure.items()]
         elif story.nccl.out_of_time:
             claim.advice += " More time would narrow it down:"
-            claim.commands = ["gpudoctor check --nccl --timeout 3m"]
+            claim.commands = ["gpudoctor check --nccl --timeout 4m"]
         elif story.culprits:
             claim.action = "inspect-hardware"
             claim.advice = "Keep jobs off that combination, and have its links and slots inspected."
@@ -147,11 +156,12 @@ def nccl_timeout(case: Case) -> Claims:
     """An NCCL rank did not finish.
 
     What was seen: The named rank stuck in the named step, and turning off peer-to-peer alone did
-    not cure it. It is only a warning if a second run passed. In a log, torch's watchdog fired.
-    Under `--distributed`, a rank may also never have arrived.
+    not cure it. It is only a warning if a plain second run passed. In a log, torch's watchdog
+    fired. Under `--distributed`, a rank may also never have arrived.
     Why it matters: A job would hang there until its own timeout, ten minutes by default.
     What to do: Use the setting that made it pass, or keep jobs off the GPU or pair that is named.
-    When this is wrong: A large node can start slowly. A hang at the start is only "likely".
+    When this is wrong: A large node can take a minute to start. A shorter wait, or a hang that
+    there was no time to repeat, makes the verdict unknown instead.
     Sources: nccl.h.
     """
     advice = "Run a job with NCCL_DEBUG=INFO, and look for Xids in the kernel log."

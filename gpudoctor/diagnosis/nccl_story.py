@@ -9,7 +9,7 @@ from gpudoctor.model.readings import Unavailable
 from gpudoctor.model.report import GpuRef
 from gpudoctor.model.units import list_text, size_text
 
-_TOO_SHORT = 2.0  # seconds; no NCCL starts faster on a cold machine
+_SURELY_HUNG = 20.0  # seconds in a collective that takes milliseconds
 _STEPS = {"start": "starting", "join": "joining", "bandwidth": "the bandwidth test"}
 
 
@@ -31,11 +31,15 @@ class Story:
 
     @property
     def reproduced(self) -> bool:
-        if self.first.having("wrong"):
-            return True
-        # Where nothing ever started, a slow machine cannot be told from a hung one.
-        slow = self.first.hung and all(a.start_seconds is None for a in self.nccl.attempts)
-        return not slow and any(not attempt.passed for attempt in self._plain_retries)
+        again = (a for a in self._plain_retries if not (a.passed or self.nccl.may_be_slow(a)))
+        return bool(self.first.having("wrong")) or any(again)
+
+    @property
+    def is_certain(self) -> bool:
+        """A hang needs a contrast, or a long wait: otherwise the machine may just be slow."""
+        contrast = any(a.passed and len(a.ranks) > 1 for a in self.nccl.attempts)
+        long = self.first.start_seconds is not None and self.first.waited >= _SURELY_HUNG
+        return self.reproduced and (not self.first.hung or contrast or long)
 
     @property
     def cure(self) -> dict[str, str] | None:
@@ -104,18 +108,13 @@ class Story:
 
 
 def tell(case: Case) -> Story | None:
-    """None unless a run failed, for another reason than its layout or a lack of time."""
+    """None unless a run failed, not for its layout, and there was time to try it again."""
     nccl = case.evidence.nccl
     if not (nccl and nccl.attempts) or nccl.attempts[0].passed or nccl.rejected_layout:
         return None
-    return None if was_cut_short(nccl) else Story(case, nccl, nccl.attempts[0])
-
-
-def was_cut_short(nccl: Nccl) -> bool:
-    first = nccl.attempts[0]
-    waited = first.seconds - (first.start_seconds or 0)
-    patience = _TOO_SHORT if first.start_seconds is None else _TOO_SHORT / 2
-    return first.hung and not first.was_disturbed and waited < patience
+    story = Story(case, nccl, nccl.attempts[0])
+    explained = story.first.was_disturbed or nccl.library_misfits
+    return story if story.reproduced or story.passed_again or explained else None
 
 
 def suspects(nccl: Nccl) -> list[str]:

@@ -112,7 +112,8 @@ def _ghost_claim(case: Case, target: Target, usage: Usage) -> Claim:
         claim.seen.append("Other users' processes could not be searched for its holder.")
         claim.commands = ['sudo "$(command -v gpudoctor)" fix --kill-ghosts']
     else:
-        claim.seen.append("No process was found that holds it.")
+        unsearched = "" if scan and scan.complete else ", though not all could be searched"
+        claim.seen.append(f"No process was found that holds it{unsearched}.")
         claim.action, claim.commands = "reset-gpu", [reset_command(target.gpu)]
     return claim
 
@@ -161,7 +162,7 @@ def gpu_occupied(case: Case) -> Claims:
 
     What was seen: A live compute process, memory that one in another PID namespace must hold, or
     another job's lease.
-    Why it matters: The GPU is healthy, but gets no test. With no room for a context, even a tiny
+    Why it matters: The GPU gets no memory test. With no room for a context, even a tiny
     tensor fails with "out of memory". It is an error under `--require-idle` or `--min-free`, in
     `run` when there is no room, and in a log where it made the job run out of memory.
     What to do: Wait, or use another GPU. `--include-busy` runs a small test beside the job.
@@ -208,8 +209,7 @@ def exclusive_mode_busy(case: Case) -> Claims:
     Sources: nvml.h.
     """
     for target, usage in case.usages.items():
-        mps = any(job.kind == "mps" or job.name == "nvidia-cuda-mps" for job in usage.jobs)
-        if usage.in_use and got(target.gpu.compute_mode) == COMPUTE_EXCLUSIVE and not mps:
+        if usage.in_use and got(target.gpu.compute_mode) == COMPUTE_EXCLUSIVE and not usage.mps:
             summary = "The GPU is in exclusive mode and taken, so a second process cannot use it."
             claim = _occupied_claim(case, target, usage, summary)
             wanted = case.request.min_free or case.request.needs_room

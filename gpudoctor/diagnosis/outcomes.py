@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from gpudoctor.diagnosis.blame import NOT_THE_GPU, failures
+from gpudoctor.diagnosis.blame import NOT_THE_GPU, OUT_OF_MEMORY, UNAVAILABLE, failures
 from gpudoctor.diagnosis.case import Case
 from gpudoctor.model.gpu import Gpu, Target
 from gpudoctor.model.readings import Unavailable, got
@@ -60,8 +60,10 @@ def _without_a_reading(case: Case, target: Target) -> Result:
         if failure.target == target:
             if failure.fault != NOT_THE_GPU:
                 return Result("failed")
+            if case.usages[target].mps and failure.error.code == UNAVAILABLE:
+                return Result("skipped", "an MPS server has it")
             # Beside a job the test is a favour, and running out of room is no fault.
-            crowded = case.usages[target].occupied and failure.error.code == 2
+            crowded = case.usages[target].occupied and failure.error.code == OUT_OF_MEMORY
             return (
                 Result("skipped", "busy, no room")
                 if crowded

@@ -1,83 +1,16 @@
-"""Rules about links, heat and power."""
+"""Rules about the PCIe link, heat and power."""
 
-from gpudoctor.diagnosis.blame import failures
-from gpudoctor.diagnosis.case import Case, quote, ref, reset_command
+from gpudoctor.diagnosis.case import Case, ref
 from gpudoctor.diagnosis.rule import Claim, Claims, rule
-from gpudoctor.diagnosis.xids import xid_claims
 from gpudoctor.model.gpu import POWER_BRAKE, Gpu, PcieLink
 from gpudoctor.model.readings import got
 from gpudoctor.model.results import Stress
-from gpudoctor.model.units import DAY, HOUR, list_text
+from gpudoctor.model.units import list_text
 
 _IDLE, _HW_SLOWDOWN, _SW_THERMAL, _HW_THERMAL = 0x1, 0x8, 0x20, 0x40
-_MOST_CRC_ERRORS_PER_SECOND = 100  # DCGM's limit
-_MOST_REPLAYS = 80  # during one check; also DCGM's limit
+_MOST_REPLAYS = 80  # during one check; DCGM's limit
 _LOADED = 50  # per cent utilisation
-
-
-@rule(
-    "nvlink-error",
-    reads="gpu.nvlinks host.kernel_log",
-    caused_by="gpu-fell-off-bus fabric-manager-down",
-)
-def nvlink_error(case: Case) -> Claims:
-    """An NVLink or an NVSwitch is failing.
-
-    What was seen: An NVLink Xid, a fatal SXid, CUDA error 220, over 100 CRC errors a second, or
-    fewer links up than on a GPU of the same model beside it (a warning without NVSwitch).
-    Why it matters: Collectives hang, fail or crawl, and the error rarely names the GPU.
-    What to do: Reset the GPU. If it returns, have the bridge or the baseboard inspected.
-    When this is wrong: The far end of a link may be the culprit. Unbridged links are not faults.
-    Sources: nvml.h; NVIDIA's Xid catalogue.
-    """
-    yield from xid_claims(case, "nvlink-error")
-    yield from _switch_errors(case)
-    for failure in failures(case, "nvlink-error"):
-        yield Claim(
-            "CUDA met an NVLink error that could not be corrected.",
-            failure.gpus,
-            action="reboot",
-            seen=[failure.seen],
-            advice="Reboot. An Xid in the kernel log names the GPU and the link.",
-        )
-    for gpu in case.gpus:
-        links = got(gpu.nvlinks)
-        if links is None:
-            continue
-        claim = Claim(
-            "", [ref(gpu)], action="reset-gpu", commands=[reset_command(gpu)], confidence="likely"
-        )
-        siblings = [got(other.nvlinks) for other in case.gpus if other.name == gpu.name]
-        most = max(len(sibling.up) for sibling in siblings if sibling)
-        # MIG turns the links off, and a card without a bridge has none up.
-        expected = not gpu.partitioned and (links.up or case.host.nvswitch)
-        if (links.crc_errors_per_second or 0) > _MOST_CRC_ERRORS_PER_SECOND:
-            claim.summary = f"An NVLink has {links.crc_errors_per_second:,.0f} CRC errors a second."
-            yield claim
-        elif links.down and len(links.up) < most and expected:
-            claim.summary = f"Only {len(links.up)} NVLinks are up; a neighbour has {most}."
-            claim.seen = [f"GPU {gpu.index}, down: {list_text(links.down)}."]
-            claim.severity = "error" if case.host.nvswitch else "warning"
-            yield claim
-
-
-def _switch_errors(case: Case) -> Claims:
-    fatal = [event for event in case.logged("sxid") if ", Fatal" in event.text and event.age < DAY]
-    if case.only_text and not fatal and (logged := case.logged("sxid")):
-        summary = "An NVSwitch reported an error, but no fatal one."
-        yield Claim(
-            summary, action="none", seen=[quote(logged[0])], severity="info", confidence="possible"
-        )
-    if fatal and (case.only_text or not case.host.confined):
-        event = fatal[-1]
-        yield Claim(
-            f"SXid {event.code}: the NVSwitch at {event.pci} had a fatal error.",
-            action="reboot",
-            seen=[quote(event)],
-            advice="Reset every GPU and switch, or reboot. If it returns, contact the vendor.",
-            severity="error" if event.age < HOUR else "warning",
-            confidence="confirmed" if event.age < 0 else "likely",
-        )
+_WARM = 60  # degrees; under this, even the hotter memory is far from its limit
 
 
 @rule("pcie-degraded", "warning", reads="gpu.pcie")
@@ -148,13 +81,18 @@ def _clock_reasons(gpu: Gpu) -> int:
     return reasons
 
 
+def _peak_temperature(gpu: Gpu) -> int | None:
+    heat = got(gpu.temperature)
+    peaks = (stress.peak_temperature or 0 for stress in _stresses(gpu))
+    return max([heat.current, *peaks]) if heat else None
+
+
 def _heat(gpu: Gpu) -> list[str]:
     heat = got(gpu.temperature)
     if heat is None:
         return []
     limit = f"; it slows down at {heat.slowdown} C" if heat.slowdown else ""
-    peak = max([heat.current, *(stress.peak_temperature or 0 for stress in _stresses(gpu))])
-    return [f"{gpu.label} reached {peak} C{limit}."]
+    return [f"{gpu.label} reached {_peak_temperature(gpu)} C{limit}."]
 
 
 @rule("thermal-throttle", "warning", reads="gpu.clock_reasons gpu.temperature")
@@ -162,7 +100,8 @@ def thermal_throttle(case: Case) -> Claims:
     """The GPU is slowing itself down to stay cool.
 
     What was seen: A thermal or hardware slowdown in two samples, or the slowdown temperature.
-    The power cap is normal under load, and is no fault.
+    Under 60 C it is only possible, and not reported beside a power brake. The power cap is normal
+    under load, and is no fault.
     Why it matters: In a distributed job every rank waits for this GPU.
     What to do: Check fans, dust, airflow and the room's temperature.
     When this is wrong: Laptops run at their thermal limit by design.
@@ -174,15 +113,18 @@ def thermal_throttle(case: Case) -> Claims:
         too_hot = too_hot or any(stress.overheated for stress in _stresses(gpu))
         # Some idle laptop GPUs keep the software flag set while cold.
         thermal = reasons & _HW_THERMAL or (reasons & _SW_THERMAL and not reasons & _IDLE)
-        if thermal or too_hot or (reasons & _HW_SLOWDOWN and not reasons & POWER_BRAKE):
-            why = "because of heat" if thermal or too_hot else "by its hardware, for heat or power"
+        peak = _peak_temperature(gpu)
+        for_heat = too_hot or (thermal and (peak is None or peak >= _WARM))
+        # A power brake sets the other slowdown flags with it.
+        if for_heat or ((thermal or reasons & _HW_SLOWDOWN) and not reasons & POWER_BRAKE):
+            why = "because of heat" if for_heat else "by its own protection, for heat or power"
             yield Claim(
                 f"The GPU is being slowed down {why}.",
                 [ref(gpu)],
                 action="inspect-hardware",
                 seen=_heat(gpu),
-                advice="Check its fans and airflow.",
-                confidence="confirmed" if thermal or too_hot else "possible",
+                advice="Check its fans and airflow." if for_heat else "Check its power and fans.",
+                confidence="confirmed" if for_heat else "possible",
             )
 
 

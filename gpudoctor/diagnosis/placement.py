@@ -7,7 +7,7 @@ from typing import NamedTuple
 from gpudoctor.diagnosis.case import Case
 from gpudoctor.model.gpu import CONTEXT_AT_MOST, Client, Target
 
-_STARTED_TOGETHER = 120  # seconds; a notebook server's kernels share a parent and are no job
+_STARTED_TOGETHER = 120  # seconds; a server may fork unrelated work for days
 _NEARBY_PIDS = 1000
 
 
@@ -41,11 +41,7 @@ def processes(case: Case) -> list[Process]:
     found: dict[int, Process] = {}
     for target, usage in case.usages.items():
         for client in usage.jobs:
-            if (
-                client.memory is not None
-                and client.kind == "compute"
-                and client.name != "nvidia-cuda-mps"
-            ):
+            if client.memory is not None and client.kind == "compute" and not client.is_mps_server:
                 found.setdefault(client.pid, Process(client)).memory[target] = client.memory
     crowd = Counter(target for process in found.values() for target in process.memory)
     for process in found.values():
@@ -62,7 +58,7 @@ def same_job(one: Process, other: Process) -> bool:
     ranked = a.rank is not None or b.rank is not None
     related = a.pid in b.ancestors or b.pid in a.ancestors
     together = abs((a.started or 0) - (b.started or 0)) < _STARTED_TOGETHER
-    return a.job == b.job and (ranked or related or together)
+    return related or (a.job == b.job and (ranked or together))
 
 
 def strays(everyone: list[Process]) -> list[Stray]:

@@ -130,6 +130,7 @@ _NARROWERS: dict[str, Callable[[Case, Message], str]] = {
     "nccl-duplicate": _shared_gpu,
     "nccl-usage": _shared_gpu,
     "fabric-stopped": lambda case, _: "" if case.told("no-nvswitch") else "fabric-manager-down",
+    "sleep-refused": lambda case, _: "" if case.told("resume-refused") else "sleep-unsafe",
     "rival-driver": lambda case, _: "" if got(case.driver.version) else "driver-not-loaded",
 }
 

@@ -4,6 +4,7 @@ import shlex
 
 from gpudoctor.diagnosis.case import Case
 from gpudoctor.model.gpu import Target
+from gpudoctor.model.known_messages import KNOWN
 from gpudoctor.model.readings import got
 from gpudoctor.model.torch_build import TorchBuild
 
@@ -19,10 +20,16 @@ def _errors(case: Case) -> list[str | None]:
     return [result.error for t in case.targets if (result := got(t.device.test.torch))]
 
 
+def _is_a_mismatch(error: str) -> bool:
+    from gpudoctor.parse.text.messages import kinds_in  # only a failed torch needs it
+
+    return any(KNOWN[kind].cuda in (803, 804) for kind in kinds_in(error))
+
+
 def mismatched_library(case: Case, build: TorchBuild) -> bool:
     """A compat libcuda is legitimate on data-centre GPUs, so it is blamed only where it fails."""
     compat = "/compat" in (build.cuda_library or "")
-    refused = any("803" in error or "804" in error for error in filter(None, _errors(case)))
+    refused = any(map(_is_a_mismatch, filter(None, _errors(case))))
     return None not in _errors(case) and (
         build.library_is_stub or refused or (compat and bool(_errors(case)))
     )

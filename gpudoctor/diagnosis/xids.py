@@ -31,7 +31,7 @@ def xid_claims(case: Case, fault: str) -> Claims:
         xid = CATALOGUE.get(event.code or 0, UNLISTED)
         if event.nonfatal and xid.fault == "nvlink-error":
             xid = xid._replace(weight="note")
-        if case.only_text and event.code == _SET_ASIDE:  # with no NVML to say if it still waits
+        if event.code == _SET_ASIDE:  # its rule asks only where NVML cannot say if it still waits
             xid = Xid(xid.meaning, "wear", "row-remap-pending")
         if case.only_text and {one.code for one in case.logged("xid")} == {_CLEANED_UP}:
             xid = Xid(xid.meaning, "note", "app-gpu-fault")

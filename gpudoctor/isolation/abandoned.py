@@ -3,11 +3,15 @@
 import os
 import time
 
-from gpudoctor.isolation.procfs import list_numbers, process, read_text
+from gpudoctor.isolation.procfs import Task, list_numbers, process, read_text
+
+_LEAST_WAIT = 3.0
+_YOUNG = 60.0  # seconds; the driver does not let go of a worker while it wakes or shuts down GPUs
 
 
-def find_abandoned(until: float) -> list[dict[str, object]]:
-    """Those still there at `until`: a worker that is merely exiting goes before then."""
+def find_abandoned(patience: float) -> list[dict[str, object]]:
+    """Those still there after a wait: a worker that is merely exiting goes before then."""
+    began = time.monotonic()
     suspects = [
         pid
         for pid in list_numbers("/proc")
@@ -15,22 +19,26 @@ def find_abandoned(until: float) -> list[dict[str, object]]:
     ]
     while True:
         tasks = [task for pid in suspects if (task := process(pid)) and task.life() == "exiting"]
-        if not tasks or time.monotonic() >= until:
+        waited, oldest = time.monotonic() - began, max(map(_age, tasks), default=0)
+        if not tasks or waited >= patience or (waited >= _LEAST_WAIT and oldest >= _YOUNG):
             break
         suspects = [task.pid for task in tasks]
         time.sleep(0.01)
-    uptime, ticks = time.clock_gettime(time.CLOCK_BOOTTIME), os.sysconf("SC_CLK_TCK")
     return [
         {
             "pid": task.pid,
             "name": task.name,
-            "age": uptime - task.started / ticks,
+            "age": _age(task),
             "waiting_in": next(
                 filter(None, (_waiting_in(thread.directory) for thread in task.threads())), None
             ),
         }
         for task in tasks
     ]
+
+
+def _age(task: Task) -> float:
+    return time.clock_gettime(time.CLOCK_BOOTTIME) - task.started / os.sysconf("SC_CLK_TCK")
 
 
 def _waiting_in(directory: str) -> str:

@@ -45,6 +45,10 @@ class Crew:
                 worker.kill()
         return worker
 
+    def restart_call_clocks(self) -> None:
+        for worker in list(self._workers):
+            worker.restart_call_clocks()
+
     def dismiss(self, *workers: Worker) -> list[Worker]:
         """Kill workers and wait until their GPU memory is free. Returns any that would not go."""
         for worker in workers:

@@ -10,8 +10,9 @@ import threading
 import time
 from functools import cache
 
-_PF_EXITING, _PF_KTHREAD = 0x4, 0x200000
+_PF_EXITING, _PF_FORKNOEXEC, _PF_KTHREAD = 0x4, 0x40, 0x200000
 _SIGKILL_BIT = 1 << 8
+_LOOK_EVERY, _LONGEST_BLOCK, _MOST_LOOKS = 0.1, 0.5, 50
 
 
 def read_text(path: str) -> str | None:
@@ -22,13 +23,24 @@ def read_text(path: str) -> str | None:
         return None
 
 
-def read_guarded(path: str) -> str:
-    """For maps and environ, which wait for a lock that a stuck process may never give up."""
-    text: list[str] = []
-    reader = threading.Thread(target=lambda: text.append(read_text(path) or ""), daemon=True)
+def read_guarded(path: str) -> str | None:
+    """For maps, environ and cmdline, which wait for a lock that a stuck process may never give up.
+
+    Only time in which the read is blocked counts, so a loaded machine loses no reading.
+    """
+    text: list[str | None] = []
+    reader = threading.Thread(target=lambda: text.append(read_text(path)), daemon=True)
     reader.start()
-    reader.join(0.3)
-    return "".join(text)
+    blocked = 0
+    for _ in range(_MOST_LOOKS):
+        reader.join(_LOOK_EVERY)
+        if text:
+            return text[0]
+        thread = _read_task(f"/proc/self/task/{reader.native_id}")
+        blocked = blocked + 1 if thread and thread.state == "D" else 0
+        if blocked * _LOOK_EVERY >= _LONGEST_BLOCK:
+            break
+    return None
 
 
 def list_numbers(directory: str) -> list[int]:
@@ -57,6 +69,7 @@ class Task:
         self.pid, self.state, self.parent = int(number), fields[0], int(fields[1])
         self.session, self.started = int(fields[3]), int(fields[19])
         self.kernel_thread = bool(int(fields[6]) & _PF_KTHREAD)
+        self.is_fork = bool(int(fields[6]) & _PF_FORKNOEXEC)  # it has not called exec since
         self.dying = bool(int(fields[6]) & _PF_EXITING or int(fields[28]) & _SIGKILL_BIT)
 
     def threads(self) -> "list[Task]":

@@ -9,7 +9,7 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
 from gpudoctor.isolation.forks import no_forks
@@ -46,13 +46,13 @@ class Pending:
         self.readings: dict[str, Any] = {}
         self._ended = threading.Event()
 
-    def wait(self, until: float) -> bool:
+    def wait(self, until: float, gives_up: Callable[[], bool] = lambda: False) -> bool:
         """Whether it ended, in whatever way, by that time on the worker's clock."""
         clock = self.worker.clock
         while not clock.wait(self._ended, min(until, clock.now() + TICK)):
             if self.worker.is_stopped:  # the call is not to blame for this time
                 self.since = clock.now()
-            if clock.now() >= until:
+            if clock.now() >= until or gives_up():
                 return False
         return True
 
@@ -119,6 +119,10 @@ class Worker:
     def output(self) -> str:
         """The end of what libraries in the worker printed."""
         return self._output.decode(errors="replace")
+
+    def restart_call_clocks(self) -> None:
+        for pending in list(self._requests.values()):
+            pending.since = self.clock.now()
 
     def kill(self) -> None:
         if self._process and self._process.returncode is None:

@@ -39,6 +39,12 @@ def fault_of(report: Report, target: Target) -> Refusal | None:
     return gap_of(report) if unanswered or target.device.uuid is None else None
 
 
+def doubt_about_use(report: Report, target: Target, wanted: Wanted) -> Refusal | None:
+    if usage_of(report.evidence, target).known or wanted.allow_shared or wanted.check.lenient:
+        return None
+    return Refusal("could not tell: neither its processes nor its memory show if it is free", False)
+
+
 def candidate(report: Report, target: Target, wanted: Wanted, shared_lease: bool) -> Candidate:
     gpu, memory = target.gpu, got(target.device.memory)
     usage = usage_of(report.evidence, target)
@@ -51,7 +57,7 @@ def candidate(report: Report, target: Target, wanted: Wanted, shared_lease: bool
         for distance in (gpu.distances.get(str(other.index)), other.distances.get(str(gpu.index)))
         if other.uuid and distance is not None
     }
-    busy = usage.in_use or usage.ghostly or shared_lease
+    busy = usage.in_use or usage.ghostly or shared_lease or not usage.known
     return Candidate(
         index=gpu.index,
         uuid=target.device.uuid or "",

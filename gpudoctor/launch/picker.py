@@ -2,6 +2,7 @@
 
 import random
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from gpudoctor.launch.candidates import (
     blame,
     candidate,
     could_ever_serve,
+    doubt_about_use,
     fault_of,
     gap_of,
 )
@@ -113,6 +115,8 @@ class Picker:
                     refusals[target.label] = self._failed[uuid][0]
                 elif not gpu.targets:
                     refusals[target.label] = Refusal("MIG is on, and it has no instance")
+                elif doubt := doubt_about_use(look, target, wanted):
+                    refusals[target.label] = doubt
                 elif not chooser.eligible(offer):
                     refusals[target.label] = Refusal(offer.unsuitable or "the chooser ruled it out")
                 else:
@@ -122,6 +126,7 @@ class Picker:
         if len(eligible) < wanted.count or missing:
             raise _shortage(look, wanted.count, 0 if missing else len(eligible), refusals)
         eligible.sort(key=lambda gpu: -((gpu.free_bytes or 0) >> 26))  # to 64 MiB, for ties
+        eligible = _independent_first(look, eligible, sharing)
         chosen = list(chooser.choose(sorted(eligible, key=chooser.rank), wanted.count))
         offered = [gpu for gpu in eligible if gpu in chosen]
         if not len(offered) == len(chosen) == wanted.count:
@@ -167,7 +172,7 @@ class Picker:
             for uuid in uuids
             if uuid in tested and uuid not in faults
             for test in [tested[uuid].device.test]
-            if test.plan == "skip" or (test.displaced and not self._wanted.allow_shared)
+            if test.plan in ("skip", "tiny") or (test.displaced and not self._wanted.allow_shared)
         }
         self._fail(overtaken, 0)
         return any(uuid in self._failed for uuid in uuids)
@@ -181,6 +186,19 @@ class Picker:
 
     def _fail(self, refusals: dict[str, Refusal], seconds: float) -> None:
         self._failed |= {uuid: (why, time.monotonic() + seconds) for uuid, why in refusals.items()}
+
+
+def _independent_first(look: Report, offers: list[Candidate], leased: set[str]) -> list[Candidate]:
+    """A GPU instance, whose compute instances share its memory, offers one before a second."""
+    targets = {target.device.uuid: target for target in look.evidence.targets}
+    taken = Counter(turn_name(targets[uuid]) for uuid in leased if uuid in targets)
+    order = {}
+    for offer in offers:
+        target = targets[offer.uuid]
+        shares = bool(target.instance and target.instance.shares_memory)
+        order[offer.uuid] = (taken[turn_name(target)] if shares else 0, shares)
+        taken[turn_name(target)] += 1
+    return sorted(offers, key=lambda offer: order[offer.uuid])
 
 
 def _shortage(

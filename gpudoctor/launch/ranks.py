@@ -25,7 +25,7 @@ def local_ranks() -> int | None:
 
 def as_gate(request: Request) -> Request:
     """A check made just before a job. A rank keeps to its own GPU: the others may have started."""
-    request = replace(request, needs_room=True)
+    request = replace(request, needs_room=True, prove_busy=not request.require_idle)
     if not (request.gpus or request.ranks):
         request.local_rank = local_rank()
         request.local_ranks = local_ranks() or 1

@@ -26,15 +26,11 @@ _FITS = "fits"  # what the fork writes in place of a reason
 _libc = ctypes.CDLL(None)
 
 
-class _Signalled(BaseException):
-    pass
+_arrived: list[int] = []
 
 
-def _unwind(number: int, _: object) -> None:
-    for other in _ENDING:
-        if signal.getsignal(other) is _unwind:
-            signal.signal(other, signal.SIG_IGN)  # a second must not cut the clean-up short
-    raise _Signalled(number)
+def _note(number: int, _: object) -> None:
+    _arrived.append(number)
 
 
 @contextmanager
@@ -43,18 +39,16 @@ def _cleaning_up_first() -> Iterator[None]:
     ours = [number for number in _ENDING if signal.getsignal(number) == signal.SIG_DFL]
     if threading.current_thread() is not threading.main_thread():
         ours = []
+    for number in ours:
+        signal.signal(number, _note)
     try:
-        for number in ours:
-            signal.signal(number, _unwind)
         yield
-    except _Signalled as signalled:
-        (number,) = signalled.args
-        signal.signal(number, signal.SIG_DFL)
-        os.kill(os.getpid(), number)
-        raise SystemExit(128 + number) from None  # PID 1 is not ended by it
     finally:
         for number in ours:
             signal.signal(number, signal.SIG_DFL)
+        if ours and _arrived:
+            os.kill(os.getpid(), _arrived[0])
+            raise SystemExit(128 + _arrived[0])  # PID 1 is not ended by it
 
 
 def try_command(command: str, seconds: float, gpus: Sequence[Candidate]) -> dict[str, str]:
@@ -136,7 +130,7 @@ def _flush() -> None:
 
 def _detach() -> None:
     for number in _ENDING:
-        if signal.getsignal(number) is _unwind:
+        if signal.getsignal(number) is _note:
             signal.signal(number, signal.SIG_DFL)
     os.setsid()
     _libc.prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
@@ -147,7 +141,7 @@ def _wait(pid: int, until: float) -> int | None:
     while True:
         if ended := os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
             return ended.si_status if ended.si_code == os.CLD_EXITED else -ended.si_status
-        if time.monotonic() >= until:
+        if _arrived or time.monotonic() >= until:
             return None
         time.sleep(0.01)
 

@@ -7,6 +7,7 @@ from gpudoctor.model.readings import Reading, reading
 
 MULTI_RANK = {"NCCL_MULTI_RANK_GPU_ENABLE": "1"}
 MULTI_RANK_SINCE = 23000
+SLOWEST_START = 60.0  # seconds; a healthy DGX B200 has taken 55
 _INVALID_USAGE = 5
 _MISFIT_SIGNS = (
     "driver version is insufficient",
@@ -47,6 +48,11 @@ class Attempt:
     @property
     def hung(self) -> bool:
         return not self.passed and not self.having("failed", "wrong", "died")
+
+    @property
+    def waited(self) -> float:
+        """Seconds for which it hung, at its start or after it."""
+        return self.seconds - (self.start_seconds or 0)
 
     @property
     def was_disturbed(self) -> bool:
@@ -108,6 +114,14 @@ class Nccl:
         """Whether this libnccl was built for a newer driver, or for other GPUs."""
         said = self.attempts[0].messages if self.attempts else ""
         return any(sign in said for sign in _MISFIT_SIGNS)
+
+    def may_be_slow(self, attempt: Attempt) -> bool:
+        """Whether it was given up while a healthy start could still have been under way."""
+        if not attempt.hung or attempt.was_disturbed or attempt.start_seconds is not None:
+            return False
+        starts = [one.start_seconds for one in self.attempts if one.start_seconds is not None]
+        enough = min(SLOWEST_START, 2.5 * max(starts)) if starts else SLOWEST_START
+        return attempt.seconds < 0.95 * enough
 
     @property
     def version_text(self) -> str:

@@ -27,10 +27,12 @@ class CudaDevice:
 @dataclass
 class Driver:
     gpu_count: Reading[int] = reading("GPU inventory")
-    # These three cover every GPU, in scope or not.
+    # These five cover every GPU, in scope or not.
     uuids: list[str | None] = field(default_factory=list)
     lost_gpus: int = 0
     ordinals_are_indices: bool = False  # certainly so, for a job that sees every GPU
+    persistent: bool | None = None  # whether those that answered are in persistence mode
+    wake_seconds: float | None = None  # until all had answered
     version: Reading[str] = reading("driver version")
     cuda_version: Reading[int] = reading("CUDA version")
     nvml_library: str | None = None
@@ -125,6 +127,12 @@ class Evidence:
     @property
     def targets(self) -> list[Target]:
         return [target for gpu in self.gpus for target in gpu.targets]
+
+    @property
+    def job_uuids(self) -> list[str | None]:
+        """The job's devices, in CUDA's order. Where CUDA listed them, only their digits."""
+        listed: list[str | None] = [device.uuid for device in got(self.driver.cuda_devices) or []]
+        return listed or (self.visibility.visible if self.visibility else self.driver.uuids)
 
     @property
     def pids_are_ours(self) -> bool:

@@ -19,6 +19,7 @@ class Node:
     driver: str | None = None
     vbios: str | None = None
     memory_rate: float | None = None  # of its slowest GPU
+    untested: int = 0  # GPUs that were only looked at
 
 
 @dataclass

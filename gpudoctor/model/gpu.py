@@ -13,6 +13,11 @@ COMPUTE_PROHIBITED, COMPUTE_EXCLUSIVE = 2, 3
 POWER_BRAKE = 0x80  # among the clock reasons
 CONTEXT_AT_MOST = 1536 << 20  # with its kernels loaded, on any version
 WORKER_PREFIX = "gpudoctor:"
+RESTART_FABRIC = (
+    "sudo systemctl stop nvidia-fabricmanager",
+    "sudo nvidia-smi --gpu-reset",
+    "sudo systemctl start nvidia-fabricmanager",
+)
 
 
 @dataclass
@@ -25,6 +30,11 @@ class Memory:
     @property
     def nearly_full(self) -> bool:
         return self.free < max(GIB, self.total // 10)
+
+    @property
+    def has_ample_room(self) -> bool:
+        """For one more context, beside whatever is there."""
+        return self.free >= max(2 * GIB, self.total // 4)
 
 
 @dataclass
@@ -51,6 +61,10 @@ class Client:
     @property
     def is_gpudoctor(self) -> bool:
         return (self.name or "").startswith(WORKER_PREFIX)
+
+    @property
+    def is_mps_server(self) -> bool:
+        return "nvidia-cuda-mps" in (self.name or "")
 
 
 @dataclass
@@ -105,13 +119,28 @@ class PcieLink:
 class NvLinks:
     up: list[int]
     down: list[int]
-    crc_errors_per_second: float | None  # on the worst link
+    crc_errors_per_second: float | None  # on the worst link; from Blackwell on, any errors
+    recoveries: int = 0  # times that one link retrained in about a second
+    most_elsewhere: int = 0  # links up on a GPU of this model that is out of scope
 
 
 @dataclass
 class Fabric:
     state: int
     status: int
+    health: int = 0  # nvml.h's mask
+
+    @property
+    def is_registering(self) -> bool:
+        return self.state in (1, 2)
+
+    @property
+    def is_finished(self) -> bool:
+        return self.state == 3
+
+    @property
+    def is_registered(self) -> bool:
+        return self.is_finished and self.status == 0
 
 
 @dataclass
@@ -150,6 +179,7 @@ class Gpu(Device):
     answered: Reading[bool] = reading("NVML readings")
     capability: Reading[list[int]] = reading("compute capability")
     display: Reading[bool] = reading("display")
+    persistent: bool | None = None
     shares_system_memory: bool = False
     compute_mode: Reading[int] = reading("compute mode")
     utilisation: Reading[int] = reading("utilisation")

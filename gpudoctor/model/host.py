@@ -1,6 +1,6 @@
 """Evidence about the machine around the GPUs."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from gpudoctor.model.readings import Reading, got, reading
 from gpudoctor.model.transcript import Quote
@@ -49,6 +49,8 @@ class SleepSetup:
     notifiers: int | None  # NVreg_UseKernelSuspendNotifiers, which older modules lack
     services: list[str]  # NVIDIA's sleep services that are enabled
     open_module: bool = False
+    configured: dict[str, int] = field(default_factory=dict)  # those two, as modprobe.d has them
+    can_hibernate: bool = True
 
     @property
     def announced(self) -> bool:
@@ -59,6 +61,23 @@ class SleepSetup:
     def safe(self) -> bool:
         preserved = self.preserve == 1 or (self.preserve == 2 and bool(self.notifiers))
         return preserved and self.announced
+
+    @property
+    def safe_after_reboot(self) -> bool:
+        preserve = self.configured.get("preserve", self.preserve)
+        notifiers = self.notifiers if self.notifiers is None else self.configured.get("notifiers")
+        return replace(self, preserve=preserve, notifiers=notifiers).safe
+
+
+def initramfs_advice(setup: SleepSetup, rebuild: str = "") -> str:
+    """For a nvidia module that is in the initramfs, and so does not see new options."""
+    how = f" with `{rebuild}`" if rebuild else ""
+    if not setup.can_hibernate:
+        return f"Rebuild it{how}."
+    return (
+        f"Take the module out, and rebuild it{how}: loaded that early with these options, it "
+        "refuses to resume from hibernation, and the session is lost."
+    )
 
 
 @dataclass
@@ -82,6 +101,7 @@ class Holder:
     mapped: list[str] = field(default_factory=list)
     # Holders with a CUDA context whose open files it shares. None if the kernel would not say.
     shares_with: list[int] | None = None
+    inherited: bool | None = None  # it is a fork of a process that had a context
     unit: str | None = None
     container: str | None = None
 

@@ -28,6 +28,7 @@ class Request:
     visible: str | None = None  # stands in for CUDA_VISIBLE_DEVICES
     topology: bool = False
     needs_room: bool = False  # a job is about to make a context on each GPU
+    prove_busy: bool = False  # make a context on a busy GPU that has ample room; `fix` too
     # Set in one rank of a job, which checks only its own GPU.
     local_rank: int | None = None
     local_ranks: int = 1

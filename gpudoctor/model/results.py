@@ -5,8 +5,9 @@ from typing import Literal
 
 from gpudoctor.model.readings import Reading, got, reading
 
-# "sweep" covers all free memory; "bounded" a small allocation; "skip" means none was due.
-Plan = Literal["undecided", "sweep", "bounded", "skip"]
+# "sweep" covers all free memory, "bounded" a small allocation, and "tiny" just enough to show that
+# a new context works beside a job. "skip" means that none was due.
+Plan = Literal["undecided", "sweep", "bounded", "tiny", "skip"]
 REQUIRED_COVERAGE = 0.98
 
 
@@ -105,6 +106,10 @@ class ActiveTest:
     torch: Reading[TorchResult] = reading("torch")
     tensor: Reading[TensorResult] = reading("tensor cores")
     stress: Reading[Stress] = reading("stress test")
+
+    @property
+    def is_due(self) -> bool:
+        return self.plan in ("sweep", "bounded", "tiny")
 
     @property
     def bad_memory(self) -> MemoryResult | None:

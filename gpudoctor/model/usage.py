@@ -14,6 +14,7 @@ _IDLE_SLACK = 128 * MIB  # bookkeeping that no process is charged for
 _DESKTOP_SLACK = GIB  # frame buffers, which belong to the kernel
 _XORG_STUB = 32 * MIB  # Xorg takes a few MiB on every GPU, with a screen or without
 _SMALLEST_GHOST = 256 * MIB
+_IDLE_MPS_SERVER = 256 * MIB  # it takes a few dozen, unless it is charged for unlisted clients
 _DISPLAY_SERVERS = (
     *("Xorg", "X", "Xorg.bin", "Xwayland", "Xvnc", "gnome-shell", "mutter", "kwin_x11"),
     *("kwin_wayland", "plasmashell", "sway", "Hyprland", "weston", "cosmic-comp", "niri"),
@@ -37,6 +38,8 @@ class Usage:
     unowned: bool = False  # every process is visible, so nothing live owns that memory
     desktop: bool = False
     leased: bool = False
+    mps: bool = False
+    known: bool = True  # a job would show, in the process list or in the memory
 
     @property
     def ghostly(self) -> bool:
@@ -64,6 +67,9 @@ def usage_of(evidence: Evidence, target: Target) -> Usage:
     usage = Usage(desktop=host.wsl or bool(got(target.gpu.display)))
     usage.leased = bool(target.device.leases)
     for client in listed or []:
+        usage.mps |= client.kind == "mps" or client.is_mps_server
+        if client.is_mps_server and (client.memory or 0) <= _IDLE_MPS_SERVER:
+            continue
         if client.is_gpudoctor:
             usage.testers.append(client)
         elif _is_dead(evidence, target, client):
@@ -75,6 +81,7 @@ def usage_of(evidence: Evidence, target: Target) -> Usage:
     memory = got(target.device.memory)
     # Windows and the kernel's page cache use such memory without being listed.
     if memory is None or host.wsl or target.gpu.shares_system_memory:
+        usage.known = listed is not None
         return usage
     slack = _DESKTOP_SLACK if usage.desktop or _uvm_persists(evidence) else _IDLE_SLACK
     if memory.reserved is None:
@@ -88,7 +95,7 @@ def usage_of(evidence: Evidence, target: Target) -> Usage:
             and host.initial_pid_namespace
             and listed is not None
             and all(client.memory is not None for client in listed)
-            and not (usage.jobs or usage.testers)
+            and not (usage.jobs or usage.testers or usage.mps)
             and not (target.instance and (target.instance.shares_memory or not host.root))
         )
     return usage
@@ -127,6 +134,7 @@ def _heirs(evidence: Evidence, target: Target) -> list[Holder]:
         for holder in evidence.host.all_holders
         if f"/dev/nvidia{target.gpu.minor}" in holder.mapped
         and UVM_NODE not in holder.mapped
+        and holder.inherited is not False  # cuInit alone maps the GPU too
         and holder.pins_uvm
         and holder.pid not in listed
         and not is_display_server(holder.name)

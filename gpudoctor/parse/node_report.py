@@ -63,6 +63,7 @@ def parse_node(document: dict[str, Any], host: str | None = None) -> Node:
         driver=_text(document.get("driver") or _dig(document, "evidence", "driver", "version")),
         vbios=_alike(gpus, "vbios") or _text(document.get("vbios")),
         memory_rate=_slowest(document, gpus),
+        untested=sum(map(_was_not_tested, gpus)) or _whole(document.get("untested")) or 0,
     )
     # It is taken at its word only where that is no better than its findings.
     if node.verdict in ("healthy", "degraded") and (
@@ -97,6 +98,11 @@ def _finding(found: dict[str, Any]) -> Finding:
         caused_by=_text(found.get("caused_by")),
         ignored=found.get("ignored") is True,
     )
+
+
+def _was_not_tested(gpu: dict[str, Any]) -> bool:
+    devices = _objects(gpu.get("mig")) or [gpu]
+    return any(_dig(device, "checks", "memory") == "skipped" for device in devices)
 
 
 def _slowest(document: dict[str, Any], gpus: list[dict[str, Any]]) -> float | None:

@@ -25,8 +25,7 @@ def read_devices() -> None:
         majors=unavailable("unsupported", "no /proc/devices") if majors is None else majors,
         nodes=nodes,
     )
-    calling("reading the PCI inventory")
-    _read_pci()
+    read_pci()
     uvm = nodes.get(_UVM_NODE)
     # Opening a node with another number would open some other driver's device.
     if uvm and majors and (uvm["major"], uvm["minor"]) == (majors.get("nvidia-uvm"), 0):
@@ -104,7 +103,8 @@ def _open_uvm() -> str:
     return "ok"
 
 
-def _read_pci() -> None:
+def read_pci() -> None:
+    calling("reading the PCI inventory")
     try:
         addresses = sorted(os.listdir(_PCI_DEVICES))
     except OSError:

@@ -4,6 +4,7 @@ import ctypes
 import os
 import re
 import stat
+from collections import Counter
 
 from gpudoctor.isolation.child import calling, put
 from gpudoctor.isolation.procfs import (
@@ -26,7 +27,8 @@ class _Holdings:
         self.task = task
         self.reader = task.pid  # the thread through which its files can be seen
         self.files: dict[int, str] = {}
-        self.mapped: set[str] = set()
+        self.mapped: Counter[str] = Counter()
+        self.complete = True
 
 
 def scan(thorough: bool) -> None:
@@ -45,6 +47,7 @@ def scan(thorough: bool) -> None:
             continue
         except OSError:
             continue  # it ended
+        complete &= holdings.complete
         if holdings.files or holdings.mapped:
             found.append(holdings)
     owners = [one for one in found if "/dev/nvidia-uvm" in one.mapped]
@@ -64,7 +67,12 @@ def _inspect(task: Task, uvm_major: int | None, thorough: bool) -> _Holdings:
             if node := _node_behind(f"{thread.directory}/fd/{name}", uvm_major):
                 holdings.files[int(name)] = node
         if holdings.files or thorough:
-            holdings.mapped = _mapped_nodes(thread)
+            maps = read_guarded(f"{thread.directory}/maps")
+            holdings.mapped = Counter(
+                re.findall(rf" ({_NODE})(?: \(deleted\))?$", maps or "", re.M)
+            )
+            if maps is None and os.path.exists(thread.directory):
+                holdings.complete = False
         if holdings.files or holdings.mapped:
             holdings.reader = thread.pid
             return holdings
@@ -100,15 +108,17 @@ def _node_behind(link: str, uvm_major: int | None) -> str | None:
     return None
 
 
-def _mapped_nodes(thread: Task) -> set[str]:
-    maps = read_guarded(f"{thread.directory}/maps")
-    return set(re.findall(rf" ({_NODE})(?: \(deleted\))?$", maps, re.M))
+def _inherited_a_context(holdings: _Holdings) -> bool:
+    """cuInit maps the control node once, and a context maps it ten times more at the least."""
+    gpus = sum(node[-1].isdecimal() for node in holdings.mapped)
+    return holdings.task.is_fork and holdings.mapped["/dev/nvidiactl"] > gpus + 2
 
 
 def _describe(holdings: _Holdings, owners: list[_Holdings]) -> dict[str, object]:
     return holdings.task.describe() | {
         "opened": sorted(set(holdings.files.values())),
         "mapped": sorted(holdings.mapped),
+        "inherited": _inherited_a_context(holdings),
         "shares_with": _shares_with(holdings, owners),
     }
 

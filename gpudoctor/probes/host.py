@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 import resource
 import time
 
@@ -9,7 +10,16 @@ from gpudoctor.isolation.child import calling, put, unavailable
 from gpudoctor.isolation.procfs import read_text
 
 _INITIAL_PID_NAMESPACE = "pid:[4026531836]"
-_SLEEP_SERVICES = ("nvidia-suspend", "nvidia-resume", "nvidia-hibernate")
+_SLEEP_SERVICES = (
+    "nvidia-suspend",
+    "nvidia-resume",
+    "nvidia-hibernate",
+    "nvidia-suspend-then-hibernate",
+)
+_SLEEP_OPTIONS = {
+    "preserve": "PreserveVideoMemoryAllocations",
+    "notifiers": "UseKernelSuspendNotifiers",
+}
 
 
 def read_surroundings() -> None:
@@ -56,8 +66,21 @@ def read_sleep_setup() -> None:
             "notifiers": numbers.get("UseKernelSuspendNotifiers"),
             "services": [name for name in _SLEEP_SERVICES if _is_enabled(name)],
             "open_module": open_module,
+            "configured": _configured_options(),
+            "can_hibernate": "disk" in (read_text("/sys/power/state") or "disk"),
         }
     )
+
+
+def _configured_options() -> dict[str, int]:
+    """As modprobe reads them: by name, and a file in /etc hides its namesake elsewhere."""
+    folders = ("/lib", "/usr/lib", "/run", "/etc")
+    paths = (path for folder in folders for path in glob.glob(f"{folder}/modprobe.d/*.conf"))
+    files = {os.path.basename(path): path for path in paths}
+    text = "\n".join(read_text(files[name]) or "" for name in sorted(files)).replace("\\\n", "")
+    options = " ".join(re.findall(r"^\s*options\s+nvidia\S*\s(.*)", text, re.M))
+    values = dict(re.findall(r"NVreg_(\w+)=\"?(\d)\b", options))
+    return {key: int(values[name]) for key, name in _SLEEP_OPTIONS.items() if name in values}
 
 
 def _is_enabled(service: str) -> bool:
@@ -66,7 +89,7 @@ def _is_enabled(service: str) -> bool:
         for units in ("/etc", "/usr/lib")
         for link in ("wants", "requires")
     )
-    # Without systemd, an elogind hook does the work of all three.
+    # Without systemd, an elogind hook does the work of them all.
     hooks = (f"{lib}/elogind/system-sleep/nvidia*" for lib in ("/usr/lib*", "/lib*", "/etc"))
     return any(glob.glob(pattern) for pattern in (*links, *hooks))
 

@@ -51,6 +51,8 @@ def identify(index: int) -> None:
     put(name=optional("nvmlDeviceGetName", device))
     put(vbios=optional("nvmlDeviceGetVbiosVersion", device))
     put(minor=optional("nvmlDeviceGetMinorNumber", device))
+    persistent = optional("nvmlDeviceGetPersistenceMode", device)
+    put(persistent=None if persistent is None else bool(persistent))
     # Grace systems hand GPU memory to the kernel as a NUMA node.
     put(
         shares_system_memory=optional("nvmlDeviceGetAddressingMode", device) == _ADDRESSING_ATS

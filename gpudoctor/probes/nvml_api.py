@@ -56,6 +56,16 @@ def field(device: object, field_id: int, scope: int = 0) -> Any:
     return getattr(value.value, _FIELD_MEMBERS[value.valueType])
 
 
+def fields(device: object, wanted: list[tuple[int, int]]) -> dict[tuple[int, int], int]:
+    """Those that can be had, by field and scope, in one call."""
+    values = optional("nvmlDeviceGetFieldValues", device, wanted) if wanted else None
+    return {
+        key: int(getattr(value.value, _FIELD_MEMBERS[value.valueType]))
+        for key, value in zip(wanted, values or [], strict=False)
+        if not value.nvmlReturn
+    }
+
+
 def put_each(**readers: Callable[[], object]) -> None:
     """Send each reading as soon as it is taken, or the reason that it could not be."""
     for name, read in readers.items():
@@ -100,9 +110,16 @@ def initialise() -> None:
     query("nvmlInit")
 
 
-@cache
 def handle(index: int, slot: int | None = None) -> object:
+    return _gpu_handle(index) if slot is None else _instance_handle(index, slot)
+
+
+@cache
+def _gpu_handle(index: int) -> object:
     initialise()
-    if slot is None:
-        return query("nvmlDeviceGetHandleByIndex", index)
-    return query("nvmlDeviceGetMigDeviceHandleByIndex", handle(index), slot)
+    return query("nvmlDeviceGetHandleByIndex", index)
+
+
+@cache
+def _instance_handle(index: int, slot: int) -> object:
+    return query("nvmlDeviceGetMigDeviceHandleByIndex", _gpu_handle(index), slot)

@@ -7,20 +7,17 @@ from typing import Any
 import pynvml
 
 from gpudoctor.probes.nvml_api import (
-    FUNCTION_NOT_FOUND,
-    NvmlError,
     about_a_gpu,
     field,
     handle,
-    is_unsupported,
     optional,
     put_each,
     query,
     query_first,
 )
+from gpudoctor.probes.nvml_links import read_fabric, read_nvlinks
 
-_FIELD_NVLINK_CRC, _FIELD_NVLINK_STATE, _FIELD_RECOVERY_ACTION = 163, 165, 230
-_NVLINK_ASLEEP = 2
+_FIELD_RECOVERY_ACTION = 230
 _SLOWDOWNS = 0x8 | 0x20 | 0x40 | 0x80
 _SECOND_LOOK = 0.1  # seconds
 
@@ -37,8 +34,8 @@ def read_health(index: int) -> None:
         row_remaps=lambda: _row_remaps(device),
         repair_pending=lambda: any(query("nvmlDeviceGetRepairStatus", device)),
         pcie=lambda: _pcie(device),
-        nvlinks=lambda: _nvlinks(device),
-        fabric=lambda: _fabric(device),
+        nvlinks=lambda: read_nvlinks(device),
+        fabric=lambda: read_fabric(device),
     )
 
 
@@ -93,27 +90,10 @@ def _rated_bandwidth(device: object) -> float:
     return megahertz * 1e6 * 2 * bits / 8
 
 
-def _filled(call: str, structure: str, device: object) -> Any:
-    if not hasattr(pynvml, structure):
-        raise NvmlError(FUNCTION_NOT_FOUND)
-    answer = getattr(pynvml, structure)()
-    query(call, device, byref(answer))
-    return answer
-
-
 def _sram_status(device: object) -> Any:
-    return _filled("nvmlDeviceGetSramEccErrorStatus", "c_nvmlEccSramErrorStatus_v1_t", device)
-
-
-def _fabric(device: object) -> dict[str, int]:
-    try:
-        info = _filled("nvmlDeviceGetGpuFabricInfoV", "c_nvmlGpuFabricInfoV_t", device)
-    except NvmlError as error:
-        if not is_unsupported(error):
-            raise
-        info = _filled("nvmlDeviceGetGpuFabricInfo", "c_nvmlGpuFabricInfo_t", device)
-    # The state is one byte. Some bindings read four, and the other three are padding.
-    return {"state": info.state & 0xFF, "status": info.status}
+    status = pynvml.c_nvmlEccSramErrorStatus_v1_t()
+    query("nvmlDeviceGetSramEccErrorStatus", device, byref(status))
+    return status
 
 
 def _retired_pages(device: object) -> dict[str, object]:
@@ -141,46 +121,3 @@ def _pcie(device: object) -> dict[str, int | None]:
         "max_width": query("nvmlDeviceGetMaxPcieLinkWidth", device),
         "replays": optional("nvmlDeviceGetPcieReplayCounter", device),
     }
-
-
-def _nvlinks(device: object) -> dict[str, object]:
-    up: list[int] = []
-    down: list[int] = []
-    for link in range(pynvml.NVML_NVLINK_MAX_LINKS):
-        active = optional("nvmlDeviceGetNvLinkState", device, link)
-        if active is not None:
-            asleep = not active and _link_field(device, _FIELD_NVLINK_STATE, link) == _NVLINK_ASLEEP
-            (up if active or asleep else down).append(link)
-    if not up and not down:
-        raise NvmlError(pynvml.NVML_ERROR_NOT_SUPPORTED)
-    return {"up": up, "down": down, "crc_errors_per_second": _crc_rate(device, up)}
-
-
-def _crc_rate(device: object, links: list[int]) -> float | None:
-    """The counters hold all of history, so only their growth says anything about now."""
-    began, before = time.monotonic(), _crc_counts(device, links)
-    if not any(before.values()):
-        return 0.0 if before else None
-    time.sleep(_SECOND_LOOK)
-    after = _crc_counts(device, list(before))
-    growth = max((count - before[link] for link, count in after.items()), default=0)
-    return growth / (time.monotonic() - began)
-
-
-def _crc_counts(device: object, links: list[int]) -> dict[int, int]:
-    counts = {}
-    for link in links:
-        count = _link_field(device, _FIELD_NVLINK_CRC, link)
-        if count is None:
-            flits = pynvml.NVML_NVLINK_ERROR_DL_CRC_FLIT
-            count = optional("nvmlDeviceGetNvLinkErrorCounter", device, link, flits)
-        if count is not None:
-            counts[link] = count
-    return counts
-
-
-def _link_field(device: object, field_id: int, link: int) -> int | None:
-    try:
-        return int(field(device, field_id, link))
-    except NvmlError:
-        return None

@@ -13,6 +13,7 @@ from gpudoctor.isolation.procfs import process
 from gpudoctor.model.units import list_text
 from gpudoctor.remediation import modules
 from gpudoctor.remediation.plans.model import (
+    KILL_GRACE,
     TERM_GRACE,
     Command,
     EndProcess,
@@ -26,7 +27,6 @@ from gpudoctor.report.text import inert
 
 _INTERRUPTS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGTSTP)
 _COMMAND_TIMEOUT = 120  # longer than systemd waits for a service to stop
-_KILL_GRACE = 10  # a large process takes seconds to give back its memory
 
 
 class StepFailed(Exception):
@@ -49,7 +49,7 @@ class Executor:
             if isinstance(step, Command):
                 yield from (command.argv for command in (step, step.restore) if command)
             elif isinstance(step, EndProcess) and not _may_signal(step.pid):
-                yield _kill_command(step, signal.SIGTERM)
+                yield from (_kill_command(step, one) for one in (signal.SIGTERM, signal.SIGKILL))
 
     @contextmanager
     def guarded(self) -> Iterator[None]:
@@ -118,6 +118,10 @@ class Executor:
             raise StepFailed("/proc/devices does not list nvidia-uvm")
         stale = [node for node in step.nodes if not modules.node_is_right(node, major)]
         moved = any(os.path.lexists(node.path) for node in stale)
+        # Only now is the major known. A node must not be removed that may not be made again.
+        commands = (argv for node in stale for argv in step.commands(node, str(major)))
+        if obstacle := self._privilege.obstacle(commands, may_ask=False):
+            raise StepFailed(obstacle)
         for node in stale:
             try:
                 for argv in step.commands(node, str(major)):
@@ -139,7 +143,7 @@ class Executor:
 
     def _end(self, steps: list[EndProcess]) -> None:
         living = steps
-        for number, grace in ((signal.SIGTERM, TERM_GRACE), (signal.SIGKILL, _KILL_GRACE)):
+        for number, grace in ((signal.SIGTERM, TERM_GRACE), (signal.SIGKILL, KILL_GRACE)):
             signalled = [step for step in living if self._signal(step, number)]
             until = time.monotonic() + grace
             while (living := list(filter(_is_running, living))) and time.monotonic() < until:

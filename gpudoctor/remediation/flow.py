@@ -10,6 +10,7 @@ from typing import Protocol
 from gpudoctor.api import run_check
 from gpudoctor.model.errors import UsageError
 from gpudoctor.model.host import Holder
+from gpudoctor.model.readings import got
 from gpudoctor.model.report import Report
 from gpudoctor.model.request import Level, Request
 from gpudoctor.model.units import list_text
@@ -19,6 +20,7 @@ from gpudoctor.remediation.outcome import (
     NOT_REPAIRED,
     REPAIRED,
     UNCHANGED,
+    UNVERIFIED,
     Outcome,
     findings_text,
     left_alone,
@@ -27,6 +29,7 @@ from gpudoctor.remediation.outcome import (
     what_went_wrong,
 )
 from gpudoctor.remediation.plans.choose import make_plan, smallest_repairs
+from gpudoctor.remediation.plans.ghosts import is_shown_clear
 from gpudoctor.remediation.plans.model import Repair, Wishes
 from gpudoctor.remediation.privilege import Privilege
 from gpudoctor.remediation.script import as_script, as_text
@@ -93,18 +96,26 @@ class Fix:
         executor = Executor(privilege, lambda text: self.console.tell(inert(text)))
         if obstacle := privilege.obstacle(executor.raised_commands(agreed)):
             return _stop(f"{obstacle} With --dry-run you get a script for whoever has root.")
-        current = self._plan_again(wishes, privilege)
-        if changes := _changes(agreed, current):
+        look, current = self._plan_again(wishes, privilege)
+        if _saw_less(report, look):
+            return _stop("The driver did not answer when the machine was looked at again.")
+        if changes := _changes(agreed, current, look):
             return _stop(f"The machine has changed since the plan was made. {' '.join(changes)}")
         keys = {(repair.kind, repair.gpu) for repair in agreed}
-        outcome = self._act(executor, [r for r in current if (r.kind, r.gpu) in keys], report)
+        still_due = [r for r in current if (r.kind, r.gpu) in keys and r.steps]
+        if still_due:
+            outcome = self._act(executor, still_due, report)
+        else:
+            outcome = self._no_longer_due(wishes)
         if refused:
             return Outcome(NOT_REPAIRED, [*outcome.lines, *wrap(f"Refused: {list_text(refused)}.")])
         return outcome
 
     def _diagnose(self, wishes: Wishes) -> tuple[Report, Wishes]:
         level: Level = "passive" if self._only_configures else "quick"
-        report = run_check(Request(level, self.timeout, nccl=False, find_all_holders=True))
+        report = run_check(
+            Request(level, self.timeout, nccl=False, prove_busy=True, find_all_holders=True)
+        )
         indices = dict.fromkeys(_gpu_index(name, report) for name in self.reset_names)
         wishes = replace(wishes, reset_gpus=tuple(indices))
         return report, wishes if wishes.names_a_repair else smallest_repairs(report, wishes)
@@ -117,7 +128,7 @@ class Fix:
     def _no_steps(self, report: Report) -> Outcome:
         if self._only_configures:
             return Outcome(REPAIRED, [UNCHANGED])
-        return left_alone(report, self.wishes.names_a_repair)
+        return left_alone(report)
 
     def _has_consent(self, plan: list[Repair]) -> bool:
         holders = {holder.pid: holder for repair in plan for holder in repair.unconfirmed}
@@ -125,11 +136,19 @@ class Fix:
             self.console.agrees() and all(map(self.console.confirms, holders.values()))
         )
 
-    def _plan_again(self, wishes: Wishes, privilege: Privilege | None) -> list[Repair]:
+    def _plan_again(
+        self, wishes: Wishes, privilege: Privilege | None
+    ) -> tuple[Report, list[Repair]]:
         report = run_check(
             Request("passive", self.timeout, find_all_holders=True, second_look=True)
         )
-        return make_plan(report, take_survey(report, wishes, privilege), wishes)
+        return report, make_plan(report, take_survey(report, wishes, privilege), wishes)
+
+    def _no_longer_due(self, wishes: Wishes) -> Outcome:
+        report, _ = self._diagnose(wishes)
+        outcome = self._no_steps(report)
+        gone = wrap(f"What was planned is no longer needed. {UNCHANGED}")
+        return Outcome(outcome.code, [*gone, *findings_text(report), *outcome.lines])
 
     def _act(self, executor: Executor, plan: list[Repair], before: Report) -> Outcome:
         reloads = any(repair.kind == "reload" for repair in plan)
@@ -143,7 +162,11 @@ class Fix:
                 )
             elif not executor.problems:
                 self.console.tell("Checking again...", "")
-                outcome = self._verify(plan, before, reloads)
+                try:
+                    outcome = self._verify(plan, before, reloads)
+                except Exception as error:  # what was changed must still be told
+                    why = f"Done, but it could not be verified ({error!r})."
+                    outcome = Outcome(UNVERIFIED, wrap(why))
         lines = what_changed(plan, executor)
         if executor.problems:
             return Outcome(NOT_REPAIRED, [*lines, *what_went_wrong(plan, executor)])
@@ -151,28 +174,37 @@ class Fix:
 
     def _verify(self, plan: list[Repair], before: Report, reloaded: bool) -> Outcome:
         if any(repair.kind == "sleep" for repair in plan):
-            if any(repair.steps for repair in self._plan_again(Wishes(survive_sleep=True), None)):
+            _, left = self._plan_again(Wishes(survive_sleep=True), None)
+            if any(repair.steps or repair.refusals for repair in left):
                 return Outcome(NOT_REPAIRED, ["The sleep set-up is still not complete."])
             if all(repair.kind == "sleep" for repair in plan):
                 return Outcome(REPAIRED, ["The set-up is in place."])
-        return verified(
-            plan,
-            before,
-            run_check(Request("quick", self.timeout, nccl=False, after_reload=reloaded)),
-        )
+        request = Request("quick", self.timeout, nccl=False, prove_busy=True, after_reload=reloaded)
+        return verified(plan, before, run_check(request))
 
 
 def _stop(reason: str) -> Outcome:
     return Outcome(NOT_REPAIRED, wrap(f"{reason} {UNCHANGED}"))
 
 
-def _changes(agreed: list[Repair], current: list[Repair]) -> list[str]:
+def _saw_less(first: Report, second: Report) -> bool:
+    def answering(report: Report) -> set[int]:
+        return {gpu.index for gpu in report.evidence.gpus if got(gpu.answered)}
+
+    stuck = second.evidence.stalls or second.evidence.abandoned
+    return bool(stuck and not first.evidence.stalls) or not answering(first) <= answering(second)
+
+
+def _changes(agreed: list[Repair], current: list[Repair], look: Report) -> list[str]:
     """Why the consent no longer holds. A step that has become needless is no reason."""
     changes = []
-    for repair in current:
-        earlier = [r for r in agreed if (r.kind, r.gpu) == (repair.kind, repair.gpu)]
-        if earlier:
-            known = [step for other in earlier for step in other.steps]
+    for key in dict.fromkeys((repair.kind, repair.gpu) for repair in agreed):
+        earlier = [repair for repair in agreed if (repair.kind, repair.gpu) == key]
+        now = [repair for repair in current if (repair.kind, repair.gpu) == key]
+        if not now and not (earlier[0].kind == "ghosts" and is_shown_clear(look, earlier[0].gpu)):
+            changes.append(f"This can no longer be planned: {earlier[0].title}.")
+        known = [step for repair in earlier for step in repair.steps]
+        for repair in now:
             changes += repair.refusals
             changes += [
                 f"It would now: {step.title}." for step in repair.steps if step not in known

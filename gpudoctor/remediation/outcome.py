@@ -8,13 +8,14 @@ from click import unstyle
 from gpudoctor.model.readings import got
 from gpudoctor.model.report import Report
 from gpudoctor.model.units import size_text
-from gpudoctor.model.usage import usage_of
 from gpudoctor.remediation.execute import Executor
 from gpudoctor.remediation.modules import uvm_state
 from gpudoctor.remediation.plans.choose import root_causes
+from gpudoctor.remediation.plans.ghosts import is_shown_clear
 from gpudoctor.remediation.plans.model import Repair
 from gpudoctor.report.table import render_finding
 from gpudoctor.report.text import inert, wrap
+from gpudoctor.report.untested import sentences
 from gpudoctor.report.wording import subject
 
 REPAIRED, NOT_REPAIRED, UNVERIFIED = 0, 1, 3
@@ -40,16 +41,17 @@ def findings_text(report: Report, planned: bool = False) -> list[str]:
     return [unstyle(line) for block in blocks for line in (*block, "")]
 
 
-def left_alone(report: Report, asked_for_by_name: bool) -> Outcome:
+def left_alone(report: Report) -> Outcome:
     """For when there is no step to take."""
     causes = root_causes(report)
     if not causes:
-        if report.verdict == "unknown" and not asked_for_by_name:
+        if report.verdict == "unknown":
             why = next((f"{gap.what}: {gap.why}" for gap in report.not_checked), "a test")
             return Outcome(
                 UNVERIFIED, wrap(f"Nothing to repair was found, but not all was checked ({why}).")
             )
-        return Outcome(REPAIRED, ["Nothing to repair."])
+        untested = [line for text in sentences(report) for line in wrap(text)]
+        return Outcome(REPAIRED, ["Nothing to repair.", *untested])
     lines = []
     for cause in causes:
         verdict = _BEYOND_US.get(cause.action, "This run has no repair")
@@ -88,7 +90,7 @@ def verified(plan: list[Repair], before: Report, after: Report) -> Outcome:
         reloaded = any(repair.kind == "reload" for repair in plan)
         advice = "The reload did not cure it: reboot." if stays and reloaded else "See above."
         return Outcome(NOT_REPAIRED, [*lines, f"Still faulty. {advice}"])
-    if None in proofs:
+    if not proofs or None in proofs or after.verdict == "unknown":
         why = next((f" ({gap.what}: {gap.why})" for gap in after.not_checked), "")
         return Outcome(UNVERIFIED, [*lines, *wrap(f"Done, but it could not be verified{why}.")])
     warning = ", with a warning" if after.verdict == "degraded" else ""
@@ -100,11 +102,7 @@ def _proof(repair: Repair, before: Report, after: Report) -> str | None:
     if repair.kind == "ghosts":
         earlier = [t for t in before.evidence.targets if t.gpu.index == repair.gpu]
         memories = [got(target.device.memory) for target in (*earlier, *targets)]
-        if (
-            not targets
-            or None in memories
-            or any(usage_of(after.evidence, t).ghostly for t in targets)
-        ):
+        if None in memories or not is_shown_clear(after, repair.gpu):
             return None
         used = [memory.used for memory in memories if memory]
         was, now = size_text(sum(used[: len(earlier)])), size_text(sum(used[len(earlier) :]))

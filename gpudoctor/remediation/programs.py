@@ -2,6 +2,7 @@
 
 import os
 import signal
+import stat
 import subprocess
 import tempfile
 from collections.abc import Sequence
@@ -23,15 +24,29 @@ class Result(NamedTuple):
 
 
 def find_program(name: str) -> str | None:
-    """Only a file that root owns will do, because it may be run as root."""
-    for folder in (*os.get_exec_path(), *_SYSTEM_FOLDERS):
+    """It may be run as root, so nobody else may be able to change what its path leads to."""
+    for folder in (*_SYSTEM_FOLDERS, *os.get_exec_path()):
         path = os.path.join(folder, name)
         with suppress(OSError):
-            status = os.stat(path)
-            trusted = status.st_uid == 0 and not status.st_mode & 0o022
-            if os.path.isabs(path) and trusted and os.path.isfile(path) and status.st_mode & 0o111:
+            runs = os.path.isabs(path) and os.path.isfile(path) and os.stat(path).st_mode & 0o111
+            if runs and _only_root_can_change(path):
                 return path
     return None
+
+
+def _only_root_can_change(path: str, is_a_parent: bool = False) -> bool:
+    """That goes for each folder above it, and each link on the way."""
+    folder, status = os.path.dirname(path), os.lstat(path)
+    if stat.S_ISLNK(status.st_mode):
+        target = os.path.join(folder, os.readlink(path)).rstrip("/") or "/"
+        own = _only_root_can_change(target, is_a_parent)
+    else:
+        # In a sticky folder such as /nix/store, others cannot replace a folder of root's.
+        sticky = is_a_parent and status.st_mode & stat.S_ISVTX
+        own = bool(sticky) or not status.st_mode & 0o022
+    if not own or status.st_uid != 0:
+        return False
+    return folder == path or _only_root_can_change(folder, os.path.isdir(path))
 
 
 def run_program(argv: Sequence[str], timeout: float = 20, stdin: str | None = None) -> Result:

@@ -4,6 +4,7 @@ import shlex
 
 from gpudoctor.model.report import Report
 from gpudoctor.remediation.plans.model import (
+    KILL_GRACE,
     TERM_GRACE,
     Command,
     EndProcess,
@@ -23,7 +24,7 @@ is_running() {{
 end_process() {{
     for signal in TERM KILL; do
         if is_running "$@"; then kill -s "$signal" "$1" || true; fi
-        tries={TERM_GRACE}
+        if [ "$signal" = TERM ]; then tries={TERM_GRACE}; else tries={KILL_GRACE}; fi
         while [ "$tries" -gt 0 ] && is_running "$@"; do
             sleep 1
             tries=$((tries - 1))

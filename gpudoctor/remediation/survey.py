@@ -9,9 +9,9 @@ from gpudoctor.model.host import UVM_NODE, Holder
 from gpudoctor.model.readings import got
 from gpudoctor.model.report import Report
 from gpudoctor.remediation import modules
+from gpudoctor.remediation.plans.holders import FABRIC_MANAGER
 from gpudoctor.remediation.plans.model import SLEEP_FILE, Survey, Unit, Wishes
-from gpudoctor.remediation.plans.reset import FABRIC_MANAGER
-from gpudoctor.remediation.plans.sleep import SLEEP_SERVICES
+from gpudoctor.remediation.plans.sleep import SLEEP_SERVICES, THEN_HIBERNATE
 from gpudoctor.remediation.privilege import Privilege
 from gpudoctor.remediation.programs import find_program, run_program
 
@@ -30,7 +30,7 @@ def take_survey(report: Report, wishes: Wishes, privilege: Privilege | None) -> 
         saw_all_holders=bool(scan and scan.complete),
         own_ancestors=me.ancestors() if (me := process(os.getpid())) else [],
     )
-    units = set(SLEEP_SERVICES) if wishes.survive_sleep else set()
+    units = {*SLEEP_SERVICES, THEN_HIBERNATE} if wishes.survive_sleep else set()
     if wishes.reset_uvm or wishes.repair_nodes:
         _survey_uvm(survey)
     if wishes.reset_gpus or (wishes.reset_uvm and survey.uvm_use_count):
@@ -86,7 +86,7 @@ def _add_hidden_holders(survey: Survey, report: Report, privilege: Privilege | N
         links = ("-maxdepth", "1", "-lname", "/dev/nvidia*", "-printf", "%p %l\\n")
         search = (survey.tools["find"], *_link_folders(), *links)
         if privilege.obstacle([search]) is None:
-            found = run_program(privilege.raised(search)).out
+            found = run_program(privilege.raised(search), timeout=120).out
             for pid, node in re.findall(r"^/proc/(\d+)/\S+ (/dev/nvidia\S+)", found, re.M):
                 nodes.setdefault(int(pid), set()).add(node)
     for pid in sorted(nodes.keys() - {holder.pid for holder in survey.holders}):

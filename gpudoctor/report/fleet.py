@@ -27,8 +27,21 @@ def render(report: FleetReport, form: str) -> str:
     }[form](report)
 
 
+def _untested(report: FleetReport) -> list[str]:
+    sound = (node for node in report.nodes if node.verdict in ("healthy", "degraded"))
+    return [node.host for node in sound if node.untested]
+
+
+def _verdict_words(report: FleetReport) -> str:
+    unproved = report.verdict == "healthy" and _untested(report)
+    return "no fault seen, but not all tested" if unproved else report.verdict
+
+
 def _census(report: FleetReport) -> str:
-    counts = Counter(node.verdict for node in report.nodes)
+    counts = Counter(
+        "untested" if node.verdict == "healthy" and node.untested else node.verdict
+        for node in report.nodes
+    )
     return ", ".join(f"{count:,} {verdict}" for verdict, count in counts.items())
 
 
@@ -55,6 +68,11 @@ def _remarks(report: FleetReport) -> list[str]:
         f"{odd.hosts}: odd: {odd.what} {odd.value}, where most have {odd.usual}"
         for odd in report.odd
     ]
+    if hosts := _untested(report):
+        lines.append(
+            f"{fold(hosts)}: not every GPU was tested. That takes the quick level, and on a busy "
+            "GPU --include-busy."
+        )
     if stale := [node.host for node in report.nodes if node.stale]:
         lines.append(f"{fold(stale)}: stale: over an hour older than most of the reports")
     if run := report.collective:
@@ -69,7 +87,7 @@ def _remarks(report: FleetReport) -> list[str]:
 
 def _table(report: FleetReport) -> str:
     nodes = count_text(len(report.nodes), "node")
-    blocks = [[f"{nodes}: {paint(report.verdict, report.verdict)} ({_census(report)})"]]
+    blocks = [[f"{nodes}: {paint(_verdict_words(report), report.verdict)} ({_census(report)})"]]
     blocks += [render_finding(found, _about(found)) for found in report.findings]
     blocks.append([line for remark in _remarks(report) for line in wrap(remark, rest="  ")])
     lists = (("Healthy: ", report.healthy), ("Exclude: sbatch --exclude=", report.exclude))
@@ -100,7 +118,10 @@ def _junit(report: FleetReport) -> str:
 
 
 def _markdown(report: FleetReport) -> str:
-    blocks = [f"## {count_text(len(report.nodes), 'node')}: {report.verdict}", _census(report)]
+    blocks = [
+        f"## {count_text(len(report.nodes), 'node')}: {_verdict_words(report)}",
+        _census(report),
+    ]
     for found in report.findings:
         blocks += markdown.finding_blocks(found, _about(found))
     lists = (("Healthy", report.healthy), ("Exclude", report.exclude))

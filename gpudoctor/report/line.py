@@ -3,6 +3,7 @@
 from gpudoctor.model.report import Report
 from gpudoctor.model.units import count_text
 from gpudoctor.report.text import inert
+from gpudoctor.report.untested import untested
 from gpudoctor.report.wording import subject
 
 _LONGEST = 79  # and the newline
@@ -21,7 +22,13 @@ def render(report: Report) -> str:
         return fit(f"unknown: {next(gaps, 'a test failed for no known cause')}")
     if report.evidence.only_text:
         return fit("healthy: no fault in the text")
-    return fit(f"healthy: {count_text(len(report.gpus), 'GPU')}, {report.level} check")
+    text = f"healthy: {count_text(len(report.gpus), 'GPU')}, {report.level} check"
+    if skipped := untested(report):
+        options = {one.option for one in skipped.values()} - {None}
+        text += f", {len(skipped)} not tested" + (
+            f" ({options.pop()})" if len(options) == 1 else ""
+        )
+    return fit(text)
 
 
 def fit(text: str) -> str:

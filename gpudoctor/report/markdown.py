@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from gpudoctor.model.report import Finding, Report
 from gpudoctor.model.units import size_text
-from gpudoctor.report import watched
+from gpudoctor.report import untested, watched
 from gpudoctor.report.text import inert
 from gpudoctor.report.wording import devices, next_step, notes, subject, title
 
@@ -38,15 +38,17 @@ def finding_blocks(finding: Finding, about: str) -> list[str]:
 
 
 def render(report: Report) -> str:
-    blocks = [f"## {escape(title(report))}: {report.verdict}"]
+    blocks = [f"## {escape(title(report))}: {untested.verdict_words(report)}"]
     blocks.append(escape(f"gpudoctor {report.version}, {report.level} level, {report.time}."))
+    blocks += map(escape, untested.sentences(report))
+    skipped = {name for one in untested.untested(report) for name in (one.label, one.gpu.label)}
     rows = [
         (
             label,
             device.name or "?",
             ", ".join(name for name, outcome in device.checks.items() if outcome == "passed"),
             size_text(device.verified_bytes) if device.verified_bytes else "none",
-            device.verdict,
+            "untested" if device.verdict == "healthy" and label in skipped else device.verdict,
         )
         for label, _, device in devices(report)
     ]

@@ -11,7 +11,7 @@ from gpudoctor.model.known_messages import KNOWN
 from gpudoctor.model.readings import got
 from gpudoctor.model.report import Finding, GpuReport, MigReport, Report
 from gpudoctor.model.units import GIB, count_text, cuda_version_text, duration_text, size_text
-from gpudoctor.report import watched
+from gpudoctor.report import untested, watched
 from gpudoctor.report.figures import figure_table, passes
 from gpudoctor.report.text import WIDTH, columns, inert, wrap
 from gpudoctor.report.wording import next_step, notes, subject, title
@@ -20,10 +20,11 @@ _COLOURS = {
     **dict.fromkeys(("unhealthy", "error"), "red"),
     **dict.fromkeys(("degraded", "unknown", "warning"), "yellow"),
     "healthy": "green",
-    "info": "cyan",
+    **dict.fromkeys(("info", "untested"), "cyan"),
 }
 _LABELS = {"error": "ERROR", "warning": "WARN", "info": "INFO"}
 _MARGIN = " " * 7
+_WIDEST_TEST = 32
 
 
 def render_table(report: Report, colour: bool = False) -> str:
@@ -97,30 +98,36 @@ def paint(word: str, meaning: str) -> str:
 def _headline(report: Report) -> list[str]:
     evidence = report.evidence
     facts = [f"{report.level} check in {duration_text(evidence.seconds)}"]
-    word: str = report.verdict
+    word = untested.verdict_words(report)
     if evidence.text and evidence.text.alone:
         facts = [f"{count_text(evidence.text.lines, 'line')} read"]
         facts += [count_text(len(evidence.gpus), "GPU")] if evidence.gpus else []
-        word = "no fault found" if word == "healthy" else word
     if version := got(evidence.driver.version):
         facts.append(f"driver {version}")
     if cuda := got(evidence.driver.cuda_version):
         facts.append(f"CUDA {cuda_version_text(cuda)}")
-    verdict = f"{inert(title(report))}: {paint(word, report.verdict)}"
+    remarks = [line for text in untested.sentences(report) for line in wrap(text, rest="  ")]
+    meaning = "untested" if remarks and report.verdict == "healthy" else report.verdict
+    verdict = f"{inert(title(report))}: {paint(word, meaning)}"
     details = f"({inert(', '.join(facts))})"
     fits = len(click.unstyle(verdict)) + len(details) < WIDTH
-    return [f"{verdict} {details}"] if fits else [verdict, details]
+    return [f"{verdict} {details}", *remarks] if fits else [verdict, details, *remarks]
 
 
 def _gpu_table(report: Report) -> list[str]:
-    rows = []
+    rows, skipped = [], {target.device: why for target, why in untested.untested(report).items()}
     for entry, gpu in zip(report.gpus, report.evidence.numbered_gpus, strict=True):
-        rows.append(_row(str(gpu.index), (gpu.name or "?").removeprefix("NVIDIA "), gpu, entry))
+        name = (gpu.name or "?").removeprefix("NVIDIA ")
+        rows.append(_row(str(gpu.index), name, gpu, entry, skipped.get(gpu)))
         if gpu.partitioned:
             rows[-1][2:4] = ["", "MIG mode"]
+            if entry.verdict == "healthy" and skipped.keys() & gpu.mig:
+                rows[-1][4] = "untested"
         for part, instance in zip(entry.mig, gpu.mig, strict=False):
             profile = (instance.name or "").rpartition("MIG ")[2]
-            rows.append(_row("", f"MIG {instance.slot}: {profile}", instance, part))
+            rows.append(
+                _row("", f"MIG {instance.slot}: {profile}", instance, part, skipped.get(instance))
+            )
     headers = ["GPU", "Name", "Used GiB", "Test", "Verdict"]
     # The name gives way if the row would be too wide.
     others = (max(len(headers[n]) + 2, *(len(row[n]) for row in rows)) + 2 for n in (0, 2, 3))
@@ -131,10 +138,21 @@ def _gpu_table(report: Report) -> list[str]:
     return columns(rows, headers)
 
 
-def _row(index: str, name: str, device: Device, entry: GpuReport | MigReport) -> list[str]:
+def _row(
+    index: str,
+    name: str,
+    device: Device,
+    entry: GpuReport | MigReport,
+    skipped: untested.Untested | None,
+) -> list[str]:
     memory = got(device.memory)
     used = f"{memory.used / GIB:.1f} / {memory.total / GIB:.1f}" if memory else "?"
-    return [index, inert(name), used, inert(_test_summary(device, entry)), entry.verdict]
+    test, verdict = _test_summary(device, entry), str(entry.verdict)
+    if skipped:
+        verdict = "untested" if verdict == "healthy" else verdict
+        hint = f"{test} ({skipped.option})"
+        test = hint if skipped.option and len(hint) <= _WIDEST_TEST else test
+    return [index, inert(name), used, inert(test), verdict]
 
 
 def _test_summary(device: Device, entry: GpuReport | MigReport) -> str:

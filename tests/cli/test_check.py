@@ -8,6 +8,7 @@ import pytest
 from tests.support.driving import ROOT
 from tests.support.terminal import Terminal
 
+pytestmark = pytest.mark.core
 SCHEMA = json.loads((ROOT / "docs/report.schema.json").read_text())
 
 

@@ -79,7 +79,14 @@ CUresult cuInit(unsigned flags)
     ENTER(NODE);
     if (device_count) return 0;
     map_node("/dev/nvidiactl");
-    return uvm_works() ? list_devices() : CUDA_ERROR_UNKNOWN;
+    CUresult code = uvm_works() ? list_devices() : CUDA_ERROR_UNKNOWN;
+    /* As with the real driver, this alone maps each GPU. */
+    for (int n = 0; n < device_count && !code; n++) {
+        char node[32];
+        sprintf(node, "/dev/nvidia%lld", setting(devices[n].unit, "minor", GPU_OF(devices[n].unit)));
+        map_node(node);
+    }
+    return code;
 }
 
 CUresult cuGetErrorName(CUresult code, const char **name)
@@ -135,6 +142,7 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *found, CUdevice device)
     /* As with the real driver, a fork inherits the GPU's mappings but not the UVM one. */
     sprintf(node, "/dev/nvidia%lld", setting(context->unit, "minor", GPU_OF(context->unit)));
     map_node(node);
+    for (int n = 0; n < 10; n++) map_node("/dev/nvidiactl");
     madvise(map_node("/dev/nvidia-uvm"), 4096, MADV_DONTFORK);
     if (fake_on_context) fake_on_context();
     return charge(context, CONTEXT_SIZE);

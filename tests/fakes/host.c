@@ -25,7 +25,8 @@
 static const char *const replaced[] = {
     "/dev/nvidia", "/dev/kmsg", "/dev/dxg", "/sys/bus/pci", "/sys/module", "/sys/power",
     "/proc/modules", "/proc/devices", "/proc/driver", "/proc/sys/kernel/modules_disabled",
-    "/lib/modules", "/etc/systemd", "/usr/lib/systemd", "/etc/modprobe.d", "/etc/nv_tegra_release",
+    "/lib/modules", "/etc/systemd", "/usr/lib/systemd", "/etc/modprobe.d", "/lib/modprobe.d",
+    "/usr/lib/modprobe.d", "/run/modprobe.d", "/etc/nv_tegra_release",
     "/.dockerenv", "/.singularity.d", "/run/.containerenv", "/run/systemd", "/sys/kernel/security",
     "/run/current-system", NULL};
 /* Hidden, so that a test of `fix` can only ever find the fakes on its PATH. */
@@ -116,7 +117,9 @@ FILE *fopen64(const char *path, const char *mode) { return REAL(fopen64)(redirec
 static int status_of(const char *path, struct stat *status, int flags)
 {
     int numbers[4], failed = syscall(SYS_newfstatat, AT_FDCWD, redirect(path), status, flags);
-    if (!failed && STARTS(path, getenv("FAKE_MACHINE"))) status->st_uid = 0;
+    /* The fake programs, and the folders above them, are root's whoever runs the tests. */
+    const char *machine = getenv("FAKE_MACHINE");
+    if (!failed && (STARTS(path, machine) || STARTS(machine, path))) status->st_uid = 0;
     if (!failed && is_node(path, numbers)) {
         status->st_mode = S_IFCHR | 0666;
         status->st_uid = status->st_gid = 0;

@@ -66,6 +66,7 @@ static inline int misbehave(int unit, const char *call)
     close(log);
 #define ASKED(kind) (snprintf(name, sizeof name, kind ".%s", call), setting(unit, name, 0))
     long long milliseconds = ASKED("delay");
+    if (!milliseconds && (milliseconds = ASKED("delay_once")) && unlink(machine_path("settings/%s", name))) milliseconds = 0;
     if (milliseconds) usleep(milliseconds * 1000);
     while (ASKED("hang")) usleep(20000);
     if (ASKED("crash")) raise(SIGSEGV);

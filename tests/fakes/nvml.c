@@ -1,4 +1,4 @@
-/* A fake libnvidia-ml.so.1. With -DOLD_DRIVER it lacks the calls that R470 lacked. */
+/* A fake libnvidia-ml.so.1. With -DOLD_DRIVER it lacks the newer calls. */
 #define NVML_NO_UNVERSIONED_FUNC_DEFS
 #include "machine.h"
 #include <nvml.h>
@@ -40,7 +40,11 @@ nvmlReturn_t nvmlDeviceGetCount_v2(unsigned *count) { ENTER(NODE); *count = sett
 nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t *found)
 {
     nvmlDevice_t device = *found = HANDLE(index);
+    char node[32];
     QUERY;
+    /* Like the real library, it keeps each GPU that it has touched open. */
+    sprintf(node, "/dev/nvidia%lld", setting(UNIT, "minor", UNIT));
+    open(node, O_RDWR | O_CLOEXEC);
     return 0;
 }
 
@@ -64,6 +68,7 @@ nvmlReturn_t nvmlDeviceGetPciInfo_v3(nvmlDevice_t device, nvmlPciInfo_t *pci)
 
 GETTER(nvmlDeviceGetMinorNumber, unsigned, "minor", UNIT)
 GETTER(nvmlDeviceGetDisplayActive, nvmlEnableState_t, "display", 0)
+GETTER(nvmlDeviceGetPersistenceMode, nvmlEnableState_t, "persistent", 1)
 GETTER(nvmlDeviceGetComputeMode, nvmlComputeMode_t, "compute_mode", 0)
 GETTER(nvmlDeviceGetCurrPcieLinkGeneration, unsigned, "pcie_generation", 5)
 GETTER(nvmlDeviceGetMaxPcieLinkGeneration, unsigned, "pcie_max_generation", 5)
@@ -211,14 +216,22 @@ nvmlReturn_t nvmlDeviceGetNvLinkState(nvmlDevice_t device, unsigned link, nvmlEn
 
 nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t device, int count, nvmlFieldValue_t *fields)
 {
-    static long long crc_reads;
+    static long long reads[16];
     QUERY;
+    int blackwell = setting(UNIT, "capability", 90) >= 100, counts = 0;
+    for (int n = 0; n < count; n++) counts |= fields[n].fieldId == NVML_FI_DEV_NVLINK_ERROR_DL_CRC;
+    /* Counters grow with each read, but a burst comes once, after the first. */
+    long long read = counts ? ++reads[GPU_OF(UNIT)] : 0;
+    long long errors = setting(UNIT, "crc_errors", 0) + read * setting(UNIT, "crc_growth", 0)
+                     + (read > 1) * setting(UNIT, "crc_burst", 0);
+    long long recoveries = read * setting(UNIT, "recovery_growth", 0);
     for (nvmlFieldValue_t *field = fields; field < fields + count; field++) {
         long long value = -1;
         if (field->fieldId == NVML_FI_DEV_GET_GPU_RECOVERY_ACTION) value = setting(UNIT, "recovery", 0);
         if (field->fieldId == NVML_FI_DEV_NVLINK_GET_STATE) value = setting(UNIT, "nvlink_state", 0);
-        if (field->fieldId == NVML_FI_DEV_NVLINK_ERROR_DL_CRC)
-            value = setting(UNIT, "crc_errors", 0) + ++crc_reads * setting(UNIT, "crc_growth", 0);
+        if (field->fieldId == NVML_FI_DEV_NVLINK_ERROR_DL_CRC && !blackwell) value = errors;
+        if (field->fieldId == NVML_FI_DEV_NVLINK_COUNT_EFFECTIVE_ERRORS && blackwell) value = errors;
+        if (field->fieldId == NVML_FI_DEV_NVLINK_COUNT_LINK_RECOVERY_EVENTS && blackwell) value = recoveries;
         field->nvmlReturn = value < 0 ? NVML_ERROR_NOT_SUPPORTED : 0;
         field->valueType = NVML_VALUE_TYPE_UNSIGNED_LONG_LONG;
         field->value.ullVal = value < 0 ? 0 : value;
@@ -250,6 +263,13 @@ nvmlReturn_t nvmlDeviceGetTopologyCommonAncestor(nvmlDevice_t device, nvmlDevice
 #ifdef OLD_DRIVER
 LIST(nvmlDeviceGetComputeRunningProcesses_v2, "compute")
 LIST(nvmlDeviceGetGraphicsRunningProcesses_v2, "graphics")
+
+nvmlReturn_t nvmlDeviceGetGpuFabricInfo(nvmlDevice_t device, nvmlGpuFabricInfo_t *fabric)
+{
+    QUERY;
+    ANSWER(fabric->state, "fabric_state", -1);
+    return 0;
+}
 #else
 LIST(nvmlDeviceGetComputeRunningProcesses_v3, "compute")
 LIST(nvmlDeviceGetGraphicsRunningProcesses_v3, "graphics")
@@ -290,6 +310,7 @@ nvmlReturn_t nvmlDeviceGetGpuFabricInfoV(nvmlDevice_t device, nvmlGpuFabricInfoV
     if (fabric->version != nvmlGpuFabricInfo_v2) return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
     ANSWER(fabric->state, "fabric_state", 0);
     ANSWER(fabric->status, "fabric_status", 0);
+    ANSWER(fabric->healthMask, "fabric_health", 0);
     return 0;
 }
 #endif

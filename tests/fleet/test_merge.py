@@ -1,4 +1,5 @@
 import json
+import os
 from xml.etree import ElementTree
 
 import pytest
@@ -54,15 +55,30 @@ def test_saved_reports_merge_in_every_format_and_the_result_opens_again(tmp_path
     assert anywhere.run("fleet", tmp_path / "out.json.txt").out == run.out
 
 
+def holds(new, old):
+    """Whether all of `old` is in `new`, which may have more keys."""
+    if isinstance(old, dict):
+        return all(key in new and holds(new[key], value) for key, value in old.items())
+    if isinstance(old, list):
+        return len(new) == len(old) and all(map(holds, new, old))
+    return new == old
+
+
+def test_a_file_that_cannot_be_read_costs_only_its_node(tmp_path):
+    (tmp_path / "good.json").write_text(json.dumps(saved()))
+    (tmp_path / "gone.json").symlink_to("nowhere")
+    os.mkfifo(tmp_path / "pipe.json")
+    run = anywhere.run("fleet", "--format", "json", tmp_path)
+    assert (run.code, run.report["exclude"], len(run.report["nodes"])) == (3, "gone", 2)
+
+
 def test_a_released_fleet_report_opens_whole():
     file = FIXTURES / "fleet-v1.json"
     released, opened = (
         json.loads(file.read_text()),
         anywhere.run("fleet", "--format", "json", file).report,
     )
-    assert {
-        key: opened[key] for key in released if key not in ("time", "version")
-    }.items() <= released.items()
+    assert holds(opened, released | {"time": opened["time"], "version": opened["version"]})
 
 
 def test_a_node_is_never_better_than_its_findings_or_its_silence():

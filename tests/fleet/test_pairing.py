@@ -68,6 +68,11 @@ def test_a_hang_a_wrong_sum_and_a_known_error_each_name_the_node():
         assert (report.verdict, report.exclude) == ("unhealthy", "n2")
 
 
+def test_a_start_that_only_outlasted_a_short_wait_is_unknown():
+    assert report_of({0, 1, 2, 3}, Result("hung", "joining", seconds=18)).verdict == "unknown"
+    assert report_of({0, 1, 2, 3}, Result("hung", "joining", seconds=72)).verdict == "unhealthy"
+
+
 def test_a_rank_that_goes_silent_is_named():
     whole = Round([[0, 1, 2, 3]], dict.fromkeys(range(3), HUNG) | {3: Result("silent")})
     (found,) = report_of(set(), HUNG, whole).findings

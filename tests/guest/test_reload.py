@@ -129,3 +129,18 @@ def test_the_dry_runs_script_does_the_same_repair(guest):
     subprocess.run(["sh", "-c", run.out], check=True)
     assert (guest.is_fatal, os.major(os.stat("/dev/nvidia-uvm").st_rdev)) == (False, guest.major)
     assert guest.main_pid("ollama.service") not in (0, ollama)
+
+
+def test_a_password_that_only_the_load_would_need_stops_it_before_the_unload(guest):
+    sudoers = Path("/etc/sudoers")
+    usual, asks = sudoers.read_text(), "alice ALL=(ALL) ALL\nalice ALL=(root) NOPASSWD: "
+    guest.switch(fatal=1)
+    try:
+        sudoers.write_text(f"{usual}{asks}/usr/sbin/rmmod nvidia_uvm\n")
+        refused = guest.run("fix", "--yes", **ALICE)
+        assert (refused.code, guest.is_fatal) == (1, True)
+        assert "would ask for a password for /usr/sbin/modprobe" in refused.text
+        sudoers.write_text(f"{usual}{asks}/usr/sbin/rmmod, /usr/sbin/modprobe nvidia_uvm *\n")
+        assert (guest.run("fix", "--yes", **ALICE).code, guest.is_fatal) == (0, False)
+    finally:
+        sudoers.write_text(usual)

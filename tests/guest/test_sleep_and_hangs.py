@@ -16,7 +16,7 @@ def test_check_answers_on_time_with_its_workers_in_state_d_and_adds_no_more(gues
     assert stuck
     assert run.report["evidence"]["seconds"] < 31
     assert (run.code, run.faults) == (1, {"driver-hung": "error"})
-    assert "cannot be killed" in run.report["findings"][0]["seen"][1]
+    assert "has not gone after SIGKILL" in run.report["findings"][0]["seen"][1]
     again = guest.check()
     assert "of an earlier check is still stuck" in again.says("driver-hung")
     assert len(stuck_workers()) == len(stuck)

@@ -5,6 +5,8 @@ import pytest
 
 from tests.support.driving import is_running, wait_until
 
+pytestmark = pytest.mark.core
+
 
 def workers_of(machine):
     return {pid for call in ("cuInit", "nvmlInitWithFlags") for pid, _ in machine.calls(call)}

@@ -4,6 +4,7 @@ import sys
 import pytest
 
 from tests.support.driving import GIB, MIB, is_running, wait_until
+from tests.support.machine import mig_unit
 from tests.support.terminal import Terminal
 
 pytestmark = pytest.mark.slow
@@ -134,6 +135,21 @@ def test_one_mig_instance_but_several_only_when_asked(machine):
     run = machine.run("pick", "--count", 2, "--mig")
     assert run.out.strip() == f"{machine.uuid(0, 0)},{machine.uuid(0, 2)}"
     assert "NCCL" in run.err
+
+
+def test_instances_with_memory_of_their_own_come_first(machine):
+    machine.mig(0, slots=[0, 1, 2, 3])
+    for slot, parent in enumerate([5, 5, 6, 6]):
+        machine.set(mig_unit(0, slot), gpu_instance=parent)
+    expected = f"{machine.uuid(0, 0)},{machine.uuid(0, 2)}"
+    assert picked(machine, "--count", 2, "--mig", "--level", "passive") == expected
+
+
+def test_a_gpu_whose_use_cannot_be_read_is_not_called_free(machine):
+    machine.set(total=-1, fail_nvmlDeviceGetComputeRunningProcesses_v3=4)
+    run = machine.run("pick")
+    assert (run.code, run.out) == (3, "")
+    assert json.loads(picked(machine, "--allow-shared", "--format", "json"))["gpus"][0]["busy"]
 
 
 def test_waiting_shows_a_status_and_ends_when_the_job_does(machine):

@@ -20,6 +20,7 @@ def hold(machine, *options, command=HOLD):
     return job, job.stdout.readline().strip()
 
 
+@pytest.mark.core
 def test_it_becomes_the_command_with_nothing_of_ours_left(machine):
     program = (
         "import json, os, sys; me = os.getpid();"
@@ -33,6 +34,7 @@ def test_it_becomes_the_command_with_nothing_of_ours_left(machine):
     assert json.loads(run.out) == [job.pid, "input", ["--count", "a b"], 4, ""]
 
 
+@pytest.mark.core
 def test_a_faulty_gpu_keeps_the_command_from_starting(machine):
     machine.set(ecc_uncorrected=1)
     run = machine.run("run", "--", "/bin/echo", "started")

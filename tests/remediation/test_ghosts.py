@@ -13,16 +13,20 @@ from gpudoctor.remediation.plans.ghosts import plan_ghosts
 from gpudoctor.remediation.plans.model import EndProcess, Repair, Survey
 from gpudoctor.remediation.privilege import Privilege
 from tests.support.driving import GIB, ROOT, is_running
+from tests.support.terminal import Terminal
 
 
+@pytest.mark.core
 def test_only_the_ghosts_keepers_are_ended(machine, tools):
     live, monitor = machine.job(workers=1, detach=True), machine.job(monitor=True, workers=1)
+    asked_if_available = machine.job(no_context=True, workers=1, detach=True)
     ghost = machine.ghost(mib=3584, workers=2)
     run = machine.run("fix", "--yes")
     assert run.code == 0
     assert "GPU 0 had 5.5 GiB in use, and now has 1.5 GiB." in run.out
     assert not any(map(is_running, ghost.workers))
     assert all(map(is_running, (live.pid, monitor.pid, *live.workers, *monitor.workers)))
+    assert all(map(is_running, (asked_if_available.pid, *asked_if_available.workers)))
     assert (machine.folder / "syslog").read_text().count("sent SIGTERM") == 2
 
 
@@ -61,6 +65,7 @@ def test_in_doubt_the_candidates_are_named_and_none_is_ended(doubt):
     assert f"PID {keeper.pid} " in repair.refusals[0]
 
 
+@pytest.mark.core
 def test_a_reused_pid_is_not_signalled():
     with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as bystander:
         step = EndProcess("End it", bystander.pid, process(bystander.pid).started - 1)
@@ -68,3 +73,45 @@ def test_a_reused_pid_is_not_signalled():
         executor.carry_out([Repair("ghosts", "Free it", steps=[step])])
         bystander.communicate(b"\n")
     assert (bystander.returncode, executor.done, executor.problems) == (0, [], [])
+
+
+def test_the_certain_keepers_are_ended_beside_a_doubtful_one():
+    evidence = parse_report((ROOT / "tests/fixtures/report-v1-ghost-memory.json").read_bytes())
+    (keeper,) = holders = evidence.host.holders.holders
+    owner = replace(keeper, pid=77, ancestors=[76], mapped=[*keeper.mapped, "/dev/nvidia-uvm"])
+    holders += [replace(keeper, pid=76), owner]
+    evidence.gpus[0].clients.append(Client(77, "compute", GIB, "live"))
+    (repair,) = plan_ghosts(diagnose(evidence), Survey())
+    assert (repair.runs, [step.pid for step in repair.steps]) == (True, [keeper.pid])
+    assert "PID 76 " in repair.notes[-1]
+
+
+@pytest.mark.parametrize(
+    "trouble",
+    [{"fail_nvmlInitWithFlags": 999}, {"fail_nvmlDeviceGetComputeRunningProcesses_v3": 999}],
+    ids=str,
+)
+def test_nvml_failing_during_the_prompt_is_no_repair(machine, tools, trouble):
+    ghost = machine.ghost()
+    terminal = Terminal(machine, "fix", "--kill-ghosts")
+    terminal.answer("[y/N]", "")
+    machine.set(**trouble)
+    terminal.answer("", "y\n")
+    assert terminal.finish() == (1 if is_running(ghost.workers[0]) else 3)
+    assert "Repaired" not in terminal.text
+
+
+def test_a_ghost_that_leaves_during_the_prompt_needs_no_repair(machine, tools):
+    machine.ghost()
+    terminal = Terminal(machine, "fix", "--kill-ghosts")
+    terminal.answer("[y/N]", "")
+    machine.end_jobs()
+    terminal.answer("", "y\n")
+    assert terminal.finish() == 0
+    assert "no longer needed" in terminal.text and "Repaired" not in terminal.text
+
+
+def test_a_test_that_cannot_run_afterwards_leaves_it_unverified(machine, tools):
+    machine.ghost()
+    machine.set(fail_cuModuleLoadData=221)
+    assert machine.run("fix", "--kill-ghosts", "--yes").code == 3

@@ -1,5 +1,7 @@
 import os
 import signal
+import subprocess
+import sys
 
 import pytest
 
@@ -7,11 +9,10 @@ from tests.support.driving import is_running, wait_until
 from tests.support.terminal import Terminal
 from tests.support.tools import UVM
 
-pytestmark = pytest.mark.slow
-
 RELOAD = ["rmmod nvidia_uvm", "modprobe nvidia_uvm"]
 
 
+@pytest.mark.core
 def test_plain_fix_reloads_through_sudo_verifies_and_logs(machine, tools):
     machine.set(fail_cuInit=999, uid=1000, recovery=2)
     for name, value, mode in (
@@ -34,6 +35,22 @@ def test_nothing_is_unloaded_if_sudo_would_refuse_the_load(machine, tools):
     run = machine.run("fix", "--reset-uvm", "--yes")
     assert (run.code, tools.changes) == (1, [])
     assert "sudo will not run" in run.text
+
+
+def test_nothing_is_unloaded_if_sudo_would_ask_for_a_password_before_the_load(machine, tools):
+    rule = "Sudoers entry:\nRunAsUsers: root\nOptions: !authenticate\nCommands:\n"
+    machine.set(uid=1000, sudoers=f"{rule}{machine.folder}/bin/rmmod\n")
+    run = machine.run("fix", "--reset-uvm", "--yes")
+    assert (run.code, tools.changes) == (1, [])
+    assert "would ask for a password" in run.text and "modprobe" in run.out
+
+
+def test_a_failure_of_our_own_while_verifying_still_tells_what_was_done(machine, tools):
+    program = "import gpudoctor.remediation.flow as f, gpudoctor.cli as c; f.verified = 0; c.main()"
+    command = [sys.executable, "-c", program, "fix", "--reset-uvm", "--yes"]
+    done = subprocess.run(command, env=machine.env, capture_output=True, text=True)
+    assert (done.returncode, tools.changes) == (3, RELOAD)
+    assert "Done: Load nvidia_uvm" in done.stdout
 
 
 def test_a_reload_that_does_not_cure(machine, tools):

@@ -1,13 +1,13 @@
 import pytest
 
-pytestmark = pytest.mark.slow
 SERVICES = ["nvidia-suspend.service", "nvidia-resume.service", "nvidia-hibernate.service"]
+THEN_HIBERNATE = "nvidia-suspend-then-hibernate.service"
 FILE = "etc/modprobe.d/gpudoctor-sleep.conf"
 
 
 def test_plain_fix_resets_only_the_faulty_gpu(machine, tools):
     machine.gpus(2)
-    machine.job(gpu=0)
+    machine.job(sees="0")
     machine.set(1, ecc_uncorrected=3)
     run = machine.run("fix", "--yes")
     assert (run.code, tools.changes) == (0, [f"nvidia-smi --gpu-reset -i {machine.uuid(1)}"])
@@ -22,6 +22,17 @@ def test_a_reset_has_preconditions(machine, tools, settings, reason):
     run = machine.run("fix", "--reset-gpu", machine.uuid(0), "--yes")
     assert (run.code, tools.changes) == (1, [])
     assert reason in run.text
+
+
+@pytest.mark.parametrize(("repair", "code"), [("--reset-gpu=0", 0), ("--reset-uvm", 1)])
+def test_fabric_manager_is_never_stopped(machine, tools, repair, code):
+    machine.card(9, driver="nvidia-nvswitch", kind="0x068000")
+    machine.set(capability=80)
+    manager = machine.job(no_context=True, name="nv-fabricmanager")
+    tools.unit("nvidia-fabricmanager.service", manager.pid, [manager.pid])
+    run = machine.run("fix", repair, "--yes", "--stop-holders")
+    assert (run.code, manager.process.poll()) == (code, None), run.text
+    assert not any("systemctl" in command for command in tools.changes)
 
 
 def test_a_gpu_with_a_job_is_not_reset_whatever_the_flags(machine, tools):
@@ -101,3 +112,43 @@ def test_after_a_failure_the_undo_covers_only_what_was_done(machine, tools, serv
     assert run.code == 1
     assert "To undo it: sudo systemctl disable" in run.text
     assert "sudo rm" not in run.out
+
+
+def test_suspend_then_hibernate_is_enabled_or_warned_of(machine, tools, services):
+    warning = "no service for hybrid sleep or suspend-then-hibernate"
+    assert warning in machine.run("fix", "--survive-sleep", "--dry-run").text.replace("# ", "")
+    tools.unit(THEN_HIBERNATE)
+    run = machine.run("fix", "--survive-sleep", "--yes")
+    assert (run.code, tools.changes[0].split()[2:]) == (0, [*SERVICES, THEN_HIBERNATE])
+    assert warning not in run.text
+
+
+def test_it_is_added_where_the_rest_is_in_force(machine, tools, services):
+    machine.run("fix", "--survive-sleep", "--yes")
+    machine.write("/proc/driver/nvidia/params", "PreserveVideoMemoryAllocations: 1\n")
+    tools.unit(THEN_HIBERNATE)
+    assert machine.run("fix", "--survive-sleep", "--yes").code == 0
+    assert tools.changes[2:] == [f"systemctl enable {THEN_HIBERNATE}"]
+
+
+@pytest.mark.parametrize(("states", "take_out"), [("freeze mem disk", True), ("freeze mem", False)])
+def test_afterwards_the_step_is_a_reboot_that_loses_no_hibernated_session(
+    machine, tools, services, states, take_out
+):
+    machine.write("/sys/power/state", states)
+    machine.set(seconds_asleep=60)
+    fix = machine.run("fix", "--survive-sleep", "--yes")
+    found = machine.check("--level", "passive").finding("sleep-unsafe")
+    assert (found["action"], found["commands"]) == ("reboot", [])
+    assert ["Take the module out" in text for text in (fix.text, found["advice"])] == [take_out] * 2
+
+
+def test_a_failed_resume_is_not_sent_back_to_survive_sleep(machine):
+    log = (
+        "NVRM: GPU 0000:41:00.0: PreserveVideoMemoryAllocations module parameter is set. System "
+        "Power Management attempted without driver procfs suspend interface.\n"
+        "nvidia 0000:41:00.0: PM: pci_pm_freeze(): nv_pmops_freeze [nvidia] returns -5\n"
+        "PM: hibernation: resume failed (-5)\n"
+    )
+    said = machine.explain(log).says("sleep-unsafe")
+    assert "out of the initramfs" in said and "--survive-sleep" not in said

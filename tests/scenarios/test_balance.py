@@ -72,3 +72,11 @@ def test_unrelated_jobs(machine):
     for layout in ("0:9000", "1:3000", "0:0"):
         machine.ranks(layout)
     return machine.check("--level", "passive")
+
+
+@spares("memory-imbalance", **BUSY)
+def test_two_notebooks_of_one_server_that_started_together(machine):
+    machine.gpus(2)
+    machine.job(gpu=0, mib=9000)
+    machine.job(gpu=1, mib=3000)
+    return machine.check("--level", "passive")

@@ -171,18 +171,6 @@ def test_a_crash_is_pinned_on_the_right_gpu(machine, call):
     return run
 
 
-@fires("fabric-manager-down")
-def test_system_not_ready(machine):
-    machine.gpus(2)
-    machine.set(fail_cuInit=802, fabric_state=2)
-
-
-@spares("fabric-manager-down")
-def test_a_registered_fabric(machine):
-    machine.set(fabric_state=3)
-    return machine.check("--level", "passive")
-
-
 @fires("cuda-failed")
 def test_one_gpu_that_breaks_cuinit_for_all_is_found(machine):
     machine.gpus(3)

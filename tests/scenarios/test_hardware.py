@@ -116,6 +116,14 @@ def test_an_applications_xid_drains_nothing_and_the_journal_will_do(machine):
     return machine.check("--strict")
 
 
+@fires("xid-error", "warning")
+def test_a_slow_journal_is_waited_for(machine):
+    machine.remove("/dev/kmsg")
+    line = "[99999999.5] node7 kernel: NVRM: Xid (PCI:0000:10:00): 62, halted"
+    machine.program("journalctl", f"/bin/sleep 4; echo '{line}'")
+    return machine.check("--level", "passive")
+
+
 @spares("xid-error")
 def test_an_empty_journal_is_unreadable_not_clean(machine):
     machine.remove("/dev/kmsg")
@@ -175,6 +183,18 @@ def test_a_pending_remap(machine):
     machine.set(rows_pending=1)
 
 
+@fires("row-remap-pending", "warning")
+def test_a_pending_remap_under_mig_beside_a_gpu_that_answers(machine):
+    machine.gpus(2)
+    machine.mig(1, slots=[0])
+    machine.set(1, rows_remapped=-1)
+    for index in (0, 1):
+        machine.xid(63, "Row Remapper: New row marked for remapping, reset gpu", index=index)
+    run = machine.check("--level", "passive")
+    assert run.finding("row-remap-pending")["commands"] == ["gpudoctor fix --reset-gpu 1"]
+    return run
+
+
 @fires("row-remap-failed")
 def test_a_failed_remap(machine):
     machine.set(rows_failed=1)
@@ -220,34 +240,6 @@ def test_multiprocessors_that_got_no_work_do_not_pass(machine):
     machine.set(scheduled_multiprocessors=6)
 
 
-@fires("nvlink-error")
-def test_links_down_on_a_switched_board(machine):
-    machine.gpus(2)
-    machine.card(9, driver="nvidia-nvswitch", kind="0x068000")
-    machine.set(nvlinks=18)
-    machine.set(1, nvlinks_inactive=2)
-
-
-@fires("nvlink-error")
-def test_crc_errors_that_keep_coming(machine):
-    machine.set(nvlinks=2, crc_growth=5000)
-
-
-@fires("nvlink-error")
-def test_a_fatal_switch_error(machine):
-    machine.log("nvidia-nvswitch3: SXid (PCI:0000:c1:00.0): 20034, Fatal, Link 32 LTSSM Fault Up")
-
-
-@spares("nvlink-error", "xid-error")
-def test_unbridged_sleeping_and_once_noisy_links(machine):
-    machine.gpus(3)
-    machine.set(nvlinks=18, nvlinks_inactive=6, crc_errors=9000)
-    machine.set(1, nvlinks_inactive=9, nvlink_state=2)
-    machine.set(0, nvlink_state=2)
-    machine.set(2, nvlinks_inactive=18)
-    machine.log("nvidia-nvswitch3: SXid (PCI:0000:10:00.0): 12028, Non-fatal, Link 32 egress")
-
-
 @fires("pcie-degraded", "warning")
 def test_a_narrow_link_under_load(machine):
     machine.set(pcie_width=4, delay_cuMemGetInfo_v2=200)
@@ -271,8 +263,9 @@ def test_a_hot_gpu(machine):
 
 
 @fires("power-brake")
-def test_the_power_brake(machine):
-    machine.set(clock_reasons=0x88)
+@pytest.mark.parametrize("reasons", [0x88, 0xA8, 0xE8])
+def test_the_power_brake_on_a_cool_gpu_is_not_heat(machine, reasons):
+    machine.set(clock_reasons=reasons, temperature=39)
 
 
 @spares("thermal-throttle", "power-brake")

@@ -120,7 +120,7 @@ def test_old_driver_that_lacks_calls_and_counts_its_reservation(machine):
     machine.set(driver="470.256.02", recovery=-1)
     run = machine.check()
     assert run.gpu()["verified_bytes"] > 14 << 30
-    assert run.gaps["fabric"] == "the driver or pynvml is too old"
+    assert run.gaps["pending repairs"] == "the driver or pynvml is too old"
     return run
 
 

@@ -114,12 +114,28 @@ def test_a_failure_that_does_not_repeat_blames_no_transport(machine):
     machine.set(fail_once_ncclAllReduce=2)
 
 
-@fires("nccl-timeout")
-def test_a_hang_that_nothing_cures_ends_within_the_deadline(machine):
+@spares("nccl-timeout", verdict="unknown")
+def test_a_start_that_outlasts_a_short_deadline(machine):
     machine.nccl(bad=[1], fault="hang_join")
     run = machine.check("--timeout", "7")
-    assert "Rank 1 (GPU 1) stuck while joining, in ncclCommInitRank." in run.says("nccl-timeout")
+    assert "--timeout" in run.gaps["NCCL"]
+    return run
+
+
+@spares(*NCCL_FAULTS)
+def test_a_first_start_that_takes_over_half_of_the_time(machine):
+    machine.nccl()
+    machine.set(delay_once_ncclCommInitRank=8000)
+    return machine.check("--timeout", "14")
+
+
+@fires("nccl-timeout")
+def test_a_hang_that_nothing_cures(machine):
+    machine.nccl(bad=[1], fault="hang")
+    run = machine.check("--timeout", "20")
+    assert "stuck during the barrier" in run.says("nccl-timeout")
     assert run.finding("nccl-timeout")["confidence"] == "likely"
+    assert [one["settings"] for one in run.report["evidence"]["nccl"]["attempts"][:2]] == [{}, {}]
     return run
 
 

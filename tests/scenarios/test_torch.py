@@ -69,3 +69,9 @@ def test_a_torch_that_is_missing_or_broken(machine, fault):
     if fault:
         machine.torch(**{fault: "libcudnn.so.9: cannot open shared object file"})
     return machine.check("--python", sys.executable)
+
+
+@fires("torch-failed")
+def test_a_number_in_an_error_is_not_an_error_code(machine):
+    error = "CUDA out of memory. Process 18035 has 804.00 MiB memory in use."
+    return machine.check(*machine.torch(error=error))

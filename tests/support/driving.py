@@ -11,6 +11,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 COMMAND = [sys.executable, "-m", "gpudoctor"]
 RANKS = [sys.executable, "-S", str(ROOT / "tests/support/ranks.py")]
+OLD_KERNEL = [sys.executable, "-S", str(ROOT / "tests/support/old_kernel.py")]
 MIB, GIB = 1 << 20, 1 << 30
 
 
@@ -109,8 +110,9 @@ class Driver:
         process = self.start("explain", "--format", "json", *arguments, stdin=subprocess.PIPE)
         return self.finish(process, stdin=text)
 
-    def job(self, **options):
-        self.jobs.append(Job(self.env, **options))
+    def job(self, sees=None, **options):
+        narrowed = {} if sees is None else {"CUDA_VISIBLE_DEVICES": sees}
+        self.jobs.append(Job(self.env | narrowed, **options))
         return self.jobs[-1]
 
     def ranks(self, *layouts):

@@ -13,6 +13,7 @@ parser.add_argument("--leave-mib", type=int, help="fill the GPU but for this muc
 parser.add_argument("--workers", type=int, default=0, help="forked children")
 parser.add_argument("--detach", action="store_true", help="re-parent the children")
 parser.add_argument("--monitor", action="store_true", help="only initialise NVML")
+parser.add_argument("--no-context", action="store_true", help="only initialise CUDA")
 parser.add_argument("--ignore-term", action="store_true")
 parser.add_argument("--name", default="python")
 options = parser.parse_args()
@@ -24,6 +25,8 @@ if options.ignore_term:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
 if options.monitor:
     assert ctypes.CDLL("libnvidia-ml.so.1").nvmlInitWithFlags(0) == 0
+elif options.no_context:
+    assert ctypes.CDLL("libcuda.so.1").cuInit(0) == 0
 else:
     cuda, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
     assert cuda.cuInit(0) == 0

@@ -54,7 +54,7 @@ class Machine(Driver):
     def set(self, unit=None, **settings):
         """`fail_cuInit=999` makes that call fail; so do hang_, crash_, delay_ and fail_once_."""
         for name, value in settings.items():
-            for kind in ("fail_once", "fail", "hang", "crash", "delay"):
+            for kind in ("fail_once", "fail", "hang", "crash", "delay_once", "delay"):
                 if name.startswith(f"{kind}_"):
                     name = f"{kind}.{name[len(kind) + 1 :]}"
                     break

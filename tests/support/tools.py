@@ -27,7 +27,8 @@ _SCRIPTS = {
     "nvidia-smi": "/bin/rm -f $SETTINGS/*.ecc_uncorrected",
     "sudo": """
         case "$*" in
-        '-n -v') exit ;;
+        '-n -v') [ ! -e $SETTINGS/sudoers ]; exit ;;
+        '-n -ll') exec /bin/cat $SETTINGS/sudoers ;;
         '-n -l -- '*) [ ! -e "$SETTINGS/forbid.${4##*/}" ]; exit ;;
         esac
         shift 2; exec "$@" """,

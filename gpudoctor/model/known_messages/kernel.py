@@ -208,6 +208,13 @@ MESSAGES = {
         command="gpudoctor fix --survive-sleep",
         severity="warning",
     ),
+    "resume-refused": Known(
+        (Phrase("nv_pmops_freeze", r".{0,600}?(?:failedtoloadimage|resumefailed)"),),
+        fault="sleep-unsafe",
+        summary="The driver, loaded from the initramfs, refused to resume from hibernation.",
+        advice="Take the nvidia modules out of the initramfs, and rebuild it.",
+        severity="warning",
+    ),
     "sleep-failed": Known(
         (Phrase("nv_pmops_suspend", r".{0,24}returns[1-9]"),),
         suspects="sleep-unsafe",

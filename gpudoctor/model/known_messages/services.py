@@ -1,5 +1,6 @@
 """Fabric Manager, Slurm and containers."""
 
+from gpudoctor.model.gpu import RESTART_FABRIC
 from gpudoctor.model.known_messages.entry import Known, Phrase, near
 
 MESSAGES = {
@@ -11,7 +12,7 @@ MESSAGES = {
         fault="fabric-manager-down",
         summary="Fabric Manager does not start, because its version is not the driver's.",
         advice="Install the Fabric Manager package of exactly the driver's version. Then:",
-        command="sudo systemctl restart nvidia-fabricmanager",
+        command="sudo systemctl start nvidia-fabricmanager",
     ),
     "fabric-stopped": Known(
         (
@@ -26,7 +27,9 @@ MESSAGES = {
             Phrase("from NVSwitch driver failed with error:", r"(?!warning)"),
         ),
         fault="fabric-manager-down",
-        command="sudo systemctl restart nvidia-fabricmanager",
+        advice="If Fabric Manager has not run since boot, just start it. A bare restart can break "
+        "NVLS, so otherwise, with no job on any GPU:",
+        command=" && ".join(RESTART_FABRIC),
     ),
     "no-nvswitch": Known(
         ("NV_WARN_NOTHING_TO_DO",), harmless="Fabric Manager is not needed without an NVSwitch"

@@ -30,6 +30,7 @@ _CLOCK_BITS = {
 }
 _RECOVERY = {"none": 0, "drainp2p": 3, "drainandreset": 4, "reset": 1, "reboot": 2}
 _FABRIC = {"notstarted": 1, "inprogress": 2, "completed": 3}
+_ROUTE_UNHEALTHY = 1 << 4
 # How nvidia-smi words the NVML errors that a failed registration leaves.
 _FABRIC_ERRORS = {"timeout": 10, "insufficientres": 23, "notinready": 27, "unknown": 999}
 # The values that each reading rests on, so that a finding can quote their lines.
@@ -40,7 +41,7 @@ _SOURCES = {
     "mig_mode": ("mig", "mig_pending"),
     "mig_count": ("mig", "instances"),
     "pcie": ("width", "generation"),
-    "fabric": ("fabric_state", "fabric_status"),
+    "fabric": ("route_unhealthy", "fabric_state", "fabric_status"),
     "recovery_action": ("recovery", "reset"),
     "answered": ("lost",),
 }
@@ -133,3 +134,5 @@ def _read_state(sheet: Sheet, gpu: Gpu) -> None:
     if state := _FABRIC.get(_word(sheet, "fabric_state")):
         status = _word(sheet, "fabric_status")
         gpu.fabric = Fabric(state, next((n for w, n in _FABRIC_ERRORS.items() if w in status), 0))
+        if _word(sheet, "route_unhealthy") == "true":
+            gpu.fabric.health = _ROUTE_UNHEALTHY

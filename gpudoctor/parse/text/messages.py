@@ -70,6 +70,12 @@ class Messages:
         self.found.setdefault((kind, pci), Message(kind, quote, facts={"pci": pci} if pci else {}))
 
 
+def kinds_in(text: str) -> set[str]:
+    messages = Messages()
+    messages.read(Passage("", 1, text.encode(errors="replace"), None))
+    return {kind for kind, _ in messages.found}
+
+
 def _hits(
     passage: Passage, kind: str, key: str, phrase: Phrase
 ) -> Iterator[tuple[int, str, int, int, str, dict[str, str]]]:

@@ -96,6 +96,7 @@ _LABELS = {
     ("width", "Current|current_link_width"): "width",
     ("fabric", "State|state"): "fabric_state",
     ("fabric", "Status|status"): "fabric_status",
+    ("", "Route Unhealthy|route_unhealthy"): "route_unhealthy",
 }
 _SECTION_OF = {word: name for words, name in _SECTIONS.items() for word in words.split("|")}
 _NAME_OF = {
@@ -111,6 +112,7 @@ _ONLY_FIRST = (
 _VALUE = (
     r"\[?(?:GPU requires reset|GPU is lost|Unknown Error|Not Active|Active|Yes|No(?:ne|t Started)?"
     r"|Enabled|Disabled|N/A|Default|Prohibited|Exclusive[_ ]Process|In Progress|Completed|Success"
+    r"|True|False"
     r"|(?:GPU |Node )?Re(?:set|boot)|Drain (?:P2P|and "
     r"Reset)|GPU-[0-9a-f-]{36}|[CGM](?:\+[CG])?(?= )"
     r"|\d[\d.]{0,14}(?: *(?:MiB|us|C(?!UDA)|%)|x)?)\]?"

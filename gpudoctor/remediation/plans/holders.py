@@ -12,9 +12,19 @@ _HOSTING = re.compile(
     r"|k0s|rke2|nomad|snap\.(docker|microk8s|lxd)|user@|.*getty|cron|atd|condor|pbs|lsf|sge"
     r"|jupyter|ray|actions\.runner|gitlab-runner|jenkins|gdm|sddm|lightdm|display-manager"
 )
+FABRIC_MANAGER = "nvidia-fabricmanager.service"
+
+
+def runs_the_fabric(holder: Holder) -> bool:
+    return holder.unit == FABRIC_MANAGER or holder.name in ("nv-fabricmanage", "nvlsm")
 
 
 def untouchable(holder: Holder) -> str | None:
+    if runs_the_fabric(holder):
+        return (
+            f"{holder.label} runs the NVSwitch fabric, which a bare restart can break. "
+            "Reboot instead."
+        )
     if is_display_server(holder.name):
         return f"{holder.label} is a display server, which is never ended. Log out, or reboot."
     if holder.stuck:

@@ -8,6 +8,7 @@ from gpudoctor.model.report import Report
 
 Kind = Literal["ghosts", "reload", "nodes", "reset", "sleep"]
 TERM_GRACE = 2  # seconds between TERM and KILL
+KILL_GRACE = 10  # a large process takes seconds to give back its memory
 SLEEP_FILE = "/etc/modprobe.d/gpudoctor-sleep.conf"
 
 
@@ -142,7 +143,9 @@ class Survey:
     def tool(self, name: str, repair: Repair) -> str:
         """Its absolute path. A missing tool refuses the repair, but still shows in the plan."""
         if name not in self.tools:
-            repair.refusals.append(f"{name} is not installed, or is not owned by root.")
+            repair.refusals.append(
+                f"{name} is not installed, or others than root could replace it."
+            )
         return self.tools.get(name, f"/usr/{'s' * (name in ('rmmod', 'modprobe'))}bin/{name}")
 
 

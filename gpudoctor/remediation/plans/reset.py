@@ -5,7 +5,7 @@ from gpudoctor.model.readings import got
 from gpudoctor.model.report import Report
 from gpudoctor.model.units import list_text
 from gpudoctor.model.usage import usage_of
-from gpudoctor.remediation.plans.holders import clear_holders
+from gpudoctor.remediation.plans.holders import FABRIC_MANAGER, clear_holders, runs_the_fabric
 from gpudoctor.remediation.plans.model import (
     Command,
     Repair,
@@ -14,7 +14,6 @@ from gpudoctor.remediation.plans.model import (
     refuse_outside_the_host,
 )
 
-FABRIC_MANAGER = "nvidia-fabricmanager.service"
 _AMPERE = 8
 
 
@@ -31,6 +30,8 @@ def plan_reset(
         node = f"/dev/nvidia{gpu.minor}"
         jobs = {c.pid for t in gpu.targets for c in usage_of(report.evidence, t).jobs}
         holders = [h for h in survey.holders if node in h.opened + h.mapped and h.pid not in jobs]
+        # Fabric Manager must keep running: it brings the GPU back into the fabric.
+        holders = [holder for holder in holders if not runs_the_fabric(holder)]
         clear_holders(repair, holders, survey, wishes, ended)
         repair.notes.append("It is away for up to a minute. The other GPUs are not reset.")
         if gpu.mig:

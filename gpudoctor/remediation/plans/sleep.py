@@ -1,6 +1,6 @@
 """--survive-sleep"""
 
-from gpudoctor.model.host import SleepSetup
+from gpudoctor.model.host import SleepSetup, initramfs_advice
 from gpudoctor.model.readings import got
 from gpudoctor.model.report import Report
 from gpudoctor.model.units import list_text
@@ -14,6 +14,7 @@ from gpudoctor.remediation.plans.model import (
 )
 
 SLEEP_SERVICES = ("nvidia-suspend.service", "nvidia-resume.service", "nvidia-hibernate.service")
+THEN_HIBERNATE = "nvidia-suspend-then-hibernate.service"  # only recent drivers have it
 _PRESERVE = "NVreg_PreserveVideoMemoryAllocations"
 _NOTIFIERS = "NVreg_UseKernelSuspendNotifiers"
 _TEMPORARY = "NVreg_TemporaryFilePath"
@@ -28,7 +29,11 @@ def plan_sleep(report: Report, survey: Survey) -> Repair:
         repair.refusals.append("The driver is not loaded, or is too old to preserve video memory.")
         return repair
     if setup.safe:
-        repair.notes.append("The driver is already set up for it.")
+        if not setup.notifiers and THEN_HIBERNATE in _services_to_enable(setup, survey):
+            _enable(repair, [THEN_HIBERNATE], survey)
+            repair.notes.append("Without it, suspend-then-hibernate leaves the machine awake.")
+        else:
+            repair.notes.append("The driver is already set up for it.")
         return repair
     wanted = {_PRESERVE: "1"}
     if report.evidence.driver.branch >= 595 and setup.open_module and setup.notifiers is not None:
@@ -43,27 +48,47 @@ def plan_sleep(report: Report, survey: Survey) -> Repair:
     else:
         repair.notes.append("It is configured already, and takes effect at the next boot.")
     if setup.preserve != 1 or _NOTIFIERS in wanted:
-        rebuild = (
-            f"sudo {tool} {flag}" for tool, flag in _INITRAMFS.items() if tool in survey.tools
-        )
+        tools = (f"sudo {tool} {flag}" for tool, flag in _INITRAMFS.items() if tool in survey.tools)
         repair.afterwards.append(
-            "Reboot for it to take effect. If the nvidia module is in your initramfs, first "
-            f"rebuild that{next((f' with `{command}`' for command in rebuild), '')}."
+            "Reboot for it to take effect. First see whether the nvidia module is in your "
+            f"initramfs, and if so: {initramfs_advice(setup, next(tools, ''))}"
         )
+        if setup.can_hibernate:
+            repair.notes.append(
+                "If you hibernate, the nvidia module must not be in your initramfs."
+            )
     return repair
 
 
+def _services_to_enable(setup: SleepSetup, survey: Survey) -> list[str]:
+    wanted = list(SLEEP_SERVICES)
+    if survey.units.get(THEN_HIBERNATE, Unit()).installed:
+        wanted.append(THEN_HIBERNATE)
+    return [name for name in wanted if name.removesuffix(".service") not in setup.services]
+
+
 def _enable_services(repair: Repair, setup: SleepSetup, survey: Survey) -> None:
-    off = [name for name in SLEEP_SERVICES if name.removesuffix(".service") not in setup.services]
+    off = _services_to_enable(setup, survey)
     if absent := [name for name in off if not survey.units.get(name, Unit()).installed]:
         repair.refusals.append(
             f"systemd does not have {list_text(absent)}, or has masked them. Without them the "
             "option makes suspend fail. Install the driver's power management package first."
         )
     if off:
-        systemctl = survey.tool("systemctl", repair)
-        argv, undo = (systemctl, "enable", *off), f"sudo systemctl disable {' '.join(off)}"
-        repair.steps.append(Command("Enable NVIDIA's sleep services", argv, undo=undo))
+        _enable(repair, off, survey)
+    if setup.can_hibernate:
+        covered = survey.units.get(THEN_HIBERNATE, Unit()).installed
+        modes = "hybrid sleep" if covered else "hybrid sleep or suspend-then-hibernate"
+        repair.notes.append(
+            f"This driver has no service for {modes}, and will refuse to sleep that way, so a "
+            "closed laptop would stay awake. Use plain suspend or hibernate."
+        )
+
+
+def _enable(repair: Repair, services: list[str], survey: Survey) -> None:
+    argv = (survey.tool("systemctl", repair), "enable", *services)
+    undo = f"sudo systemctl disable {' '.join(services)}"
+    repair.steps.append(Command("Enable NVIDIA's sleep services", argv, undo=undo))
 
 
 def _write_options(repair: Repair, wanted: dict[str, str], survey: Survey) -> None:

@@ -31,12 +31,13 @@ def plan_reload(report: Report, survey: Survey, wishes: Wishes, ended: set[int])
     elif survey.uvm_dependants:
         repair.refusals.append(f"Another module uses it: {list_text(survey.uvm_dependants)}.")
     elif survey.uvm_use_count and not holders:
-        hint = "that cannot be found" if survey.saw_all_holders else "that only root can see"
+        hidden = not (survey.saw_all_holders or report.evidence.host.root)
+        hint = "that only root can see" if hidden else "that cannot be found"
         repair.refusals.append(
             f"It is held (use count {survey.uvm_use_count}) by a process {hint}."
         )
     elif survey.uvm_use_count and not survey.saw_all_holders:
-        repair.notes.append("Other users' processes may hold it too; only root can see them.")
+        repair.notes.append("Not every process could be looked into, so others may hold it too.")
     # Never `modprobe -r`: it also unloads nvidia where nothing else uses it, and MIG goes with it.
     repair.steps.append(Command("Unload nvidia_uvm", (survey.tool("rmmod", repair), "nvidia_uvm")))
     repair.steps += [_load(report, survey, repair), _make_nodes(survey, repair)]

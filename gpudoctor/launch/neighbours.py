@@ -1,0 +1,36 @@
+"""Who else is on the GPUs that a job is about to get."""
+
+import os
+
+from gpudoctor.isolation.procfs import process
+from gpudoctor.launch.ranks import local_rank
+from gpudoctor.model.report import Report
+from gpudoctor.model.units import list_text
+from gpudoctor.model.usage import usage_of
+
+
+def neighbours_line(report: Report, uuids: set[str] | None = None) -> str | None:
+    """None if the job has them to itself. `uuids` narrows the report's devices."""
+    me = process(os.getpid())
+    family = set(me.ancestors()) if me else set()
+    is_a_rank = local_rank() is not None
+    others: list[str] = []
+    shared = []
+    for target in report.evidence.targets:
+        usage = usage_of(report.evidence, target)
+        names = [
+            job.label
+            for job in usage.jobs
+            if job.pid not in family and not (is_a_rank and job.job in family)
+        ]
+        if usage.in_use and not usage.jobs:
+            names = ["a job that cannot be seen from here"]
+        names = names or [holder.label for holder in target.device.leases]
+        if names and (uuids is None or target.device.uuid in uuids):
+            others += names
+            shared.append(target)
+    if not shared:
+        return None
+    remark = "" if all(target.device.test.passed for target in shared) else ", untested"
+    places = list_text(target.label for target in shared)
+    return f"starting on {places}{remark}, beside {list_text(dict.fromkeys(others), most=3)}."
