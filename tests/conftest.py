@@ -1,9 +1,13 @@
+import signal
 from contextlib import suppress
 
 import pytest
 
 from tests.support.machine import Machine
 from tests.support.tools import Tools
+
+# A shell's `make test &` ignores Ctrl-C, and the commands under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 with suppress(ImportError):  # the hardware tests run without it
     from hypothesis import HealthCheck, settings

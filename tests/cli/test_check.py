@@ -3,6 +3,7 @@ import subprocess
 import sys
 
 import jsonschema
+import pynvml
 import pytest
 
 from tests.support.driving import ROOT
@@ -19,7 +20,9 @@ def test_a_healthy_run_is_a_row_a_gpu_and_one_line_of_gaps(machine):
     assert ": healthy (quick check" in headline
     assert [row.split()[0] for row in table.splitlines()] == ["GPU", "0", "1"]
     assert table.count("15.0 GiB verified") == 2
-    assert gaps == "Not checked: NVLink (not supported)."
+    too_old = "pending repairs (the driver or pynvml is too old); "
+    expected = f"Not checked: {'' if hasattr(pynvml, 'nvmlDeviceGetRepairStatus') else too_old}"
+    assert " ".join(gaps.split()) == f"{expected}NVLink (not supported)."
     assert (run.code, run.err) == (0, "")
     assert nccl == "NCCL 2.28.9: a barrier and an all-reduce passed on 2 ranks."
     assert len(machine.calls("cuInit")) == 1 + 2  # once for both GPUs, then once a rank

@@ -27,6 +27,12 @@ def test_a_busy_gpu_is_only_shared(gpu):
     assert (gpu.run("pick").code, gpu.run("pick", "--allow-shared").code) == (1, 0)
 
 
+def test_a_job_beside_another_gets_a_context_first(gpu):
+    neighbour = gpu.job()
+    run = gpu.run("run", "true")
+    assert run.code == 0 and f"starting on GPU 0, beside PID {neighbour.pid} " in run.err
+
+
 def test_lightning(gpu):
     command = [sys.executable, EXAMPLES / "train_lightning.py"]
     out = subprocess.check_output(command, env=gpu.env, text=True)

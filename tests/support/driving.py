@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-COMMAND = [sys.executable, "-m", "gpudoctor"]
+COMMAND = [os.environ.get("TESTED_PYTHON", sys.executable), "-m", "gpudoctor"]
 RANKS = [sys.executable, "-S", str(ROOT / "tests/support/ranks.py")]
 OLD_KERNEL = [sys.executable, "-S", str(ROOT / "tests/support/old_kernel.py")]
 MIB, GIB = 1 << 20, 1 << 30
