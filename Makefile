@@ -20,7 +20,7 @@ COMPILE = mkdir -p $(@D) && $(CC) -shared -fPIC -O1 -ffp-contract=off -D_GNU_SOU
 .PHONY: run test test-system test-pythons test-gpu bench lint docs fakes clean
 
 run: $(INSTALLED)
-	@$(PYTHON) -m gpudoctor.cli.tour
+	@$(PYTHON) -m docs.tour
 
 test: $(TEST_TOOLS) fakes
 	$(PYTHON) -m compileall -q gpudoctor  # hundreds of runs follow, perhaps unable to cache it
@@ -28,7 +28,7 @@ test: $(TEST_TOOLS) fakes
 
 test-system: $(TEST_TOOLS) $(TEST_BEDS) fakes
 	$(PYTHON) -m pytest -q -n 4 -m slow
-	PATH="$$PATH:/usr/sbin" $(PYTHON) -m pytest -q -rs tests/system tests/cluster
+	PATH="$$PATH:/usr/sbin" $(PYTHON) -m pytest -q -rs tests/system
 
 test-pythons: $(OTHER_PYTHONS:=/installed) fakes
 	for folder in $(OTHER_PYTHONS); do \
@@ -36,7 +36,7 @@ test-pythons: $(OTHER_PYTHONS:=/installed) fakes
 	done
 
 test-gpu: $(TEST_TOOLS)
-	$(PYTHON) -m pytest -v -rs tests/hardware
+	$(PYTHON) -m pytest -v -rs tests/gpu
 
 bench: $(TEST_TOOLS) fakes
 	$(PYTHON) -m tests.benchmarks.run $(BENCH)

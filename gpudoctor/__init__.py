@@ -25,20 +25,20 @@ __all__ = [
 
 # Imported on first use: the command starts its workers before it loads the model.
 if TYPE_CHECKING:
-    from gpudoctor.api import check
-    from gpudoctor.incident import explain
+    from gpudoctor.api.check import check, require_healthy
+    from gpudoctor.api.explain import explain
+    from gpudoctor.api.monitor import monitor
+    from gpudoctor.api.pick import Lease, pick
     from gpudoctor.launch.chooser import Candidate, Chooser
-    from gpudoctor.launch.python_api import Lease, pick, require_healthy
     from gpudoctor.model.errors import NotEnoughGpusError, UnhealthyError, UsageError
     from gpudoctor.model.report import Finding, Report
-    from gpudoctor.watching.monitor import monitor
 
 _HOMES = {
-    "watching.monitor": ("monitor",),
-    "api": ("check",),
-    "incident": ("explain",),
+    "api.check": ("check", "require_healthy"),
+    "api.explain": ("explain",),
+    "api.monitor": ("monitor",),
+    "api.pick": ("Lease", "pick"),
     "launch.chooser": ("Candidate", "Chooser"),
-    "launch.python_api": ("Lease", "pick", "require_healthy"),
     "model.errors": ("NotEnoughGpusError", "UnhealthyError", "UsageError"),
     "model.report": ("Finding", "Report"),
 }

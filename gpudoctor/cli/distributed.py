@@ -3,9 +3,9 @@
 from dataclasses import replace
 from functools import partial
 
-from gpudoctor.across.place import find_place
-from gpudoctor.across.rank import Rank
 from gpudoctor.cli.output import Output, complain
+from gpudoctor.distributed.coordinator import Coordinator
+from gpudoctor.distributed.rank_env import read_rank_env
 from gpudoctor.model.errors import UsageError
 from gpudoctor.model.fleet import FleetReport
 from gpudoctor.model.request import Request
@@ -17,8 +17,8 @@ _TIMES_LONGER = 4  # than the check alone, which is one part of it
 def take_part(request: Request, has_timeout: bool, form: str, reports: tuple[str, ...]) -> int:
     if request.gpus or request.ranks or request.level in ("passive", "stress"):
         raise UsageError("--distributed takes the quick or the full level, and no --gpu or --ranks")
-    place = find_place()
-    if place.rank == 0:  # the path need not exist on other hosts
+    env = read_rank_env()
+    if env.rank == 0:  # the path need not exist on other hosts
         Output(form, reports)
 
     def show(report: FleetReport) -> None:
@@ -28,4 +28,4 @@ def take_part(request: Request, has_timeout: bool, form: str, reports: tuple[str
             complain(error)  # the other ranks are still waiting for the verdict
 
     timeout = request.timeout * (1 if has_timeout else _TIMES_LONGER)
-    return Rank(replace(request, timeout=timeout), place, show).take_part()
+    return Coordinator(replace(request, timeout=timeout), env, show).take_part()

@@ -9,10 +9,10 @@ from typing import IO
 import click
 
 from gpudoctor.cli.output import Output, output_options, tell
-from gpudoctor.incident import Incident
-from gpudoctor.incident.sources import CHUNK
+from gpudoctor.logs.explainer import Explainer
+from gpudoctor.logs.input import CHUNK
 from gpudoctor.model.errors import UsageError
-from gpudoctor.report.text import inert
+from gpudoctor.text.terminal import escape_control
 
 _LONG_READ = 32 << 20
 
@@ -26,7 +26,7 @@ def command(files: tuple[str, ...], form: str, reports: tuple[str, ...]) -> int:
     Several files are one incident. Without a file, standard input is read. Exits 1 if it finds an
     error, 0 if not, 2 on unreadable input, and 3 if it recognises nothing about GPUs.
     """
-    output, incident = Output(form, reports), Incident()
+    output, explainer = Output(form, reports), Explainer()
     if sys.stdin and sys.stdin.isatty() and (not files or "-" in files):
         tell("Paste the text, then press Ctrl-D on a line of its own.")
     for file in dict.fromkeys(files or ["-"]):
@@ -34,11 +34,11 @@ def command(files: tuple[str, ...], form: str, reports: tuple[str, ...]) -> int:
             if file == "-" and sys.stdin is None:
                 raise UsageError("it is closed")
             with click.open_file(file, "rb") as source:
-                incident.add("" if file == "-" else file, _chunks(source, file))
+                explainer.add("" if file == "-" else file, _chunks(source, file))
         except (UsageError, OSError) as error:
             why = f"cannot read it: {error.strerror}" if isinstance(error, OSError) else error
             raise UsageError(f"{'standard input' if file == '-' else file}: {why}") from None
-    report = incident.report()
+    report = explainer.report()
     text = report.evidence.text
     if (
         text
@@ -49,7 +49,7 @@ def command(files: tuple[str, ...], form: str, reports: tuple[str, ...]) -> int:
     ):
         raise UsageError(f"{files[0]}: it is not a gpudoctor report, and holds no GPU output")
     if form == "table" and not report.evidence.only_text:
-        tell(inert(f"From a report saved at {report.time}."))
+        tell(escape_control(f"From a report saved at {report.time}."))
     output.deliver(report)
     return report.exit_code
 
@@ -68,7 +68,7 @@ def _chunks(source: IO[bytes], name: str) -> Iterator[bytes]:
                     click.progressbar(
                         iter(int, 1) if not size else None,  # a pipe has no known end
                         length=size or None,
-                        label=f"Reading {inert(name)}",
+                        label=f"Reading {escape_control(name)}",
                         item_show_func=lambda count: (count and f"{count >> 20:,} MiB") or None,
                         file=sys.stderr,
                     )

@@ -2,10 +2,10 @@
 
 import click
 
-from gpudoctor.api import known_fault
 from gpudoctor.cli.output import emit
 from gpudoctor.diagnosis.rules import RULES
-from gpudoctor.report.text import wrap
+from gpudoctor.options.request import known_fault
+from gpudoctor.text.terminal import wrap
 
 
 @click.command("faults")

@@ -5,14 +5,14 @@ from contextlib import suppress
 
 import click
 
-from gpudoctor.api import DEFAULT_TIMEOUT
 from gpudoctor.cli.output import emit
 from gpudoctor.model.errors import UsageError
 from gpudoctor.model.host import Holder
-from gpudoctor.parse.quantities import parse_devices, parse_duration, parse_list
+from gpudoctor.options.quantities import parse_devices, parse_duration, parse_list
+from gpudoctor.options.request import DEFAULT_TIMEOUT
 from gpudoctor.remediation.flow import Fix
-from gpudoctor.remediation.plans.model import Wishes
-from gpudoctor.report.text import inert, wrap
+from gpudoctor.remediation.plan import FixOptions
+from gpudoctor.text.terminal import escape_control, wrap
 
 
 class _Console:
@@ -32,7 +32,7 @@ class _Console:
     def confirms(self, holder: Holder) -> bool:
         self.tell(*wrap(f"{holder.whereabouts} may be someone's job, and its work would be lost."))
         answer = self._ask("To end it, type its name: ")
-        return bool(answer) and answer == inert(holder.name).strip()
+        return bool(answer) and answer == escape_control(holder.name).strip()
 
     def _ask(self, prompt: str) -> str:
         try:
@@ -91,7 +91,7 @@ def command(
     if wrong := [pid for pid in pids if not (pid.isascii() and pid.isdecimal() and len(pid) < 10)]:
         raise UsageError(f"--stop: {wrong[0]!r} is not a PID")
     return Fix(
-        wishes=Wishes(reset_gpus=(), stop=frozenset(map(int, pids)), **flags),
+        options=FixOptions(reset_gpus=(), stop=frozenset(map(int, pids)), **flags),
         reset_names=parse_devices(reset_gpu, "--reset-gpu") if reset_gpu else [],
         dry_run=dry_run,
         yes=yes,

@@ -8,7 +8,6 @@ from typing import TextIO
 
 import click
 
-from gpudoctor.api import build_request
 from gpudoctor.cli import check
 from gpudoctor.cli.output import Output, output_options
 from gpudoctor.fleet.merge import merge
@@ -17,7 +16,8 @@ from gpudoctor.model.errors import UsageError
 from gpudoctor.model.fleet import Node
 from gpudoctor.model.report import exit_code
 from gpudoctor.model.request import Request
-from gpudoctor.parse.quantities import parse_duration
+from gpudoctor.options.quantities import parse_duration
+from gpudoctor.options.request import build_request
 from gpudoctor.report import fleet as fleet_report
 from gpudoctor.report.formats import require_extra
 

@@ -10,8 +10,8 @@ import click
 from gpudoctor import __version__
 from gpudoctor.cli import INTERRUPTED
 from gpudoctor.cli.output import complain
-from gpudoctor.isolation.inherited import take_over
 from gpudoctor.model.errors import NOT_STARTED, CannotRunError, UsageError
+from gpudoctor.system.inherited import take_over
 
 _COMMANDS = ("check", "fix", "pick", "run", "explain", "watch", "fleet", "faults")
 _USAGE, _UNKNOWN = 2, 3

@@ -12,7 +12,7 @@ import click
 from gpudoctor.cli.options import bundle
 from gpudoctor.model.errors import UsageError
 from gpudoctor.report import formats
-from gpudoctor.report.files import check_writable, write_file
+from gpudoctor.system.files import check_writable, write_file
 
 if TYPE_CHECKING:
     from gpudoctor.model.report import Report
@@ -58,10 +58,10 @@ def tell(*lines: str) -> None:
 
 
 def complain(error: Exception) -> None:
-    from gpudoctor.report.text import inert
+    from gpudoctor.text.terminal import escape_control
 
     cause = str(error) if isinstance(error, UsageError) else f"gpudoctor itself failed: {error!r}"
-    tell(f"Error: {inert(cause)}")
+    tell(f"Error: {escape_control(cause)}")
 
 
 class Output:

@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from gpudoctor.api import build_request, run_check
 from gpudoctor.cli import options
 from gpudoctor.cli.output import emit, tell
 from gpudoctor.cli.progress import status_line
-from gpudoctor.launch.options import build_wanted, trial_seconds
 from gpudoctor.model.errors import NotEnoughGpusError, UsageError
-from gpudoctor.report.text import wrap
+from gpudoctor.options.pick import build_wanted, trial_seconds
+from gpudoctor.options.request import build_request
+from gpudoctor.pipeline import run_check
+from gpudoctor.text.terminal import wrap
 
 if TYPE_CHECKING:
     from gpudoctor.launch.picker import Picked, Trial

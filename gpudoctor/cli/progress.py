@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 import click
 
 from gpudoctor.model.request import Progress
-from gpudoctor.model.units import duration_text
+from gpudoctor.text.units import duration_text
 
 _STEPS = 1000
 

@@ -6,15 +6,16 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from gpudoctor.api import build_request, run_check
 from gpudoctor.cli import options
 from gpudoctor.cli.output import complain, tell
 from gpudoctor.cli.progress import status_line
-from gpudoctor.isolation.leases import HOLDER_VARIABLE, identity
 from gpudoctor.launch.command import become, callers_environment, keep_leases, locate
-from gpudoctor.launch.ranks import as_gate
+from gpudoctor.launch.gate import as_gate
 from gpudoctor.model.errors import NOT_STARTED, NotEnoughGpusError, UsageError
-from gpudoctor.parse.quantities import parse_wait
+from gpudoctor.options.quantities import parse_wait
+from gpudoctor.options.request import build_request
+from gpudoctor.pipeline import run_check
+from gpudoctor.system.leases import HOLDER_VARIABLE, identity
 
 if TYPE_CHECKING:
     from gpudoctor.model.report import Report
@@ -85,7 +86,7 @@ def _gate(wait: str | None, count: None, **check: Any) -> bool:
         complain(error)
         return True
     if report.exit_code or report.verdict != "healthy":
-        from gpudoctor.report.table import render_table
+        from gpudoctor.report.formats.table import render_table
 
         tell(render_table(report))
     if not report.exit_code:
@@ -95,7 +96,7 @@ def _gate(wait: str | None, count: None, **check: Any) -> bool:
 
 def _tell_of_neighbours(report: "Report", uuids: set[str] | None = None) -> None:
     from gpudoctor.launch.neighbours import neighbours_line
-    from gpudoctor.report.text import inert
+    from gpudoctor.text.terminal import escape_control
 
     if line := neighbours_line(report, uuids):
-        tell(f"gpudoctor: {inert(line)}")
+        tell(f"gpudoctor: {escape_control(line)}")

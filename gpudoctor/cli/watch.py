@@ -10,22 +10,22 @@ from functools import partial
 
 import click
 
-from gpudoctor.api import build_request
 from gpudoctor.cli import options
 from gpudoctor.cli.output import Output, complain, output_options, tell
 from gpudoctor.launch.command import callers_environment, locate
 from gpudoctor.model.errors import UsageError
 from gpudoctor.model.request import Request
 from gpudoctor.model.watch import WatchEvidence
-from gpudoctor.parse.quantities import parse_duration
+from gpudoctor.options.quantities import parse_duration
+from gpudoctor.options.request import build_request
 from gpudoctor.report import formats
-from gpudoctor.report.files import check_writable, write_file
-from gpudoctor.report.text import columns, inert
 from gpudoctor.report.watched import mib, per_cent
-from gpudoctor.watching.job import Job
-from gpudoctor.watching.recorder import Recorder
-from gpudoctor.watching.summary import conclude, figures_of
-from gpudoctor.watching.trace import read_traces, tracing
+from gpudoctor.system.files import check_writable, write_file
+from gpudoctor.text.terminal import columns, escape_control
+from gpudoctor.watch.job import Job
+from gpudoctor.watch.sampler import Sampler
+from gpudoctor.watch.summary import conclude, figures_of
+from gpudoctor.watch.trace import read_traces, tracing
 
 _REDRAW = 0.5
 
@@ -56,15 +56,15 @@ def command(
     if trace and not job:
         raise UsageError("--trace has to start the job: gpudoctor watch --trace -- COMMAND")
     plot = plot if plot is None else _picture_path(plot)
-    recorder, watch = (
+    sampler, watch = (
         _watch_job(job, trace, request, seconds) if job else _watch_all(request, seconds)
     )
     status = watch.figures.exit_code
     try:
-        report = conclude(recorder, request, watch)
+        report = conclude(sampler, request, watch)
         status = report.exit_code if status is None else status
         if plot:
-            _write_picture(plot, recorder)
+            _write_picture(plot, sampler)
         output.send(partial(formats.render, report), to_stderr=bool(job))
     except (Exception, KeyboardInterrupt) as error:
         if not job:
@@ -82,54 +82,54 @@ def _picture_path(path: str) -> str:
     return os.path.expanduser(path)
 
 
-def _write_picture(path: str, recorder: Recorder) -> None:
-    from gpudoctor.watching.plot import draw
+def _write_picture(path: str, sampler: Sampler) -> None:
+    from gpudoctor.watch.plot import draw
 
     try:
-        write_file(path, draw(recorder.tally, path.lower()[-3:]))
+        write_file(path, draw(sampler.stats, path.lower()[-3:]))
     except OSError as error:
         complain(UsageError(f"--plot: cannot write {path!r}: {error.strerror}"))
 
 
 def _watch_job(
     arguments: tuple[str, ...], trace: bool, request: Request, seconds: float
-) -> tuple[Recorder, WatchEvidence]:
+) -> tuple[Sampler, WatchEvidence]:
     path, environment = locate(arguments[0]), callers_environment()
     with ExitStack() as stack:
         if trace:
             notes = tempfile.TemporaryDirectory(prefix="gpudoctor-", ignore_cleanup_errors=True)
             environment = tracing(environment, folder := stack.enter_context(notes))
         job = Job(path, arguments, environment)
-        recorder = Recorder(request, job.pid, seconds)
+        sampler = Sampler(request, job.pid, seconds)
         status = job.wait()
         _outlast_hangups()
         job.unblock()
         with suppress(KeyboardInterrupt):
-            recorder.stop()
-        watch = WatchEvidence(figures_of(recorder), job.interrupted)
+            sampler.stop()
+        watch = WatchEvidence(figures_of(sampler), job.interrupted)
         watch.figures.exit_code = status
         if trace:
-            watch.figures.contexts, watch.untraced = read_traces(folder, recorder.tally)
-    return recorder, watch
+            watch.figures.contexts, watch.untraced = read_traces(folder, sampler.stats)
+    return sampler, watch
 
 
-def _watch_all(request: Request, seconds: float) -> tuple[Recorder, WatchEvidence]:
-    recorder, live, shown = Recorder(request, None, seconds), sys.stderr.isatty(), 0
+def _watch_all(request: Request, seconds: float) -> tuple[Sampler, WatchEvidence]:
+    sampler, live, shown = Sampler(request, None, seconds), sys.stderr.isatty(), 0
     with suppress(KeyboardInterrupt):
         signal.signal(signal.SIGTERM, _stop_watching)
         if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup
             signal.signal(signal.SIGHUP, _stop_watching)
-        recorder.started.wait()
-        if not live and seconds == float("inf") and recorder.tally.devices:
+        sampler.started.wait()
+        if not live and seconds == float("inf") and sampler.stats.devices:
             tell("Watching until Ctrl-C.")
-        while recorder.tally.devices and (left := seconds - recorder.seconds) > 1e-3:
-            shown = _redraw(_live_table(recorder), shown) if live else 0
+        while sampler.stats.devices and (left := seconds - sampler.seconds) > 1e-3:
+            shown = _redraw(_live_table(sampler), shown) if live else 0
             time.sleep(min(_REDRAW, left))
     _outlast_hangups()
     if live:
         _redraw([], shown)
-    recorder.stop()
-    return recorder, WatchEvidence(figures_of(recorder))
+    sampler.stop()
+    return sampler, WatchEvidence(figures_of(sampler))
 
 
 def _stop_watching(*_: object) -> None:
@@ -142,9 +142,9 @@ def _outlast_hangups() -> None:
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
 
 
-def _live_table(recorder: Recorder) -> list[str]:
+def _live_table(sampler: Sampler) -> list[str]:
     rows = []
-    for device in recorder.tally.devices:
+    for device in sampler.stats.devices:
         now, use = device.latest, device.use()
         held = sorted((now.held if now else {}).items(), key=lambda pair: -pair[1])
         users = ", ".join(f"{pid}: {mib(size)}" for pid, size in held)
@@ -159,7 +159,7 @@ def _live_table(recorder: Recorder) -> list[str]:
 def _redraw(lines: list[str], shown: int) -> int:
     with suppress(OSError):  # the terminal may have closed
         width, height = (size or 80 for size in os.get_terminal_size(sys.stderr.fileno()))
-        lines = [inert(line)[: width - 1] for line in lines[: height - 1]]
+        lines = [escape_control(line)[: width - 1] for line in lines[: height - 1]]
         up = f"\x1b[{shown}A" if shown else ""
         click.echo(f"\r{up}\x1b[J" + "".join(f"{line}\n" for line in lines), nl=False, err=True)
     return len(lines)

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from gpudoctor.collect.launch import launch
-from gpudoctor.isolation.crew import Crew
+from gpudoctor.collect.startup import start_workers
 from gpudoctor.model.request import Progress, Request
+from gpudoctor.workers.pool import WorkerPool
 
 if TYPE_CHECKING:
     from gpudoctor.model.evidence import Evidence
@@ -13,13 +13,13 @@ if TYPE_CHECKING:
 
 def collect(request: Request, meanwhile: Callable[[], object], progress: Progress) -> "Evidence":
     """Gather evidence within the request's timeout. `meanwhile` runs while the driver starts."""
-    crew = Crew(request.timeout, request.visible)
+    pool = WorkerPool(request.timeout, request.visible)
     try:
-        launched = launch(crew, request)
+        started = start_workers(pool, request)
         # Imported only now, so that loading the model overlaps with the driver's start-up.
         from gpudoctor.collect.stages import run_stages
 
         meanwhile()
-        return run_stages(crew, request, launched, progress)
+        return run_stages(pool, request, started, progress)
     finally:
-        crew.close()
+        pool.close()

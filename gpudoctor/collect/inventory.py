@@ -3,24 +3,24 @@
 import uuid
 from contextlib import suppress
 
-from gpudoctor.collect.launch import start_cuda
 from gpudoctor.collect.session import Session, Unanswered, in_parallel
-from gpudoctor.isolation.worker import Pending
+from gpudoctor.collect.startup import start_cuda
+from gpudoctor.criteria.visible_devices import find_by_id, select_visible, uuid_digits
 from gpudoctor.model.codec import assign
 from gpudoctor.model.errors import UsageError
 from gpudoctor.model.evidence import CudaDevice, Evidence, Visibility
 from gpudoctor.model.gpu import NVML_NO_PERMISSION, Gpu, Target
 from gpudoctor.model.readings import Unavailable, error_code, got
-from gpudoctor.model.units import list_text
-from gpudoctor.parse.visible_devices import find_by_id, select_visible, uuid_digits
+from gpudoctor.text.units import list_text
+from gpudoctor.workers.client import PendingCall
 
 _NVML_LIBRARY_NOT_FOUND = 12
 _TO_TEST = 3.0  # seconds
 
 
 def take_inventory(
-    session: Session, nvml: Pending, cuda: Pending | None, devices: Pending
-) -> Pending | None:
+    session: Session, nvml: PendingCall, cuda: PendingCall | None, devices: PendingCall
+) -> PendingCall | None:
     """Fill in the GPUs in scope. Returns the CUDA worker that they can share, if there is one."""
     evidence = session.evidence
     session.finish(nvml, evidence.driver)
@@ -28,7 +28,7 @@ def take_inventory(
     if count is None:
         if error_code(evidence.driver.gpu_count) != _NVML_LIBRARY_NOT_FOUND:
             return None
-        cuda = cuda or start_cuda(session.crew)
+        cuda = cuda or start_cuda(session.pool)
         session.finish(cuda, evidence.driver)
         listed = got(evidence.driver.cuda_devices) or []
         gpus = [_known_to_cuda_alone(ordinal, device) for ordinal, device in enumerate(listed)]
@@ -54,23 +54,23 @@ def take_inventory(
 
 def _identify(session: Session, gpus: list[Gpu]) -> None:
     """One GPU that never answers must leave the others time. One that is waking must get it."""
-    crew, driver = session.crew, session.evidence.driver
-    half_time, reserve = crew.within(share=0.5), max(_TO_TEST, crew.remaining / 10)
-    until = max(half_time, crew.deadline - reserve)
+    pool, driver = session.pool, session.evidence.driver
+    half_time, reserve = pool.within(share=0.5), max(_TO_TEST, pool.remaining / 10)
+    until = max(half_time, pool.deadline - reserve)
 
     def gives_up() -> bool:
-        return crew.now() >= half_time and any(gpu.persistent for gpu in gpus)
+        return pool.now() >= half_time and any(gpu.persistent for gpu in gpus)
 
     def identify(gpu: Gpu) -> None:
-        session.ask_nvml("nvml.identify", gpu, gpu, until, gives_up)
+        session.ask_nvml("nvml.inventory.identify", gpu, gpu, until, gives_up)
         if not gpu.persistent:
-            crew.restart_call_clocks()  # until now, they may have been waiting for it to wake
+            pool.restart_call_clocks()  # until now, they may have been waiting for it to wake
 
     in_parallel(identify, gpus)
     if modes := [gpu.persistent for gpu in gpus if gpu.persistent is not None]:
         driver.persistent = all(modes)
     if not any(stall.outcome == "timed-out" for stall in session.evidence.stalls):
-        driver.wake_seconds = round(crew.now() - crew.began, 2)
+        driver.wake_seconds = round(pool.now() - pool.began, 2)
 
 
 def job_ordinals(evidence: Evidence) -> list[str]:
@@ -103,18 +103,18 @@ def _known_to_cuda_alone(ordinal: int, device: CudaDevice) -> Gpu:
     )
 
 
-def _reconcile_with_kernel(session: Session, gpus: list[Gpu], devices: Pending) -> None:
+def _reconcile_with_kernel(session: Session, gpus: list[Gpu], devices: PendingCall) -> None:
     """NVML names no GPU that it cannot open, but the kernel still knows its address."""
     host = session.evidence.host
     if any(gpu.pci is None for gpu in gpus) or "pci" not in devices.readings:
-        devices.wait(session.crew.within(1, share=0.1))
+        devices.wait(session.pool.within(1, share=0.1))
     assign(host, devices.readings)
     bound = [card.address for card in got(host.pci) or [] if card.driver == "nvidia"]
     if set(bound) <= {gpu.pci for gpu in gpus}:
         return
     if not session.evidence.stalls:
-        listing = session.host.start("devices.read_driver_gpus")
-        session.finish_optional(listing, "driver_gpus", session.crew.within(2, share=0.2))
+        listing = session.host.start("kernel.devices.read_driver_gpus")
+        session.finish_optional(listing, "driver_gpus", session.pool.within(2, share=0.2))
     uuids = {card.address: card.uuid for card in got(host.driver_gpus) or []}
     # NVML counts in bus order, so the two lists line up whenever they agree on the rest.
     if len(bound) == len(gpus) and all(gpu.pci in (None, bound[gpu.index]) for gpu in gpus):
@@ -123,7 +123,7 @@ def _reconcile_with_kernel(session: Session, gpus: list[Gpu], devices: Pending) 
             gpu.uuid = gpu.uuid or uuids.get(gpu.pci)
 
 
-def _visible(session: Session, gpus: list[Gpu], cuda: Pending | None) -> list[Gpu]:
+def _visible(session: Session, gpus: list[Gpu], cuda: PendingCall | None) -> list[Gpu]:
     """What CUDA_VISIBLE_DEVICES lets a job see: predicted, then confirmed where CUDA can."""
     evidence = session.evidence
     value = evidence.host.visible_devices
@@ -131,16 +131,16 @@ def _visible(session: Session, gpus: list[Gpu], cuda: Pending | None) -> list[Gp
     if value is None:
         if uncertain and (request.local_rank is not None or (request.ranks and cuda is None)):
             with suppress(Unanswered):
-                session.finish(cuda or start_cuda(session.crew), evidence.driver)
+                session.finish(cuda or start_cuda(session.pool), evidence.driver)
         return gpus
     openable = [gpu for gpu in gpus if error_code(gpu.answered) != NVML_NO_PERMISSION]
     selection = select_visible(value, openable)
     targets = selection.targets
     if cuda is None and selection.by_ordinal and targets and uncertain:
-        cuda = start_cuda(session.crew)
+        cuda = start_cuda(session.pool)
     if cuda and (selection.by_ordinal or not targets):
         with suppress(Unanswered):
-            session.finish(cuda, evidence.driver, until=session.crew.within(share=0.8))
+            session.finish(cuda, evidence.driver, until=session.pool.within(share=0.8))
         devices = [Target(gpu, device) for gpu in gpus for device in (gpu, *gpu.mig)]
         by_digits = {uuid_digits(target.device.uuid): target for target in devices}
         seen = [by_digits.get(device.uuid) for device in got(evidence.driver.cuda_devices) or []]

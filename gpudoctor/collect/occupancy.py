@@ -5,14 +5,14 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from gpudoctor.collect.session import Session, in_parallel
-from gpudoctor.isolation import leases
-from gpudoctor.isolation.procfs import process
+from gpudoctor.criteria.occupancy import GHOST_PATIENCE, Usage, usage_of
 from gpudoctor.model.gpu import NVML_GPU_IS_LOST, LeaseHolder, Target
 from gpudoctor.model.readings import error_code, got
-from gpudoctor.model.usage import GHOST_PATIENCE, Usage, usage_of
+from gpudoctor.system import leases
+from gpudoctor.system.procfs import process
 
 _EXIT_PATIENCE = 5.0  # for memory that is still draining, or a process that is still exiting
-_TURN_PATIENCE = 10.0
+_LOCK_PATIENCE = 10.0
 _INTERVAL = 0.1
 
 
@@ -21,7 +21,7 @@ def look(session: Session, target: Target) -> Usage:
     if got(gpu.answered):
         slot = target.instance.slot if target.instance else None
         named = evidence.pids_are_ours
-        session.ask_nvml("nvml.read_usage", gpu, target.device, slot=slot, named=named)
+        session.ask_nvml("nvml.inventory.read_usage", gpu, target.device, slot=slot, named=named)
         if error_code(target.device.memory) == NVML_GPU_IS_LOST:
             gpu.answered = target.device.memory  # type: ignore[assignment]
     others = (one for one in leases.listed() if one.uuid == target.device.uuid and not one.ours)
@@ -30,7 +30,7 @@ def look(session: Session, target: Target) -> Usage:
     if not usage.idle:
         session.read_holders()
         usage = usage_of(evidence, target)
-    ours = session.crew.pids
+    ours = session.pool.pids
     usage.testers = [tester for tester in usage.testers if tester.pid not in ours]
     return usage
 
@@ -42,13 +42,13 @@ def lease_holder(lease: leases.Listed) -> LeaseHolder:
 
 def look_until_settled(session: Session, target: Target) -> Usage:
     patience = 0 if session.evidence.request.second_look else _EXIT_PATIENCE
-    limit = session.crew.within(patience, share=0.6)
-    since, previous = session.crew.now(), None
+    limit = session.pool.within(patience, share=0.6)
+    since, previous = session.pool.now(), None
     while True:
         usage = look(session, target)
         if not (usage.ghostly or (usage.testers and session.evidence.request.active)):
             return usage
-        memory, now = got(target.device.memory), session.crew.now()
+        memory, now = got(target.device.memory), session.pool.now()
         suspects = ([client.pid for client in usage.dead], usage.unowned)
         used = memory.used if memory else 0
         if previous is None or suspects != previous[0] or (used < previous[1] and not usage.jobs):
@@ -67,7 +67,7 @@ def has_newcomer(session: Session, target: Target) -> bool:
     """Whether someone else has come to an idle device on which we now have a context."""
     now = Target(target.gpu, replace(target.device))
     usage = look(session, now)
-    ours = [c for c in got(now.device.clients) or [] if c.pid in session.crew.pids]
+    ours = [c for c in got(now.device.clients) or [] if c.pid in session.pool.pids]
     if ours and session.evidence.pids_are_ours:
         alone = not (target.instance and target.instance.shares_memory)
         hidden = alone and usage.unexplained > 0 and all(one.memory is not None for one in ours)
@@ -77,16 +77,16 @@ def has_newcomer(session: Session, target: Target) -> bool:
     return len(others) > 1 or any(client.name for client in others)
 
 
-def turn_name(target: Target) -> str:
+def lock_name(target: Target) -> str:
     """Compute instances of one GPU instance share its memory, and so its turn."""
     part = f"/{target.instance.gpu_instance}" if target.instance else ""
     return f"{target.gpu.uuid}{part}"
 
 
-def turn_patience(session: Session) -> Callable[[], bool]:
-    crew = session.crew
-    until = max(crew.within(_TURN_PATIENCE, share=0.6), crew.within(share=1 / 3))
-    return lambda: crew.now() < until and not crew.closed
+def lock_patience(session: Session) -> Callable[[], bool]:
+    pool = session.pool
+    until = max(pool.within(_LOCK_PATIENCE, share=0.6), pool.within(share=1 / 3))
+    return lambda: pool.now() < until and not pool.closed
 
 
 def still_idle(session: Session, targets: list[Target]) -> list[Target]:

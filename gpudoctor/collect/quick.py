@@ -3,25 +3,25 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from gpudoctor.collect.launch import start_cuda
 from gpudoctor.collect.occupancy import (
     has_newcomer,
+    lock_name,
+    lock_patience,
     look,
     look_until_settled,
-    turn_name,
-    turn_patience,
 )
 from gpudoctor.collect.session import Session, Unanswered
-from gpudoctor.isolation.turns import turns
-from gpudoctor.isolation.worker import Pending, Worker
+from gpudoctor.collect.startup import start_cuda
+from gpudoctor.criteria.load import plan_test
+from gpudoctor.criteria.visible_devices import uuid_digits
 from gpudoctor.model.codec import assign
 from gpudoctor.model.evidence import Driver
 from gpudoctor.model.gpu import Target
-from gpudoctor.model.load import plan_test
 from gpudoctor.model.readings import got
 from gpudoctor.model.results import ActiveTest, CudaFailure
-from gpudoctor.model.units import MIB
-from gpudoctor.parse.visible_devices import uuid_digits
+from gpudoctor.system.gpu_lock import gpu_locks
+from gpudoctor.text.units import MIB
+from gpudoctor.workers.client import PendingCall, Worker
 
 _LIMITS = {"bounded": 128 * MIB, "tiny": 2 * MIB}
 _CROWDED_OUT = (2, 46)  # out of memory; device taken in exclusive mode
@@ -38,12 +38,12 @@ def allocation_bounds(target: Target, beside_siblings: bool = False) -> dict[str
 class QuickTest:
     """One worker serves every GPU, so cuInit is paid for once. A failure earns a GPU its own."""
 
-    def __init__(self, session: Session, shared: Pending | None) -> None:
+    def __init__(self, session: Session, shared: PendingCall | None) -> None:
         self._session, self._shared = session, shared
 
     def run(self, target: Target) -> None:
         session = self._session
-        with turns([turn_name(target)], turn_patience(session)) as granted:
+        with gpu_locks([lock_name(target)], lock_patience(session)) as granted:
             if not granted:
                 look(session, target)
                 target.device.test = ActiveTest("skip", "being tested")
@@ -55,7 +55,7 @@ class QuickTest:
             if self._crowded_out(target):
                 self._plan(target, keep_if_due=True)
         if got(target.gpu.answered):
-            session.ask_nvml("nvml_health.read_changes", target.gpu, target.gpu)
+            session.ask_nvml("nvml.health.read_changes", target.gpu, target.gpu)
 
     def finish(self) -> None:
         """cuInit is evidence even where no test was due: it is what the next job will meet."""
@@ -98,7 +98,7 @@ class QuickTest:
             if unanswered.stall.outcome != "crashed":
                 raise
             self._session.forget(unanswered.stall)
-            self._session.crew.dismiss(shared.worker)
+            self._session.pool.kill(shared.worker)
             return False
         test = target.device.test
         return test.wrong_data or not (test.failure or test.fell_short)
@@ -113,19 +113,21 @@ class QuickTest:
         session, gpu, test = self._session, target.gpu, target.device.test
         if test.plan == "sweep" and (got(driver.cuda_devices) or [])[ordinal].integrated:
             test.plan, test.why = "bounded", "it shares system memory"
-        session.finish(worker.start("cuda.open_and_compute", ordinal=ordinal), test, gpu)
+        session.finish(worker.start("cuda.device.open_and_compute", ordinal=ordinal), test, gpu)
         if test.failure is None:
             if test.plan == "sweep" and has_newcomer(session, target):
                 test.plan, test.why = "skip", "a job has just started"
                 if session.evidence.request.include_busy:
                     test.plan, test.beside_a_job = "bounded", True
             if test.plan != "skip":
-                sweep = worker.start("cuda.sweep", ordinal=ordinal, **allocation_bounds(target))
+                sweep = worker.start(
+                    "cuda.device.sweep", ordinal=ordinal, **allocation_bounds(target)
+                )
                 if got(gpu.answered):
-                    session.ask_nvml("nvml_health.read_loaded_link", gpu, gpu)
+                    session.ask_nvml("nvml.health.read_loaded_link", gpu, gpu)
                 session.finish(sweep, test, gpu)
         # After a failure the context may not close cleanly, and that adds nothing.
-        session.finish(worker.start("cuda.close", ordinal=ordinal), ActiveTest(), gpu)
+        session.finish(worker.start("cuda.device.close", ordinal=ordinal), ActiveTest(), gpu)
         if test.why == "a job has just started":
             look(session, target)
 
@@ -137,7 +139,7 @@ class QuickTest:
 @contextmanager
 def own_worker(session: Session, target: Target) -> Iterator[tuple[Worker, Driver]]:
     """A CUDA worker whose only device, ordinal 0, is this one."""
-    started, driver = start_cuda(session.crew, target.device.uuid), Driver()
+    started, driver = start_cuda(session.pool, target.device.uuid), Driver()
     try:
         session.finish(started, driver, target.gpu)
         session.evidence.driver.cuda_library = driver.cuda_library
@@ -145,4 +147,4 @@ def own_worker(session: Session, target: Target) -> Iterator[tuple[Worker, Drive
             driver.failure = CudaFailure("cuDeviceGetCount", 100, "CUDA_ERROR_NO_DEVICE")
         yield started.worker, driver
     finally:
-        session.crew.dismiss(started.worker)
+        session.pool.kill(started.worker)

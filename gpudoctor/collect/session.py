@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import TypeVar
 
-from gpudoctor.isolation.crew import Crew
-from gpudoctor.isolation.worker import Pending, Worker
 from gpudoctor.model.codec import assign
 from gpudoctor.model.evidence import Evidence, Stall
 from gpudoctor.model.gpu import Gpu
 from gpudoctor.model.readings import Reason, Unavailable, got
+from gpudoctor.workers.client import PendingCall, Worker
+from gpudoctor.workers.pool import WorkerPool
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -26,24 +26,24 @@ class Unanswered(Exception):
 
 
 class Session:
-    def __init__(self, crew: Crew, evidence: Evidence, host: Worker) -> None:
-        self.crew, self.evidence, self.host = crew, evidence, host
+    def __init__(self, pool: WorkerPool, evidence: Evidence, host: Worker) -> None:
+        self.pool, self.evidence, self.host = pool, evidence, host
         self.nvml: Worker | None = None
         self.all_gpus: list[Gpu] = []  # in scope or not
         self._own_nvml: dict[int, Worker] = {}
         self._scan_lock = threading.Lock()
-        self._scan: Pending | None = None
+        self._scan: PendingCall | None = None
         self._scanned = 0.0
 
     def finish(
-        self, pending: Pending, into: object, gpu: Gpu | None = None, until: float | None = None
+        self, pending: PendingCall, into: object, gpu: Gpu | None = None, until: float | None = None
     ) -> None:
         """Wait for a request and keep its readings, even if it never ends."""
-        pending.wait(until or self.crew.deadline)
+        pending.wait(until or self.pool.deadline)
         assign(into, pending.readings)
         if pending.state != "done":
             stall = stall_of(pending, gpu)
-            if not self.crew.closed:  # after Ctrl-C, it is we who ended it
+            if not self.pool.closed:  # after Ctrl-C, it is we who ended it
                 self.evidence.stalls.append(stall)
             raise Unanswered(stall)
 
@@ -59,18 +59,18 @@ class Session:
         worker = self._own_nvml.get(gpu.index, self.nvml)
         assert worker is not None
         pending = worker.start(function, index=gpu.index, **arguments)
-        pending.wait(until or self.crew.deadline, gives_up)
+        pending.wait(until or self.pool.deadline, gives_up)
         try:
-            self.finish(pending, into, gpu, self.crew.now())
+            self.finish(pending, into, gpu, self.pool.now())
         except Unanswered as unanswered:
             stall = unanswered.stall
             if stall.outcome == "crashed" and worker is self.nvml:
                 # Any GPU's call may have brought the shared worker down. Find out whose.
                 self.forget(stall)
-                self._own_nvml[gpu.index] = self.crew.hire("nvml")
+                self._own_nvml[gpu.index] = self.pool.spawn("nvml")
                 self.ask_nvml(function, gpu, into, until, gives_up, **arguments)
                 return
-            if not self.crew.closed:
+            if not self.pool.closed:
                 reason: Reason = "timed-out" if stall.outcome == "timed-out" else "failed"
                 gpu.answered = Unavailable(reason, str(stall))
             raise
@@ -84,7 +84,7 @@ class Session:
         with suppress(Unanswered):
             self.finish(self.host.start(function), self.evidence.host)
 
-    def finish_optional(self, pending: Pending, field: str, until: float) -> None:
+    def finish_optional(self, pending: PendingCall, field: str, until: float) -> None:
         """For a host reading that the verdict can do without."""
         host = self.evidence.host
         if pending.wait(until) and pending.state == "done":
@@ -93,7 +93,7 @@ class Session:
             setattr(host, field, Unavailable("timed-out", str(stall_of(pending))))
 
     def begin_holder_scan(self) -> None:
-        self._scan = self.host.start("holders.scan", thorough=False)
+        self._scan = self.host.start("kernel.holders.scan", thorough=False)
 
     def read_holders(self, thorough: bool = False) -> None:
         """Wait for the first scan. If `thorough`, make sure of a fresh and complete one."""
@@ -101,17 +101,17 @@ class Session:
         with self._scan_lock:
             if thorough and self._scanned < asked - 0.1:
                 self._scanned = time.monotonic()
-                self._scan = self.host.start("holders.scan", thorough=True)
+                self._scan = self.host.start("kernel.holders.scan", thorough=True)
             if self._scan:
                 # A thorough scan is asked for where the answer depends on it, so it gets the time.
-                until = self.crew.within(share=0.8 if thorough else 0.3)
+                until = self.pool.within(share=0.8 if thorough else 0.3)
                 self.finish_optional(self._scan, "holders", until)
                 if self._scan.state != "done" and (earlier := got(self.evidence.host.holders)):
                     earlier.complete = False
                 self._scan = None
 
 
-def stall_of(pending: Pending, gpu: Gpu | None = None) -> Stall:
+def stall_of(pending: PendingCall, gpu: Gpu | None = None) -> Stall:
     state = pending.state
     return Stall(
         call=pending.call,

@@ -3,18 +3,18 @@
 from collections.abc import Callable
 from contextlib import suppress
 
-from gpudoctor.collect.deep import finish_deep, opened
+from gpudoctor.catalog.kernel_events import parse_events
+from gpudoctor.catalog.xids import UNLISTED, XIDS
+from gpudoctor.collect.full import finish_full, opened
 from gpudoctor.collect.occupancy import has_newcomer
 from gpudoctor.collect.quick import allocation_bounds
 from gpudoctor.collect.session import Session, Unanswered, in_parallel
-from gpudoctor.collect.torch_job import TorchJob
-from gpudoctor.isolation.worker import Pending
+from gpudoctor.collect.torch import TorchJob
 from gpudoctor.model.gpu import POWER_BRAKE, Gpu, Target
 from gpudoctor.model.readings import got
 from gpudoctor.model.request import Progress
 from gpudoctor.model.results import Stress
-from gpudoctor.model.xid_catalogue import CATALOGUE, UNLISTED
-from gpudoctor.parse.kernel_log import parse_events
+from gpudoctor.workers.client import PendingCall
 
 _ROUND = 0.5
 _LOG_INTERVAL = 1.0
@@ -39,7 +39,7 @@ class StressTest:
                     self._keep_up(
                         target,
                         seconds,
-                        lambda s: start("deep.stress", ordinal=0, seconds=s, **bounds),
+                        lambda s: start("cuda.host_copy.stress", ordinal=0, seconds=s, **bounds),
                     )
 
         in_parallel(load, targets if self._halt is None else [])
@@ -48,20 +48,22 @@ class StressTest:
         loads = {target: start for target in targets if (start := torch.load(target))}
         in_parallel(lambda target: self._keep_up(target, seconds, loads[target]), loads)
 
-    def _keep_up(self, target: Target, seconds: float, start: Callable[[float], Pending]) -> None:
+    def _keep_up(
+        self, target: Target, seconds: float, start: Callable[[float], PendingCall]
+    ) -> None:
         session, test = self._session, target.device.test
         stress = test.stress = got(test.stress) or Stress()
-        began, before = session.crew.now(), stress.seconds
+        began, before = session.pool.now(), stress.seconds
         with suppress(Unanswered):
-            while self._halt is None and (left := began + seconds - session.crew.now()) > 0:
-                if session.crew.remaining < 2 * _ROUND:
+            while self._halt is None and (left := began + seconds - session.pool.now()) > 0:
+                if session.pool.remaining < 2 * _ROUND:
                     self._halt = "time ran out"
                     break
                 pending = start(min(_ROUND, left))
-                pending.wait(session.crew.within(_ROUND / 2))  # so that the sample is under load
+                pending.wait(session.pool.within(_ROUND / 2))  # so that the sample is under load
                 self._watch(target, stress)
-                fit = finish_deep(session, pending, target)
-                stress.seconds = round(before + session.crew.now() - began, 2)
+                fit = finish_full(session, pending, target)
+                stress.seconds = round(before + session.pool.now() - began, 2)
                 self._show_progress()
                 if not fit or "torch" in pending.readings:  # which it sends only with an error
                     self._halt = self._halt or f"{target.label} failed a test"
@@ -70,14 +72,14 @@ class StressTest:
                     return
             stress.stopped = self._halt
             return
-        if not session.crew.closed:
+        if not session.pool.closed:
             stress.stopped = self._halt = self._halt or f"{target.label} stopped answering"
 
     def _watch(self, target: Target, stress: Stress) -> None:
         session, gpu = self._session, target.gpu
         if not got(gpu.answered):
             return
-        session.ask_nvml("nvml_health.read_changes", gpu, gpu)
+        session.ask_nvml("nvml.health.read_changes", gpu, gpu)
         reasons, heat, ecc = got(gpu.clock_reasons) or 0, got(gpu.temperature), got(gpu.ecc)
         stress.clock_reasons |= reasons & self._last_reasons.get(gpu, 0)  # twice in a row
         self._last_reasons[gpu] = reasons
@@ -94,17 +96,17 @@ class StressTest:
         session = self._session
         if got(session.evidence.host.kernel_log) is None:
             return False
-        if session.crew.now() - self._log_read >= _LOG_INTERVAL:
-            self._log_read = session.crew.now()
-            log = session.host.start("kernel_log.read_log", began=session.crew.began)
-            session.finish_optional(log, "kernel_log", session.crew.within(_ROUND))
+        if session.pool.now() - self._log_read >= _LOG_INTERVAL:
+            self._log_read = session.pool.now()
+            log = session.host.start("kernel.log.read_log", began=session.pool.began)
+            session.finish_optional(log, "kernel_log", session.pool.within(_ROUND))
         ours = {gpu.pci for gpu in session.evidence.gpus}
         lines = [line for line in got(session.evidence.host.kernel_log) or [] if line.age < 0]
         return any(
             event.kind == "xid"
             and event.pci in ours
             and not event.nonfatal
-            and CATALOGUE.get(event.code or 0, UNLISTED).is_serious
+            and XIDS.get(event.code or 0, UNLISTED).is_serious
             for event in parse_events(lines)
         )
 

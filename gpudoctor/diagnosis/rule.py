@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import KW_ONLY, dataclass, field
 
-from gpudoctor.diagnosis.case import Case
+from gpudoctor.diagnosis.context import Context
 from gpudoctor.model.report import Action, Confidence, GpuRef, Severity
 
 HEADINGS = ("What was seen", "Why it matters", "What to do", "When this is wrong", "Sources")
@@ -27,7 +27,7 @@ class Claim:
 
 
 Claims = Iterator[Claim]
-Judge = Callable[[Case], Claims]
+Judge = Callable[[Context], Claims]
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from gpudoctor import __version__
-from gpudoctor.clock import epoch_seconds, now_text
 from gpudoctor.model.fleet import Collective, FleetReport, Node, Oddity, SharedFinding
 from gpudoctor.model.report import (
     SCHEMA_VERSION,
@@ -15,8 +14,9 @@ from gpudoctor.model.report import (
     verdict_of,
     worst,
 )
-from gpudoctor.model.units import HOUR, rate_text
 from gpudoctor.report.hosts import fold
+from gpudoctor.system.clock import epoch_seconds, now_text
+from gpudoctor.text.units import HOUR, rate_text
 
 _SEVERITIES = ("error", "warning", "info")
 _COMPARED = {"driver": "driver", "vbios": "VBIOS", "gpu_count": "GPU count"}

@@ -14,9 +14,9 @@ from ClusterShell.Task import task_self
 from ClusterShell.Worker.Exec import ExecClient, ExecWorker
 from ClusterShell.Worker.Ssh import SshClient
 
+from gpudoctor.fleet.node_report import LARGEST_ANSWER, find_document, parse_node
 from gpudoctor.model.errors import UsageError
 from gpudoctor.model.fleet import Node
-from gpudoctor.parse.node_report import LARGEST_ANSWER, find_document, parse_node
 
 _MOST_NODES = 100_000
 _NAME = re.compile(r"\w[\w.:@-]*", re.A)

@@ -7,14 +7,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from gpudoctor.clock import epoch_seconds
 from gpudoctor.fleet.merge import Whole, merge
+from gpudoctor.fleet.node_report import find_document, host_name, parse_node
 from gpudoctor.model.codec import ShapeError, decode, encode
 from gpudoctor.model.errors import UsageError
 from gpudoctor.model.fleet import Collective, FleetReport, Node, SharedFinding
 from gpudoctor.model.report import Finding, NotChecked
-from gpudoctor.parse.node_report import find_document, host_name, parse_node
-from gpudoctor.parse.saved_report import LARGEST_REPORT
+from gpudoctor.report.load import LARGEST_REPORT
+from gpudoctor.system.clock import epoch_seconds
 
 
 def report_files(paths: Iterable[str]) -> list[str]:

@@ -2,15 +2,15 @@
 
 from typing import NamedTuple
 
-from gpudoctor.diagnosis.case import ref
-from gpudoctor.diagnosis.verdict import findings_against
+from gpudoctor.criteria.occupancy import CONTEXT_SIZE, Usage, usage_of
+from gpudoctor.diagnosis.context import ref
+from gpudoctor.diagnosis.engine.verdict import findings_against
 from gpudoctor.launch.chooser import Candidate
-from gpudoctor.launch.options import Wanted
 from gpudoctor.model.gpu import COMPUTE_EXCLUSIVE, Target
 from gpudoctor.model.readings import got
 from gpudoctor.model.report import Finding, Report, Verdict
-from gpudoctor.model.units import list_text, size_text
-from gpudoctor.model.usage import CONTEXT_SIZE, Usage, usage_of
+from gpudoctor.options.pick import Wanted
+from gpudoctor.text.units import list_text, size_text
 
 
 class Refusal(NamedTuple):
@@ -18,7 +18,7 @@ class Refusal(NamedTuple):
     certain: bool = True
 
 
-def blame(finding: Finding) -> Refusal:
+def refusal_for(finding: Finding) -> Refusal:
     return Refusal(f"{finding.id}: {finding.summary}")
 
 
@@ -34,7 +34,7 @@ def fault_of(report: Report, target: Target) -> Refusal | None:
         excused = request.lenient and finding.confidence != "confirmed"
         warns = request.strict and finding.severity == "warning" and not finding.ignored
         if warns or (finding.is_error and not excused):
-            return blame(finding)
+            return refusal_for(finding)
     unanswered = verdict == "unknown" and not request.lenient
     return gap_of(report) if unanswered or target.device.uuid is None else None
 

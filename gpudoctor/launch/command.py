@@ -9,10 +9,10 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import NoReturn, TypeVar
 
-from gpudoctor.isolation import keeper, leases
-from gpudoctor.isolation.inherited import hand_back
-from gpudoctor.isolation.pidfd import open_pidfd
 from gpudoctor.model.errors import CannotRunError
+from gpudoctor.system import lease_holder, leases
+from gpudoctor.system.inherited import hand_back
+from gpudoctor.system.pidfd import open_pidfd
 
 T = TypeVar("T")
 _NOT_EXECUTABLE, _NOT_FOUND = 126, 127
@@ -56,7 +56,7 @@ def keep_leases() -> None:
         kind, handle = "stat", os.open("/proc/self/stat", os.O_RDONLY)
     nothing = subprocess.DEVNULL
     subprocess.run(
-        [sys.executable, "-I", "-S", keeper.__file__, kind, str(handle)],
+        [sys.executable, "-I", "-S", lease_holder.__file__, kind, str(handle)],
         pass_fds=[handle, *leases.descriptors()],
         stdin=nothing,
         stdout=nothing,

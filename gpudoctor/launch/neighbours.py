@@ -2,11 +2,11 @@
 
 import os
 
-from gpudoctor.isolation.procfs import process
-from gpudoctor.launch.ranks import local_rank
+from gpudoctor.criteria.occupancy import usage_of
 from gpudoctor.model.report import Report
-from gpudoctor.model.units import list_text
-from gpudoctor.model.usage import usage_of
+from gpudoctor.system.procfs import process
+from gpudoctor.system.rank_env import local_rank
+from gpudoctor.text.units import list_text
 
 
 def neighbours_line(report: Report, uuids: set[str] | None = None) -> str | None:

@@ -7,26 +7,26 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from gpudoctor.api import run_check
-from gpudoctor.collect.occupancy import lease_holder, turn_name
-from gpudoctor.isolation import leases
-from gpudoctor.isolation.turns import turns
+from gpudoctor.collect.occupancy import lease_holder, lock_name
 from gpudoctor.launch.candidates import (
     Refusal,
-    blame,
     candidate,
     could_ever_serve,
     doubt_about_use,
     fault_of,
     gap_of,
+    refusal_for,
 )
 from gpudoctor.launch.chooser import Candidate, Chooser
-from gpudoctor.launch.options import Wanted
 from gpudoctor.model.errors import NotEnoughGpusError, UsageError
 from gpudoctor.model.gpu import Target
 from gpudoctor.model.report import Report
-from gpudoctor.model.units import count_text
-from gpudoctor.report.text import inert
+from gpudoctor.options.pick import Wanted
+from gpudoctor.pipeline import run_check
+from gpudoctor.system import leases
+from gpudoctor.system.gpu_lock import gpu_locks
+from gpudoctor.text.terminal import escape_control
+from gpudoctor.text.units import count_text
 
 # Given some GPUs, says by UUID why the workload does not fit on those that it does not.
 Trial = Callable[[Sequence[Candidate]], dict[str, str]]
@@ -165,7 +165,7 @@ class Picker:
         faults = {uuid: why for uuid, one in tested.items() if (why := fault_of(report, one))}
         if not faults and (report.exit_code or set(uuids) - set(tested)):  # NCCL, or the driver
             causes = report.causes
-            faults = dict.fromkeys(uuids, blame(causes[0]) if causes else gap_of(report))
+            faults = dict.fromkeys(uuids, refusal_for(causes[0]) if causes else gap_of(report))
         self._fail({uuid: faults[uuid] for uuid in uuids if uuid in faults}, _RETRY_FAILED)
         overtaken = {
             uuid: Refusal(f"could not be tested: {test.why or 'a job has just started'}")
@@ -180,8 +180,8 @@ class Picker:
     def _outwait_tests(self, look: Report, uuids: list[str]) -> bool:
         """A test that began before our lease has all the memory. None begins after it."""
         until = time.monotonic() + self._wanted.check.timeout / 2
-        names = (turn_name(one) for one in look.evidence.targets if one.device.uuid in uuids)
-        with turns(names, lambda: time.monotonic() < until) as granted:
+        names = (lock_name(one) for one in look.evidence.targets if one.device.uuid in uuids)
+        with gpu_locks(names, lambda: time.monotonic() < until) as granted:
             return granted
 
     def _fail(self, refusals: dict[str, Refusal], seconds: float) -> None:
@@ -191,13 +191,13 @@ class Picker:
 def _independent_first(look: Report, offers: list[Candidate], leased: set[str]) -> list[Candidate]:
     """A GPU instance, whose compute instances share its memory, offers one before a second."""
     targets = {target.device.uuid: target for target in look.evidence.targets}
-    taken = Counter(turn_name(targets[uuid]) for uuid in leased if uuid in targets)
+    taken = Counter(lock_name(targets[uuid]) for uuid in leased if uuid in targets)
     order = {}
     for offer in offers:
         target = targets[offer.uuid]
         shares = bool(target.instance and target.instance.shares_memory)
-        order[offer.uuid] = (taken[turn_name(target)] if shares else 0, shares)
-        taken[turn_name(target)] += 1
+        order[offer.uuid] = (taken[lock_name(target)] if shares else 0, shares)
+        taken[lock_name(target)] += 1
     return sorted(offers, key=lambda offer: order[offer.uuid])
 
 
@@ -215,7 +215,7 @@ def _shortage(
     if not look.gpus or len(look.gpus) < (look.evidence.request.expect_gpus or 0):
         errors = [finding for finding in look.causes if finding.is_error]
         summary = f"{count_text(count, 'GPU')} wanted, but none usable"
-        refusals = {"this machine": blame(errors[0]) if errors else gap_of(look), **refusals}
+        refusals = {"this machine": refusal_for(errors[0]) if errors else gap_of(look), **refusals}
         unknown = 0 if errors else count
-    reasons = {label: inert(refusal.why) for label, refusal in refusals.items()}
+    reasons = {label: escape_control(refusal.why) for label, refusal in refusals.items()}
     return NotEnoughGpusError(summary, reasons, certain=usable + unknown < count)

@@ -13,10 +13,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import IO, NoReturn
 
-from gpudoctor.isolation.leases import HOLDER_VARIABLE, identity
-from gpudoctor.isolation.procfs import list_numbers, process
 from gpudoctor.launch.chooser import Candidate
 from gpudoctor.model.errors import UsageError
+from gpudoctor.system.leases import HOLDER_VARIABLE, identity
+from gpudoctor.system.procfs import list_numbers, process
 
 _PR_SET_PDEATHSIG = 1
 _CANNOT_RUN = (126, 127)

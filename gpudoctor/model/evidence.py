@@ -3,14 +3,14 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from gpudoctor.model.distributed import Nccl, PeerCopy
 from gpudoctor.model.gpu import Gpu, Target
 from gpudoctor.model.host import Host
+from gpudoctor.model.logs import LogEvidence
+from gpudoctor.model.nccl import Nccl, PeerCopy
 from gpudoctor.model.readings import Reading, got, reading
 from gpudoctor.model.request import Request
 from gpudoctor.model.results import CudaFailure
 from gpudoctor.model.torch_build import TorchBuild
-from gpudoctor.model.transcript import Transcript
 from gpudoctor.model.watch import WatchEvidence
 
 _DRIVER_CALLS = ("nvml", "cu", "dlopen libcuda", "open /dev/nvidia", "read /proc/driver/nvidia")
@@ -111,7 +111,7 @@ class Evidence:
     peers: list[PeerCopy] = field(default_factory=list)
     torch: TorchBuild | None = None
     interrupted: bool = False
-    text: Transcript | None = None
+    text: LogEvidence | None = None
     watch: WatchEvidence | None = None
 
     @property

@@ -5,8 +5,8 @@ from typing import Literal
 
 from gpudoctor.model.readings import Reading, error_code, got, reading
 from gpudoctor.model.results import ActiveTest
-from gpudoctor.model.transcript import Quote
-from gpudoctor.model.units import GIB
+from gpudoctor.text.quote import Quote
+from gpudoctor.text.units import GIB
 
 NVML_NO_PERMISSION, NVML_GPU_IS_LOST, NVML_UNKNOWN = 4, 15, 999
 COMPUTE_PROHIBITED, COMPUTE_EXCLUSIVE = 2, 3

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 from gpudoctor.model.readings import Reading, got, reading
-from gpudoctor.model.transcript import Quote
+from gpudoctor.text.quote import Quote
 
 UVM_NODE = "/dev/nvidia-uvm"
 CONTROL_NODE = "/dev/nvidiactl"

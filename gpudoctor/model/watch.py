@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from gpudoctor.model.gpu import CONTEXT_AT_MOST, Gpu
-from gpudoctor.model.units import MIB
+from gpudoctor.text.units import MIB
 
 
 @dataclass

@@ -8,22 +8,22 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from gpudoctor.isolation.pidfd import open_pidfd, send_signal
-from gpudoctor.isolation.procfs import process
-from gpudoctor.model.units import list_text
 from gpudoctor.remediation import modules
-from gpudoctor.remediation.plans.model import (
+from gpudoctor.remediation.plan import (
     KILL_GRACE,
     TERM_GRACE,
     Command,
     EndProcess,
     MakeNodes,
-    Repair,
+    Plan,
     Step,
 )
 from gpudoctor.remediation.privilege import Privilege
 from gpudoctor.remediation.programs import find_program, run_program
-from gpudoctor.report.text import inert
+from gpudoctor.system.pidfd import open_pidfd, send_signal
+from gpudoctor.system.procfs import process
+from gpudoctor.text.terminal import escape_control
+from gpudoctor.text.units import list_text
 
 _INTERRUPTS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGTSTP)
 _COMMAND_TIMEOUT = 120  # longer than systemd waits for a service to stop
@@ -40,12 +40,12 @@ class Executor:
         self.done: list[str] = []
         self.problems: list[str] = []
         self.notices: list[str] = []
-        self.finished: list[Repair] = []
+        self.finished: list[Plan] = []
         self.interrupted = False
 
-    def raised_commands(self, plan: list[Repair]) -> Iterator[Sequence[str]]:
+    def raised_commands(self, plans: list[Plan]) -> Iterator[Sequence[str]]:
         """What will need sudo, so that none of it is refused half way."""
-        for step in (step for repair in plan for step in repair.steps):
+        for step in (step for plan in plans for step in plan.steps):
             if isinstance(step, Command):
                 yield from (command.argv for command in (step, step.restore) if command)
             elif isinstance(step, EndProcess) and not _may_signal(step.pid):
@@ -68,18 +68,18 @@ class Executor:
             for number, handler in handlers.items():
                 signal.signal(number, handler)
 
-    def carry_out(self, plan: list[Repair]) -> None:
-        for repair in plan:
-            ends: list[Step] = [step for step in repair.steps if isinstance(step, EndProcess)]
+    def carry_out(self, plans: list[Plan]) -> None:
+        for plan in plans:
+            ends: list[Step] = [step for step in plan.steps if isinstance(step, EndProcess)]
             # Processes go together, so that the grace period is waited for once.
-            batches = [ends] * bool(ends) + [[step] for step in repair.steps if step not in ends]
+            batches = [ends] * bool(ends) + [[step] for step in plan.steps if step not in ends]
             for position, batch in enumerate(batches):
                 if self.interrupted and not (position and _must_follow(batch[0])):
                     self.problems.append(f"Interrupted before: {batch[0].title}.")
                     return
                 if not self._attempt(batch):
                     return
-            self.finished.append(repair)
+            self.finished.append(plan)
 
     def _attempt(self, batch: list[Step]) -> bool:
         step = batch[0]
@@ -94,7 +94,7 @@ class Executor:
                 self._end([each for each in batch if isinstance(each, EndProcess)])
         except StepFailed as failure:
             recovery = f"\n{step.recovery}" if isinstance(step, Command) and step.recovery else ""
-            self.problems.append(f"Failed: {step.title}: {inert(failure)}{recovery}")
+            self.problems.append(f"Failed: {step.title}: {escape_control(failure)}{recovery}")
             return False
         return True
 
@@ -197,4 +197,4 @@ def _must_follow(step: Step) -> bool:
 
 def _log(text: str) -> None:
     user = os.environ.get("SUDO_UID", os.getuid())
-    syslog.syslog(syslog.LOG_NOTICE, inert(f"fix by uid {user}: {text}"))
+    syslog.syslog(syslog.LOG_NOTICE, escape_control(f"fix by uid {user}: {text}"))

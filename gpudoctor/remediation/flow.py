@@ -7,34 +7,34 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Protocol
 
-from gpudoctor.api import run_check
+from gpudoctor.criteria.visible_devices import find_by_id
 from gpudoctor.model.errors import UsageError
 from gpudoctor.model.host import Holder
 from gpudoctor.model.readings import got
 from gpudoctor.model.report import Report
 from gpudoctor.model.request import Level, Request
-from gpudoctor.model.units import list_text
-from gpudoctor.parse.visible_devices import find_by_id
+from gpudoctor.pipeline import run_check
+from gpudoctor.remediation.choose import make_plans, smallest_repairs
 from gpudoctor.remediation.execute import Executor
 from gpudoctor.remediation.outcome import (
     NOT_REPAIRED,
     REPAIRED,
     UNCHANGED,
     UNVERIFIED,
-    Outcome,
+    FixResult,
     findings_text,
     left_alone,
     verified,
     what_changed,
     what_went_wrong,
 )
-from gpudoctor.remediation.plans.choose import make_plan, smallest_repairs
-from gpudoctor.remediation.plans.ghosts import is_shown_clear
-from gpudoctor.remediation.plans.model import Repair, Wishes
+from gpudoctor.remediation.plan import FixOptions, Plan
 from gpudoctor.remediation.privilege import Privilege
+from gpudoctor.remediation.repairs.ghosts import is_shown_clear
 from gpudoctor.remediation.script import as_script, as_text
-from gpudoctor.remediation.survey import take_survey
-from gpudoctor.report.text import inert, wrap
+from gpudoctor.remediation.survey import read_host_state
+from gpudoctor.text.terminal import escape_control, wrap
+from gpudoctor.text.units import list_text
 
 
 class Console(Protocol):
@@ -48,7 +48,7 @@ class Console(Protocol):
 
 @dataclass
 class Fix:
-    wishes: Wishes
+    options: FixOptions
     reset_names: list[str]
     dry_run: bool
     yes: bool
@@ -64,97 +64,99 @@ class Fix:
         return outcome.code
 
     def _only_plan(self) -> int:
-        report, wishes = self._diagnose(self.wishes)
-        plan = make_plan(report, take_survey(report, wishes, None), wishes)
-        runs, refused = any(r.runs for r in plan), any(r.refusals for r in plan)
-        outcome = Outcome(REPAIRED, []) if runs or refused else self._no_steps(report)
-        script = as_script(report, plan, [*findings_text(report), *outcome.lines])
+        report, options = self._diagnose(self.options)
+        plans = make_plans(report, read_host_state(report, options, None), options)
+        runs, refused = any(r.runs for r in plans), any(r.refusals for r in plans)
+        outcome = FixResult(REPAIRED, []) if runs or refused else self._no_steps(report)
+        script = as_script(report, plans, [*findings_text(report), *outcome.lines])
         self.console.result(*script.splitlines())
-        self.console.tell(*as_text([repair for repair in plan if repair.refusals], ""))
+        self.console.tell(*as_text([plan for plan in plans if plan.refusals], ""))
         if runs and not self.dry_run:
             self.console.tell(f"There is no terminal to ask on. {UNCHANGED} Add --yes to go ahead.")
         return NOT_REPAIRED if refused or (runs and not self.dry_run) else outcome.code
 
-    def _repair(self) -> Outcome:
+    def _repair(self) -> FixResult:
         privilege = Privilege(may_ask=self.console.is_terminal)
-        report, wishes = self._diagnose(replace(self.wishes, can_confirm=not self.yes))
-        plan = make_plan(report, take_survey(report, wishes, privilege), wishes)
+        report, options = self._diagnose(replace(self.options, can_confirm=not self.yes))
+        plans = make_plans(report, read_host_state(report, options, privilege), options)
         shown = [
             *findings_text(
-                report, planned=bool(plan) and wishes == smallest_repairs(report, wishes)
+                report, planned=bool(plans) and options == smallest_repairs(report, options)
             ),
-            *as_text(plan, "sudo " * privilege.needed),
+            *as_text(plans, "sudo " * privilege.needed),
         ]
-        agreed = [repair for repair in plan if repair.runs]
-        refused = [repair.title for repair in plan if repair.refusals]
+        agreed = [plan for plan in plans if plan.runs]
+        refused = [plan.title for plan in plans if plan.refusals]
         if not agreed:
-            outcome = Outcome(NOT_REPAIRED, [UNCHANGED]) if refused else self._no_steps(report)
-            return Outcome(outcome.code, [*shown, *outcome.lines])
+            outcome = FixResult(NOT_REPAIRED, [UNCHANGED]) if refused else self._no_steps(report)
+            return FixResult(outcome.code, [*shown, *outcome.lines])
         self.console.tell(*shown)
         if not self._has_consent(agreed):
             return _stop("Declined.")
-        executor = Executor(privilege, lambda text: self.console.tell(inert(text)))
+        executor = Executor(privilege, lambda text: self.console.tell(escape_control(text)))
         if obstacle := privilege.obstacle(executor.raised_commands(agreed)):
             return _stop(f"{obstacle} With --dry-run you get a script for whoever has root.")
-        look, current = self._plan_again(wishes, privilege)
+        look, current = self._plan_again(options, privilege)
         if _saw_less(report, look):
             return _stop("The driver did not answer when the machine was looked at again.")
         if changes := _changes(agreed, current, look):
             return _stop(f"The machine has changed since the plan was made. {' '.join(changes)}")
-        keys = {(repair.kind, repair.gpu) for repair in agreed}
+        keys = {(plan.kind, plan.gpu) for plan in agreed}
         still_due = [r for r in current if (r.kind, r.gpu) in keys and r.steps]
         if still_due:
             outcome = self._act(executor, still_due, report)
         else:
-            outcome = self._no_longer_due(wishes)
+            outcome = self._no_longer_due(options)
         if refused:
-            return Outcome(NOT_REPAIRED, [*outcome.lines, *wrap(f"Refused: {list_text(refused)}.")])
+            return FixResult(
+                NOT_REPAIRED, [*outcome.lines, *wrap(f"Refused: {list_text(refused)}.")]
+            )
         return outcome
 
-    def _diagnose(self, wishes: Wishes) -> tuple[Report, Wishes]:
+    def _diagnose(self, options: FixOptions) -> tuple[Report, FixOptions]:
         level: Level = "passive" if self._only_configures else "quick"
         report = run_check(
             Request(level, self.timeout, nccl=False, prove_busy=True, find_all_holders=True)
         )
         indices = dict.fromkeys(_gpu_index(name, report) for name in self.reset_names)
-        wishes = replace(wishes, reset_gpus=tuple(indices))
-        return report, wishes if wishes.names_a_repair else smallest_repairs(report, wishes)
+        options = replace(options, reset_gpus=tuple(indices))
+        return report, options if options.names_a_repair else smallest_repairs(report, options)
 
     @property
     def _only_configures(self) -> bool:
-        others = replace(self.wishes, survive_sleep=False).names_a_repair or self.reset_names
-        return self.wishes.survive_sleep and not others
+        others = replace(self.options, survive_sleep=False).names_a_repair or self.reset_names
+        return self.options.survive_sleep and not others
 
-    def _no_steps(self, report: Report) -> Outcome:
+    def _no_steps(self, report: Report) -> FixResult:
         if self._only_configures:
-            return Outcome(REPAIRED, [UNCHANGED])
+            return FixResult(REPAIRED, [UNCHANGED])
         return left_alone(report)
 
-    def _has_consent(self, plan: list[Repair]) -> bool:
-        holders = {holder.pid: holder for repair in plan for holder in repair.unconfirmed}
+    def _has_consent(self, plans: list[Plan]) -> bool:
+        holders = {holder.pid: holder for plan in plans for holder in plan.unconfirmed}
         return self.yes or (
             self.console.agrees() and all(map(self.console.confirms, holders.values()))
         )
 
     def _plan_again(
-        self, wishes: Wishes, privilege: Privilege | None
-    ) -> tuple[Report, list[Repair]]:
+        self, options: FixOptions, privilege: Privilege | None
+    ) -> tuple[Report, list[Plan]]:
         report = run_check(
             Request("passive", self.timeout, find_all_holders=True, second_look=True)
         )
-        return report, make_plan(report, take_survey(report, wishes, privilege), wishes)
+        return report, make_plans(report, read_host_state(report, options, privilege), options)
 
-    def _no_longer_due(self, wishes: Wishes) -> Outcome:
-        report, _ = self._diagnose(wishes)
+    def _no_longer_due(self, options: FixOptions) -> FixResult:
+        report, _ = self._diagnose(options)
         outcome = self._no_steps(report)
         gone = wrap(f"What was planned is no longer needed. {UNCHANGED}")
-        return Outcome(outcome.code, [*gone, *findings_text(report), *outcome.lines])
+        return FixResult(outcome.code, [*gone, *findings_text(report), *outcome.lines])
 
-    def _act(self, executor: Executor, plan: list[Repair], before: Report) -> Outcome:
-        reloads = any(repair.kind == "reload" for repair in plan)
-        outcome = Outcome(NOT_REPAIRED, [])
+    def _act(self, executor: Executor, plans: list[Plan], before: Report) -> FixResult:
+        reloads = any(plan.kind == "reload" for plan in plans)
+        outcome = FixResult(NOT_REPAIRED, [])
         with executor.guarded():
-            executor.carry_out(plan)
+            executor.carry_out(plans)
             # Verified before the services return, or they would make the GPU too busy to test.
             if executor.interrupted and not executor.problems:
                 executor.problems.append(
@@ -163,28 +165,28 @@ class Fix:
             elif not executor.problems:
                 self.console.tell("Checking again...", "")
                 try:
-                    outcome = self._verify(plan, before, reloads)
+                    outcome = self._verify(plans, before, reloads)
                 except Exception as error:  # what was changed must still be told
                     why = f"Done, but it could not be verified ({error!r})."
-                    outcome = Outcome(UNVERIFIED, wrap(why))
-        lines = what_changed(plan, executor)
+                    outcome = FixResult(UNVERIFIED, wrap(why))
+        lines = what_changed(plans, executor)
         if executor.problems:
-            return Outcome(NOT_REPAIRED, [*lines, *what_went_wrong(plan, executor)])
-        return Outcome(outcome.code, [*lines, *outcome.lines])
+            return FixResult(NOT_REPAIRED, [*lines, *what_went_wrong(plans, executor)])
+        return FixResult(outcome.code, [*lines, *outcome.lines])
 
-    def _verify(self, plan: list[Repair], before: Report, reloaded: bool) -> Outcome:
-        if any(repair.kind == "sleep" for repair in plan):
-            _, left = self._plan_again(Wishes(survive_sleep=True), None)
-            if any(repair.steps or repair.refusals for repair in left):
-                return Outcome(NOT_REPAIRED, ["The sleep set-up is still not complete."])
-            if all(repair.kind == "sleep" for repair in plan):
-                return Outcome(REPAIRED, ["The set-up is in place."])
+    def _verify(self, plans: list[Plan], before: Report, reloaded: bool) -> FixResult:
+        if any(plan.kind == "sleep" for plan in plans):
+            _, left = self._plan_again(FixOptions(survive_sleep=True), None)
+            if any(plan.steps or plan.refusals for plan in left):
+                return FixResult(NOT_REPAIRED, ["The sleep set-up is still not complete."])
+            if all(plan.kind == "sleep" for plan in plans):
+                return FixResult(REPAIRED, ["The set-up is in place."])
         request = Request("quick", self.timeout, nccl=False, prove_busy=True, after_reload=reloaded)
-        return verified(plan, before, run_check(request))
+        return verified(plans, before, run_check(request))
 
 
-def _stop(reason: str) -> Outcome:
-    return Outcome(NOT_REPAIRED, wrap(f"{reason} {UNCHANGED}"))
+def _stop(reason: str) -> FixResult:
+    return FixResult(NOT_REPAIRED, wrap(f"{reason} {UNCHANGED}"))
 
 
 def _saw_less(first: Report, second: Report) -> bool:
@@ -195,20 +197,18 @@ def _saw_less(first: Report, second: Report) -> bool:
     return bool(stuck and not first.evidence.stalls) or not answering(first) <= answering(second)
 
 
-def _changes(agreed: list[Repair], current: list[Repair], look: Report) -> list[str]:
+def _changes(agreed: list[Plan], current: list[Plan], look: Report) -> list[str]:
     """Why the consent no longer holds. A step that has become needless is no reason."""
     changes = []
-    for key in dict.fromkeys((repair.kind, repair.gpu) for repair in agreed):
-        earlier = [repair for repair in agreed if (repair.kind, repair.gpu) == key]
-        now = [repair for repair in current if (repair.kind, repair.gpu) == key]
+    for key in dict.fromkeys((plan.kind, plan.gpu) for plan in agreed):
+        earlier = [plan for plan in agreed if (plan.kind, plan.gpu) == key]
+        now = [plan for plan in current if (plan.kind, plan.gpu) == key]
         if not now and not (earlier[0].kind == "ghosts" and is_shown_clear(look, earlier[0].gpu)):
             changes.append(f"This can no longer be planned: {earlier[0].title}.")
-        known = [step for repair in earlier for step in repair.steps]
-        for repair in now:
-            changes += repair.refusals
-            changes += [
-                f"It would now: {step.title}." for step in repair.steps if step not in known
-            ]
+        known = [step for plan in earlier for step in plan.steps]
+        for plan in now:
+            changes += plan.refusals
+            changes += [f"It would now: {step.title}." for step in plan.steps if step not in known]
     return changes
 
 

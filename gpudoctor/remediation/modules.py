@@ -5,10 +5,10 @@ import re
 import stat
 from contextlib import suppress
 
-from gpudoctor.isolation.procfs import device_majors, list_numbers, process, read_text
 from gpudoctor.model.host import CONTROL_NODE, UVM_NODE
-from gpudoctor.remediation.plans.model import ModuleFile, NodeSpec
+from gpudoctor.remediation.plan import ModuleFile, NodeSpec
 from gpudoctor.remediation.programs import run_program
+from gpudoctor.system.procfs import device_majors, list_numbers, process, read_text
 
 UVM_FOLDER = "/sys/module/nvidia_uvm"
 

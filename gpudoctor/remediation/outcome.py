@@ -7,16 +7,16 @@ from click import unstyle
 
 from gpudoctor.model.readings import got
 from gpudoctor.model.report import Report
-from gpudoctor.model.units import size_text
+from gpudoctor.remediation.choose import root_causes
 from gpudoctor.remediation.execute import Executor
 from gpudoctor.remediation.modules import uvm_state
-from gpudoctor.remediation.plans.choose import root_causes
-from gpudoctor.remediation.plans.ghosts import is_shown_clear
-from gpudoctor.remediation.plans.model import Repair
-from gpudoctor.report.table import render_finding
-from gpudoctor.report.text import inert, wrap
+from gpudoctor.remediation.plan import Plan
+from gpudoctor.remediation.repairs.ghosts import is_shown_clear
+from gpudoctor.report.formats.table import render_finding
 from gpudoctor.report.untested import sentences
 from gpudoctor.report.wording import subject
+from gpudoctor.text.terminal import escape_control, wrap
+from gpudoctor.text.units import size_text
 
 REPAIRED, NOT_REPAIRED, UNVERIFIED = 0, 1, 3
 UNCHANGED = "Nothing was changed."
@@ -26,7 +26,7 @@ _BEYOND_US = {
 }
 
 
-class Outcome(NamedTuple):
+class FixResult(NamedTuple):
     code: int
     lines: list[str]
 
@@ -41,72 +41,72 @@ def findings_text(report: Report, planned: bool = False) -> list[str]:
     return [unstyle(line) for block in blocks for line in (*block, "")]
 
 
-def left_alone(report: Report) -> Outcome:
+def left_alone(report: Report) -> FixResult:
     """For when there is no step to take."""
     causes = root_causes(report)
     if not causes:
         if report.verdict == "unknown":
             why = next((f"{gap.what}: {gap.why}" for gap in report.not_checked), "a test")
-            return Outcome(
+            return FixResult(
                 UNVERIFIED, wrap(f"Nothing to repair was found, but not all was checked ({why}).")
             )
         untested = [line for text in sentences(report) for line in wrap(text)]
-        return Outcome(REPAIRED, ["Nothing to repair.", *untested])
+        return FixResult(REPAIRED, ["Nothing to repair.", *untested])
     lines = []
     for cause in causes:
         verdict = _BEYOND_US.get(cause.action, "This run has no repair")
         link = "with" if cause.action in _BEYOND_US else "for"
         lines += wrap(f"{verdict} {link} {cause.id}. See its next step above.")
-    return Outcome(NOT_REPAIRED, lines)
+    return FixResult(NOT_REPAIRED, lines)
 
 
-def what_changed(plan: list[Repair], executor: Executor) -> list[str]:
+def what_changed(plans: list[Plan], executor: Executor) -> list[str]:
     lines = [line for title in executor.done for line in wrap(title, "Done: ")] or [UNCHANGED]
-    afterwards = [text for repair in executor.finished for text in repair.afterwards]
+    afterwards = [text for plan in executor.finished for text in plan.afterwards]
     lines += [line for notice in (*executor.notices, *afterwards) for line in wrap(notice)]
-    if undo := [command for repair in plan for command in repair.undo_commands(executor.done)]:
+    if undo := [command for plan in plans for command in plan.undo_commands(executor.done)]:
         lines += ["To undo it:", *(f"  {command}" for command in undo)]
     return lines
 
 
-def what_went_wrong(plan: list[Repair], executor: Executor) -> list[str]:
+def what_went_wrong(plans: list[Plan], executor: Executor) -> list[str]:
     lines = []
     for text in (text for problem in executor.problems for text in problem.split("\n")):
         is_command = text.startswith(("sudo ", "gpudoctor "))  # to be copied, so never wrapped
-        lines += [f"  {inert(text)}"] if is_command else wrap(text)
-    if any(repair.kind in ("reload", "nodes") for repair in plan):
+        lines += [f"  {escape_control(text)}"] if is_command else wrap(text)
+    if any(plan.kind in ("reload", "nodes") for plan in plans):
         state = {None: "NOT loaded", "Live": "loaded"}.get(uvm_state(), "stuck half way; reboot")
         lines.append(f"nvidia_uvm is now {state}.")
     return lines
 
 
-def verified(plan: list[Repair], before: Report, after: Report) -> Outcome:
-    proofs = [_proof(repair, before, after) for repair in plan if repair.kind != "sleep"]
+def verified(plans: list[Plan], before: Report, after: Report) -> FixResult:
+    proofs = [_proof(plan, before, after) for plan in plans if plan.kind != "sleep"]
     lines = [line for proof in dict.fromkeys(proofs) if proof for line in wrap(proof)]
     if findings := findings_text(after):
         lines += ["", *findings]
     if after.verdict == "unhealthy":
         stays = any(cause.id == "uvm-bad-state" for cause in root_causes(after))
-        reloaded = any(repair.kind == "reload" for repair in plan)
+        reloaded = any(plan.kind == "reload" for plan in plans)
         advice = "The reload did not cure it: reboot." if stays and reloaded else "See above."
-        return Outcome(NOT_REPAIRED, [*lines, f"Still faulty. {advice}"])
+        return FixResult(NOT_REPAIRED, [*lines, f"Still faulty. {advice}"])
     if not proofs or None in proofs or after.verdict == "unknown":
         why = next((f" ({gap.what}: {gap.why})" for gap in after.not_checked), "")
-        return Outcome(UNVERIFIED, [*lines, *wrap(f"Done, but it could not be verified{why}.")])
+        return FixResult(UNVERIFIED, [*lines, *wrap(f"Done, but it could not be verified{why}.")])
     warning = ", with a warning" if after.verdict == "degraded" else ""
-    return Outcome(REPAIRED, [*lines, f"Repaired and verified{warning}."])
+    return FixResult(REPAIRED, [*lines, f"Repaired and verified{warning}."])
 
 
-def _proof(repair: Repair, before: Report, after: Report) -> str | None:
-    targets = [t for t in after.evidence.targets if repair.gpu in (None, t.gpu.index)]
-    if repair.kind == "ghosts":
-        earlier = [t for t in before.evidence.targets if t.gpu.index == repair.gpu]
+def _proof(plan: Plan, before: Report, after: Report) -> str | None:
+    targets = [t for t in after.evidence.targets if plan.gpu in (None, t.gpu.index)]
+    if plan.kind == "ghosts":
+        earlier = [t for t in before.evidence.targets if t.gpu.index == plan.gpu]
         memories = [got(target.device.memory) for target in (*earlier, *targets)]
-        if None in memories or not is_shown_clear(after, repair.gpu):
+        if None in memories or not is_shown_clear(after, plan.gpu):
             return None
         used = [memory.used for memory in memories if memory]
         was, now = size_text(sum(used[: len(earlier)])), size_text(sum(used[len(earlier) :]))
-        return f"The memory came back: GPU {repair.gpu} had {was} in use, and now has {now}."
+        return f"The memory came back: GPU {plan.gpu} had {was} in use, and now has {now}."
     passed = [got(t.device.test.memory) for t in targets if t.device.test.passed]
     size = sum(memory.verified for memory in passed if memory)
     return (

@@ -12,7 +12,7 @@ from typing import NamedTuple
 _SYSTEM_FOLDERS = ("/usr/sbin", "/usr/bin", "/sbin", "/bin", "/run/current-system/sw/bin")
 
 
-class Result(NamedTuple):
+class ProgramResult(NamedTuple):
     status: int | None  # None if it did not end in time
     out: str
     err: str
@@ -49,7 +49,9 @@ def _only_root_can_change(path: str, is_a_parent: bool = False) -> bool:
     return folder == path or _only_root_can_change(folder, os.path.isdir(path))
 
 
-def run_program(argv: Sequence[str], timeout: float = 20, stdin: str | None = None) -> Result:
+def run_program(
+    argv: Sequence[str], timeout: float = 20, stdin: str | None = None
+) -> ProgramResult:
     # Files, not pipes: a process stuck in the kernel would keep a pipe open for ever.
     with (
         tempfile.TemporaryFile("w+", errors="replace") as source,
@@ -70,13 +72,13 @@ def run_program(argv: Sequence[str], timeout: float = 20, stdin: str | None = No
                 preexec_fn=os.setpgrp,
             )
         except OSError as error:
-            return Result(127, "", f"{argv[0]}: {error.strerror}")
+            return ProgramResult(127, "", f"{argv[0]}: {error.strerror}")
         try:
             status = process.wait(timeout)
         except subprocess.TimeoutExpired:
             with suppress(OSError):
                 os.killpg(process.pid, signal.SIGKILL)
-            return Result(None, "", f"it did not finish within {timeout:.0f} s")
+            return ProgramResult(None, "", f"it did not finish within {timeout:.0f} s")
         out.seek(0)
         err.seek(0)
-        return Result(status, out.read(), err.read())
+        return ProgramResult(status, out.read(), err.read())

@@ -3,16 +3,16 @@
 import shlex
 
 from gpudoctor.model.report import Report
-from gpudoctor.remediation.plans.model import (
+from gpudoctor.remediation.plan import (
     KILL_GRACE,
     TERM_GRACE,
     Command,
     EndProcess,
     MakeNodes,
-    Repair,
+    Plan,
     Step,
 )
-from gpudoctor.report.text import WIDTH, inert, wrap
+from gpudoctor.text.terminal import WIDTH, escape_control, wrap
 
 _END_PROCESS = f"""\
 # Field 22 of its stat file is when a process started, so a reused PID is safe.
@@ -34,7 +34,7 @@ end_process() {{
 }}"""
 
 
-def as_script(report: Report, plan: list[Repair], closing: list[str]) -> str:
+def as_script(report: Report, plans: list[Plan], closing: list[str]) -> str:
     """`closing` is text to show as comments after the plan."""
     lines = ["#!/bin/sh"]
     lines += _comment(f"gpudoctor's repair plan for {report.host}, made at {report.time}.")
@@ -42,7 +42,7 @@ def as_script(report: Report, plan: list[Repair], closing: list[str]) -> str:
         "Run it as root, soon: it does not look for new holders. Then run `gpudoctor check`."
     )
     lines.append("set -eu")
-    steps = [step for repair in plan if repair.runs for step in repair.steps]
+    steps = [step for plan in plans if plan.runs for step in plan.steps]
     if steps:
         lines.append("trap '' HUP INT TERM # an interrupt must not leave a repair half done")
     if any(isinstance(step, EndProcess) for step in steps):
@@ -52,11 +52,11 @@ def as_script(report: Report, plan: list[Repair], closing: list[str]) -> str:
         lines += ["", "# Stopped services are started again, also after a failure.", "restore() {"]
         lines += [f"    {shlex.join(step.argv)} || true" for step in restores]
         lines += ["}", "trap restore EXIT"]
-    for repair in plan:
-        lines += ["", *_repair_script(repair)]
+    for plan in plans:
+        lines += ["", *_plan_script(plan)]
     if closing:
         lines += ["", *(_as_comment(line) for line in closing)]
-    if any(repair.refusals for repair in plan):
+    if any(plan.refusals for plan in plans):
         lines += [
             "",
             "echo 'A repair was refused; the comments in this script say why.' >&2",
@@ -65,33 +65,33 @@ def as_script(report: Report, plan: list[Repair], closing: list[str]) -> str:
     return "\n".join(lines) + "\n"
 
 
-def as_text(plan: list[Repair], prefix: str) -> list[str]:
+def as_text(plans: list[Plan], prefix: str) -> list[str]:
     """`prefix` is what goes before each raised command: `sudo `, or nothing."""
     lines = []
-    for repair in plan:
-        status = "Refused" if repair.refusals else "Plan" if repair.steps else "Nothing to do"
-        lines += wrap(f"{status}: {repair.title}")
-        for note in (*repair.notes, *repair.refusals, *([] if repair.steps else repair.afterwards)):
+    for plan in plans:
+        status = "Refused" if plan.refusals else "Plan" if plan.steps else "Nothing to do"
+        lines += wrap(f"{status}: {plan.title}")
+        for note in (*plan.notes, *plan.refusals, *([] if plan.steps else plan.afterwards)):
             lines += wrap(note, "  ", "    ")
-        restores = [s.restore for s in repair.steps if isinstance(s, Command) and s.restore]
-        for number, step in enumerate([*repair.steps, *restores] if repair.runs else [], 1):
+        restores = [s.restore for s in plan.steps if isinstance(s, Command) and s.restore]
+        for number, step in enumerate([*plan.steps, *restores] if plan.runs else [], 1):
             lines += wrap(step.title, f"  {number}. ")
-            lines += [f"       {inert(line)}" for line in _shown(step, prefix)]
+            lines += [f"       {escape_control(line)}" for line in _shown(step, prefix)]
         lines.append("")
     return lines
 
 
-def _repair_script(repair: Repair) -> list[str]:
-    lines = _comment(f"== {repair.title}")
-    for text in (*repair.notes, *(f"REFUSED: {reason}" for reason in repair.refusals)):
+def _plan_script(plan: Plan) -> list[str]:
+    lines = _comment(f"== {plan.title}")
+    for text in (*plan.notes, *(f"REFUSED: {reason}" for reason in plan.refusals)):
         lines += _comment(text)
-    for step in repair.steps:
+    for step in plan.steps:
         commands = _step_script(step)
         lines += _comment(f"{step.title}:")
-        lines += map(_as_comment, commands) if repair.refusals else commands
-    for text in repair.afterwards:
+        lines += map(_as_comment, commands) if plan.refusals else commands
+    for text in plan.afterwards:
         lines += _comment(text)
-    if undo := repair.undo_commands():
+    if undo := plan.undo_commands():
         lines += ["# To undo it:", *(_as_comment(f"  {command}") for command in undo)]
     return lines
 
@@ -143,4 +143,4 @@ def _comment(text: str) -> list[str]:
 def _as_comment(line: str) -> str:
     # A process may be named after shellcheck, whose directives are comments.
     guard = "> " if line.lstrip().startswith("shellcheck") else ""
-    return f"# {guard}{inert(line)}".rstrip()
+    return f"# {guard}{escape_control(line)}".rstrip()

@@ -1,8 +1,8 @@
 """The lines under the table for NCCL, torch, and what the deeper levels measured."""
 
 from gpudoctor.model.report import GpuReport, MigReport, Report
-from gpudoctor.model.units import count_text, rate_text
-from gpudoctor.report.text import columns, wrap
+from gpudoctor.text.terminal import columns, wrap
+from gpudoctor.text.units import count_text, rate_text
 
 # name in `figures`: heading, and what to divide by
 _COLUMNS = {

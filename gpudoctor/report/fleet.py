@@ -7,12 +7,12 @@ from dataclasses import replace
 
 from gpudoctor.model.codec import encode
 from gpudoctor.model.fleet import FleetReport, SharedFinding
-from gpudoctor.model.units import count_text, size_text
-from gpudoctor.report import junit, markdown
+from gpudoctor.report.formats import junit, markdown
+from gpudoctor.report.formats.line import fit
+from gpudoctor.report.formats.table import paint, render_finding
 from gpudoctor.report.hosts import fold
-from gpudoctor.report.line import fit
-from gpudoctor.report.table import paint, render_finding
-from gpudoctor.report.text import inert, wrap
+from gpudoctor.text.terminal import escape_control, wrap
+from gpudoctor.text.units import count_text, size_text
 
 
 def render(report: FleetReport, form: str) -> str:
@@ -91,7 +91,9 @@ def _table(report: FleetReport) -> str:
     blocks += [render_finding(found, _about(found)) for found in report.findings]
     blocks.append([line for remark in _remarks(report) for line in wrap(remark, rest="  ")])
     lists = (("Healthy: ", report.healthy), ("Exclude: sbatch --exclude=", report.exclude))
-    blocks.append([f"{label}{shlex.quote(inert(hosts))}" for label, hosts in lists if hosts])
+    blocks.append(
+        [f"{label}{shlex.quote(escape_control(hosts))}" for label, hosts in lists if hosts]
+    )
     return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
 
 
@@ -131,7 +133,7 @@ def _markdown(report: FleetReport) -> str:
 
 
 def _prometheus(report: FleetReport) -> str:
-    from gpudoctor.report.prometheus import Metrics
+    from gpudoctor.report.formats.prometheus import Metrics
 
     metrics = Metrics()
     metrics.last_run(report.time)

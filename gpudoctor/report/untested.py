@@ -4,11 +4,11 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import NamedTuple
 
+from gpudoctor.criteria.load import plan_test
+from gpudoctor.criteria.occupancy import usage_of
 from gpudoctor.model.gpu import Target
-from gpudoctor.model.load import plan_test
 from gpudoctor.model.report import GpuReport, MigReport, Report
-from gpudoctor.model.units import list_text
-from gpudoctor.model.usage import usage_of
+from gpudoctor.text.units import list_text
 
 
 class Untested(NamedTuple):

@@ -1,7 +1,7 @@
 """A watched run's figures, as rows and sentences that any format can use."""
 
-from gpudoctor.model.units import MIB, duration_text, size_text
 from gpudoctor.model.watch import GpuUse, ProcessUse, Watched
+from gpudoctor.text.units import MIB, duration_text, size_text
 
 _FIGURES = ["Peak MiB", "Mean MiB", "Peak %", "Mean %"]
 _MOST_ROWS = 32

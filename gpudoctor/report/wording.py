@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gpudoctor.model.report import Finding, GpuRef, GpuReport, MigReport, Report
-from gpudoctor.model.units import list_text
+from gpudoctor.text.units import list_text
 
 
 def devices(report: Report) -> Iterator[tuple[str, GpuReport, GpuReport | MigReport]]:

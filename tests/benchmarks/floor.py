@@ -19,7 +19,9 @@ free, total, memory, faults = c_uint64(), c_uint64(), c_uint64(), c_uint64()
 call("cuInit", 0)
 call("cuDevicePrimaryCtxRetain", byref(context), 0)
 call("cuCtxSetCurrent", context)
-with open(f"{os.path.dirname(__file__)}/../../gpudoctor/probes/kernels/memory.ptx", "rb") as ptx:
+with open(
+    f"{os.path.dirname(__file__)}/../../gpudoctor/probes/cuda/kernels/memory.ptx", "rb"
+) as ptx:
     call("cuModuleLoadData", byref(module), ptx.read())
 call("cuMemAlloc_v2", byref(faults), c_uint64(32))
 call("cuMemsetD8_v2", faults, 0, c_uint64(32))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tests.benchmarks.measure import Figure, peak_megabytes, race
 from tests.support.driving import COMMAND, clean_environment
-from tests.text.samples import SAMPLES
+from tests.unit.logs.samples import SAMPLES
 
 EXPLAIN = [*COMMAND, "explain"]
 # Each begins a pattern again and again, and never finishes it.

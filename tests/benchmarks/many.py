@@ -7,9 +7,9 @@ import tempfile
 from pathlib import Path
 
 from tests.benchmarks.measure import Figure, peak_megabytes, race
-from tests.cluster.bed import Bed
 from tests.support.driving import COMMAND
 from tests.support.machine import Machine
+from tests.system.cluster.bed import Bed
 
 FLEET = [*COMMAND, "fleet"]
 

@@ -29,7 +29,7 @@ def per_second(work, seconds):
 
 
 def rates():
-    from gpudoctor.probes.tensor_test import Products
+    from gpudoctor.probes.torch.tensor_cores import Products
 
     size = 128 << 20
     host = torch.randint(255, (size,), dtype=torch.uint8).pin_memory()

@@ -5,10 +5,10 @@ import statistics
 import subprocess
 import sys
 
-from gpudoctor.watching.tally import Tally
+from gpudoctor.watch.stats import Stats
 from tests.benchmarks.measure import Figure
 from tests.support.driving import COMMAND, clean_environment
-from tests.watch.simulation import DEVICE, feed
+from tests.unit.watch.simulation import DEVICE, feed
 
 LOOP = [sys.executable, "-m", "tests.benchmarks.training_loop"]
 
@@ -30,13 +30,13 @@ def watch(options):
 
 def week(options):
     """Five samples a second, and a new worker process every minute. It needs no GPU."""
-    tally, day = Tally([DEVICE]), 5 * 86400
+    stats, day = Stats([DEVICE]), 5 * 86400
     sizes = []
     for samples in (range(day), range(day, 7 * day)):
-        feed(tally, samples)
-        sizes.append(len(pickle.dumps(tally)))
+        feed(stats, samples)
+        sizes.append(len(pickle.dumps(stats)))
     assert (
-        max(sample.used for sample in tally.devices[0].history) == tally.devices[0].use().peak_bytes
+        max(sample.used for sample in stats.devices[0].history) == stats.devices[0].use().peak_bytes
     )
     yield Figure("what it keeps after a week", sizes[1] / 1e3, "kB")
     # The history fills to its limit and is then halved, so it varies by that much.

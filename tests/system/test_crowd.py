@@ -3,7 +3,7 @@ import secrets
 import signal
 import socket
 
-from gpudoctor.isolation import leases
+from gpudoctor.system import leases
 
 
 def test_a_lease_holds_between_users(require):

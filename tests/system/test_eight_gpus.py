@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.scenarios.test_deep import FULL
-from tests.scenarios.test_nccl import blamed
+from tests.integration.scenarios.test_deep import FULL
+from tests.integration.scenarios.test_nccl import blamed
 from tests.support.scenario import fires
 
 

@@ -1,7 +1,7 @@
 import platform
 import shutil
 
-from tests.guest.image import PROGRAMS, kernel_release, run_in_guest
+from tests.system.guest.image import PROGRAMS, kernel_release, run_in_guest
 
 
 def test_the_repairs_against_a_real_kernel(require, tmp_path, capsys):

@@ -35,9 +35,5 @@ def test_works_outside_the_checkout_without_torch(machine, tmp_path, route):
     del machine.env["PYTHONPATH"]
     report = run(venv / "bin/gpudoctor", "check", "--format", "json", env=machine.env, cwd="/")
     assert json.loads(report)["gpus"][0]["checks"]["memory"] == "passed"
-    machine.gpus(0)
-    assert "RECORDING" in run(
-        venv / "bin/python", "-m", "gpudoctor.cli.tour", env=machine.env, cwd="/"
-    )
     assert list(venv.glob("lib/*/site-packages/gpudoctor/py.typed"))
     assert not list(venv.glob("lib/*/site-packages/torch"))

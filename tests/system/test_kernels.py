@@ -5,7 +5,7 @@ import pytest
 from tests.support.driving import ROOT
 
 PTXAS = ROOT / "build/ptxas/nvidia/cuda_nvcc/bin/ptxas"
-KERNELS = sorted((ROOT / "gpudoctor/probes/kernels").glob("*.ptx"))
+KERNELS = sorted((ROOT / "gpudoctor/probes/cuda/kernels").glob("*.ptx"))
 
 
 @pytest.mark.parametrize(

@@ -116,7 +116,7 @@ def test_what_the_dockerfile_copies_is_enough_to_build_from(tmp_path):
                     shutil.copy(source, folder)
     pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", tmp_path / "site"]
     subprocess.run([*pip, tmp_path / "src"], check=True)
-    assert (tmp_path / "site/gpudoctor/probes/kernels/memory.ptx").exists()
+    assert (tmp_path / "site/gpudoctor/probes/cuda/kernels/memory.ptx").exists()
 
 
 def test_node_problem_detector(outcomes, machine):

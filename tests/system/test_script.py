@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from tests.remediation.test_reset_and_sleep import SERVICES
+from tests.integration.remediation.test_reset_and_sleep import SERVICES
 from tests.support.driving import is_running
 from tests.support.tools import UVM
 

@@ -1,0 +1,1 @@
+"""The functions and classes of `gpudoctor.__all__` that are not part of the model."""

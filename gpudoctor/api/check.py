@@ -1,0 +1,52 @@
+"""`gpudoctor.check` and `gpudoctor.require_healthy`."""
+
+import os
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from gpudoctor.launch.gate import as_gate
+from gpudoctor.model.errors import UnhealthyError
+from gpudoctor.model.request import Level
+from gpudoctor.options.request import Devices, build_request
+from gpudoctor.pipeline import run_check
+
+if TYPE_CHECKING:
+    from gpudoctor.model.report import Report
+
+
+def check(
+    *,
+    level: Level = "quick",
+    gpus: Devices | None = None,
+    include_busy: bool = False,
+    duration: float | str | None = None,
+    nccl: bool | None = None,
+    ranks: Devices | None = None,
+    python: str | os.PathLike[str] | None = None,
+    timeout: float | str | None = None,
+    expect_gpus: int | None = None,
+    require_idle: bool = False,
+    min_free: int | str | None = None,
+    strict: bool = False,
+    lenient: bool = False,
+    ignore: str | Iterable[str] = (),
+) -> "Report":
+    """Check this machine's GPUs. The arguments are the options of `gpudoctor check`.
+
+    A fault is a finding in the report, never an exception. Wrong arguments raise `UsageError`.
+    The driver is called only in child processes, so this is safe before a fork or beside torch.
+    """
+    return run_check(build_request(**locals()))
+
+
+def require_healthy(**options: Any) -> "Report":
+    """`check`, but it raises `UnhealthyError` where the command would exit with other than 0.
+
+    In one rank of a job, it checks only that rank's GPU: the others may be starting on theirs.
+    """
+    report = run_check(as_gate(build_request(**options)))
+    if report.exit_code:
+        from gpudoctor.report.formats.table import render_table
+
+        raise UnhealthyError(render_table(report).rstrip(), report)
+    return report

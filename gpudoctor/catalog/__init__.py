@@ -1,0 +1,1 @@
+"""What we know: Xids, error codes and messages, and how to recognise them in a line."""

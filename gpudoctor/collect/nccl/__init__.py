@@ -1,0 +1,1 @@
+"""The NCCL test on one machine, and the search for a cause when it fails."""

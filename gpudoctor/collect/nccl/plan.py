@@ -1,0 +1,108 @@
+"""Whether NCCL is due, on which ranks, and what to try if it fails."""
+
+from contextlib import suppress
+
+from gpudoctor.collect.inventory import at_ordinal
+from gpudoctor.collect.nccl.attempt import AttemptRunner
+from gpudoctor.collect.nccl.bisect import Bisection
+from gpudoctor.collect.nccl.gloo import try_gloo
+from gpudoctor.collect.occupancy import still_idle
+from gpudoctor.collect.session import Session, Unanswered
+from gpudoctor.criteria.visible_devices import find_by_id
+from gpudoctor.model.codec import assign
+from gpudoctor.model.evidence import Evidence
+from gpudoctor.model.gpu import Target
+from gpudoctor.model.nccl import MULTI_RANK, SLOWEST_START, Nccl
+from gpudoctor.text.units import count_text
+from gpudoctor.workers.client import PendingCall
+
+_PATIENCE = 3.0  # the first collective also sets up every connection
+
+
+def may_be_due(evidence: Evidence) -> bool:
+    request = evidence.request
+    by_default = request.active and request.nccl is None and len(evidence.gpus) > 1
+    return request.insists_on_nccl or by_default
+
+
+def test_nccl(session: Session, locating: PendingCall, idle: list[Target]) -> None:
+    evidence, request = session.evidence, session.evidence.request
+    nccl = evidence.nccl = Nccl(not_run="it did not finish")
+    targets = _planned(evidence, nccl) if request.ranks else [t for t in idle if not t.instance]
+    if not targets and not request.ranks and request.nccl:
+        targets = idle[:1]  # only MIG instances, which NCCL takes one at a time
+    nccl.layout = [target.device.uuid or "" for target in targets]
+    located = locating.wait(session.pool.within(share=0.5))
+    assign(nccl, locating.readings)
+    if not located or not session.pool.remaining:
+        return
+    nccl.not_run = _obstacle(evidence, nccl, targets, idle)
+    if nccl.not_run is None:
+        nccl.not_run = "it did not finish"
+        _run(session, nccl, targets)
+    elif request.active and set(targets) <= set(idle) and (nccl.shares_devices or nccl.spans_mig):
+        nccl.gloo = try_gloo(session, nccl.layout)
+
+
+def _obstacle(
+    evidence: Evidence, nccl: Nccl, targets: list[Target], idle: list[Target]
+) -> str | None:
+    if nccl.unresolved:
+        return "a rank has no device"
+    if not evidence.request.active:
+        return "passive level"
+    if unfit := [target for target in targets if target not in idle]:
+        return f"{unfit[0].label} is busy, faulty or not covered"
+    if len(targets) < (1 if evidence.request.insists_on_nccl else 2):
+        return f"{count_text(len(targets), 'idle GPU')}"
+    return None if nccl.library else "libnccl.so.2 was not found"
+
+
+def _run(session: Session, nccl: Nccl, targets: list[Target]) -> None:
+    pool, everyone = session.pool, list(range(len(targets)))
+    measure = session.evidence.request.deep and len(targets) > 1
+    # A start gets what the slowest healthy one needs. Of more time, enough is kept to repeat it.
+    join_by = max(pool.within(SLOWEST_START, share=0.9), pool.within(share=0.3))
+    patience = max(_PATIENCE, 0.15 * pool.remaining)
+    first = AttemptRunner(session, nccl, everyone, {}).run(join_by, patience, measure)
+    if pool.closed:
+        return
+    if not first.passed and set(still_idle(session, targets)) != set(targets):
+        nccl.not_run = "a job has just started"
+        return
+    nccl.attempts, nccl.not_run = [first], None
+    if first.passed:
+        return
+    request = session.evidence.request
+    if nccl.library_misfits and not (request.insists_on_nccl or request.python):
+        # Nobody said that a job uses this copy, so it must not drain the node.
+        nccl.attempts, nccl.not_run = [], f"{nccl.library} does not fit this driver or GPU"
+        return
+    addresses = sorted({target.gpu.pci for target in targets if target.gpu.pci})
+    with suppress(Unanswered):
+        session.finish(session.host.start("nccl.host.read_suspects", addresses=addresses), nccl)
+    if nccl.rejected_layout:
+        if nccl.can_share and not nccl.multi_rank_enabled:
+            runner = AttemptRunner(session, nccl, everyone, MULTI_RANK)
+            nccl.attempts.append(runner.run(pool.within(share=0.35), _PATIENCE))
+        nccl.gloo = try_gloo(session, nccl.layout)
+    elif not (first.was_disturbed or nccl.library_misfits):
+        Bisection(session, nccl).run()
+
+
+def _planned(evidence: Evidence, nccl: Nccl) -> list[Target]:
+    """--ranks, whose numbers are the job's CUDA ordinals."""
+    targets = []
+    for name in evidence.request.ranks:
+        if name.isdecimal():
+            target = at_ordinal(evidence, evidence.gpus, int(name))
+        else:
+            target = find_by_id(name, evidence.gpus)
+        # A GPU in MIG mode stands for its first instance, as it does for CUDA.
+        if target and not target.instance:
+            target = next(iter(target.gpu.targets), None)
+        if target is None:
+            nccl.unresolved = name
+            return []
+        targets.append(target)
+    return targets

@@ -1,0 +1,95 @@
+"""The job's torch: its build, a real tensor on each idle device, and tensor-core products."""
+
+import shutil
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+
+from gpudoctor.collect.session import Session, Unanswered, in_parallel
+from gpudoctor.criteria.speed import shortfalls
+from gpudoctor.model.errors import UsageError
+from gpudoctor.model.gpu import Target
+from gpudoctor.model.readings import got
+from gpudoctor.model.torch_build import TorchBuild
+from gpudoctor.workers.client import PendingCall, Worker
+
+_BURST = 0.3  # seconds of products at the full level
+
+
+class TorchJob:
+    def __init__(self, session: Session) -> None:
+        """Starts importing torch, which takes seconds and can overlap with everything else."""
+        self._session, self._named = session, session.evidence.request.python
+        self._python = self._named or sys.executable
+        self.build = session.evidence.torch = TorchBuild(self._python)
+        self._workers = [session.pool.spawn("torch", python=self._python)]
+        self._greeting = self._workers[0].start("torch.job.greet")
+        self._description = self._workers[0].start("torch.job.describe")
+        self._places: dict[Target, tuple[Worker, int]] = {}
+
+    def import_path(self) -> list[str] | None:
+        """The named interpreter's, which is also the proof that it is one."""
+        if self._named is None:
+            return None
+        pool = self._session.pool
+        answered = self._greeting.wait(pool.within(share=0.8))
+        if self._greeting.state == "done":
+            return list(self._greeting.readings["import_path"])
+        if answered or pool.remaining > 1:
+            why = self._greeting.detail or "it gave no answer"
+            name = shutil.which(self._named) or self._named
+            raise UsageError(f"--python: {name} is not Python 3.8 or later ({why})")
+        return None
+
+    def describe(self) -> None:
+        try:
+            self._session.finish(self._description, self.build)
+        except Unanswered as unanswered:
+            if unanswered.stall.outcome == "crashed":  # torch's fault, not a gap in the check
+                self._session.forget(unanswered.stall)
+                self.build.error = f"It crashed with {unanswered.stall.detail}."
+
+    def test(self, targets: list[Target]) -> None:
+        """A tensor on each device and, from the full level on, a burst of checked products."""
+        if not (self.build.can_try and targets):
+            return
+        whole = [target for target in targets if not target.instance]
+        # CUDA shows a process only one MIG instance.
+        for number, group in enumerate(
+            filter(None, [whole, *([t] for t in targets if t.instance)])
+        ):
+            if number:
+                self._workers.append(self._session.pool.spawn("torch", python=self._python))
+            visible = ",".join(target.device.uuid or "" for target in group)
+            with suppress(Unanswered):
+                self._session.finish(
+                    self._workers[-1].start("torch.job.select", visible=visible), self.build
+                )
+                self._places |= {target: (self._workers[-1], n) for n, target in enumerate(group)}
+        in_parallel(self._test, self._places)
+        for shortfall in shortfalls(self._session.evidence):
+            if shortfall.what == "tensor":
+                in_parallel(self._burst, [shortfall.target])
+
+    def load(self, target: Target) -> Callable[[float], PendingCall] | None:
+        """What starts a round of products on the device, if torch works there."""
+        result = got(target.device.test.torch)
+        if target not in self._places or result is None or result.error:
+            return None
+        worker, ordinal = self._places[target]
+        fixed = {"ordinal": ordinal, "small": target.device.test.plan != "sweep"}
+        return lambda seconds: worker.start("torch.tensor_cores.products", seconds=seconds, **fixed)
+
+    def end(self) -> None:
+        self._session.pool.kill(*self._workers)
+
+    def _test(self, target: Target) -> None:
+        worker, ordinal = self._places[target]
+        tensor = worker.start("torch.job.tensor", ordinal=ordinal)
+        self._session.finish(tensor, target.device.test, target.gpu)
+        if self._session.evidence.request.deep:
+            self._burst(target)
+
+    def _burst(self, target: Target) -> None:
+        if start := self.load(target):
+            self._session.finish(start(_BURST), target.device.test, target.gpu)

@@ -1,0 +1,1 @@
+"""Judgements that collection and diagnosis must share. No I/O."""

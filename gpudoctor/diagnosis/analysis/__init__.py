@@ -1,0 +1,1 @@
+"""Conclusions that several rules draw from the evidence."""

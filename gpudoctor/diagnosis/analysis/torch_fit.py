@@ -1,0 +1,79 @@
+"""Whether a torch build fits this driver and these GPUs, and which build would."""
+
+import shlex
+
+from gpudoctor.catalog.messages import CATALOG
+from gpudoctor.diagnosis.context import Context
+from gpudoctor.model.gpu import Target
+from gpudoctor.model.readings import got
+from gpudoctor.model.torch_build import TorchBuild
+
+_TURING, _BLACKWELL = [7, 5], [10, 0]
+
+
+def job_torch(context: Context) -> TorchBuild | None:
+    return context.evidence.torch if context.request.python else None
+
+
+def _errors(context: Context) -> list[str | None]:
+    """One for each device on which a tensor was tried: its error, or None if it worked."""
+    return [result.error for t in context.targets if (result := got(t.device.test.torch))]
+
+
+def _is_a_mismatch(error: str) -> bool:
+    from gpudoctor.catalog.matching import kinds_in  # only a failed torch needs it
+
+    return any(CATALOG[kind].cuda in (803, 804) for kind in kinds_in(error))
+
+
+def mismatched_library(context: Context, build: TorchBuild) -> bool:
+    """A compat libcuda is legitimate on data-centre GPUs, so it is blamed only where it fails."""
+    compat = "/compat" in (build.cuda_library or "")
+    refused = any(map(_is_a_mismatch, filter(None, _errors(context))))
+    return None not in _errors(context) and (
+        build.library_is_stub or refused or (compat and bool(_errors(context)))
+    )
+
+
+def too_new(context: Context, build: TorchBuild) -> bool:
+    return (
+        build.is_too_new and None not in _errors(context) and not mismatched_library(context, build)
+    )
+
+
+def lacks_kernels(context: Context, build: TorchBuild) -> list[Target]:
+    lacking = []
+    for target in context.targets:
+        result, capability = got(target.device.test.torch), got(target.gpu.capability)
+        predicted = capability is not None and not build.has_kernels_for(capability)
+        if (result is None and predicted) or (
+            result and result.error and (predicted or "no kernel image" in result.error)
+        ):
+            lacking.append(target)
+    return lacking
+
+
+def logged_capability(context: Context) -> list[int] | None:
+    for message in context.messages_of("cuda-no-kernels"):
+        digits = message.facts.get("sm") or message.facts.get("capability", "").replace(".", "")
+        if digits.isdecimal():
+            return list(divmod(int(digits[:3]), 10))
+    return None
+
+
+def install_command(context: Context, build: TorchBuild) -> str:
+    known = [logged_capability(context), *(got(gpu.capability) for gpu in context.gpus)]
+    capabilities = list(filter(None, known))
+    driver = (got(context.driver.cuda_version) or 12000) // 1000
+    if driver < 12:
+        flavour = "cu118"
+    elif min(capabilities, default=_TURING) < _TURING:
+        flavour = "cu126"  # the last with Maxwell, Pascal and Volta
+    elif driver > 12:
+        flavour = "cu130"
+    else:
+        flavour = "cu128" if max(capabilities, default=_TURING) >= _BLACKWELL else "cu126"
+    python = shlex.quote(build.python)
+    installer = f"{python} -m pip install" if build.has_pip else f"uv pip install --python {python}"
+    index = f"https://download.pytorch.org/whl/{flavour}"
+    return f"{installer} --force-reinstall --no-cache-dir torch --index-url {index}"

@@ -1,0 +1,1 @@
+"""Applying the rules: findings, checks, what was not checked, and the verdict."""

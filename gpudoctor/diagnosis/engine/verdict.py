@@ -1,0 +1,110 @@
+"""Evidence in, report out."""
+
+from gpudoctor import __version__
+from gpudoctor.diagnosis.context import Context, ref
+from gpudoctor.diagnosis.engine.checks import nvml_result
+from gpudoctor.diagnosis.engine.findings import find
+from gpudoctor.diagnosis.engine.not_checked import find_gaps
+from gpudoctor.diagnosis.engine.suite_checks import figures, test_results
+from gpudoctor.diagnosis.rules import RULES
+from gpudoctor.diagnosis.rules.job_failure import judge_run, watch_gaps
+from gpudoctor.model.evidence import Evidence
+from gpudoctor.model.gpu import Gpu, Target
+from gpudoctor.model.readings import got
+from gpudoctor.model.report import (
+    SCHEMA_VERSION,
+    Finding,
+    GpuRef,
+    GpuReport,
+    MigReport,
+    Outcome,
+    Report,
+    Verdict,
+    verdict_of,
+)
+
+_WORST_FIRST: tuple[Outcome, ...] = ("failed", "unknown", "passed", "skipped")
+
+
+def diagnose(evidence: Evidence) -> Report:
+    context = Context(evidence)
+    findings = find(context)
+    gaps = find_gaps(context, findings)
+    watch = evidence.watch
+    gaps += watch_gaps(context, watch) if watch else []
+    gpus = [_gpu_report(context, gpu, findings) for gpu in evidence.numbered_gpus]
+    unsure = any(gap.essential for gap in gaps) or any(gpu.verdict == "unknown" for gpu in gpus)
+    return Report(
+        schema_version=SCHEMA_VERSION,
+        version=__version__,
+        time=evidence.time,
+        host=evidence.hostname,
+        level=evidence.request.level,
+        verdict=verdict_of(findings, unsure),
+        gpus=gpus,
+        findings=findings,
+        not_checked=gaps,
+        evidence=evidence,
+        driver=got(evidence.driver.version),
+        watch=judge_run(context, watch, findings) if watch else None,
+    )
+
+
+def findings_against(device: GpuRef, findings: list[Finding]) -> list[Finding]:
+    """Those that name the device, or that name none and count against every GPU."""
+    return [f for f in findings if f.concerns(device) and (f.gpus or RULES[f.id].blames_gpus)]
+
+
+def _device_verdict(device: GpuRef, checks: dict[str, Outcome], findings: list[Finding]) -> Verdict:
+    own = findings_against(device, findings)
+    # A failure that no rule has claimed must still not pass.
+    # NCCL fails on every rank together, and its finding may name only the one at fault.
+    failed = {name for name, outcome in checks.items() if outcome == "failed"}
+    claims = findings if failed == {"nccl"} else [f for f in findings if f.concerns(device)]
+    unclaimed = bool(failed) and not claims
+    return verdict_of(own, unclaimed or "unknown" in checks.values())
+
+
+def _checks(context: Context, target: Target) -> dict[str, Outcome]:
+    results = {"nvml": nvml_result(context, target.gpu), **test_results(context, target)}
+    return {name: result.outcome for name, result in results.items()}
+
+
+def _verified(target: Target) -> int:
+    memory = got(target.device.test.memory)
+    return memory.verified if memory and not target.device.test.bad_memory else 0
+
+
+def _gpu_report(context: Context, gpu: Gpu, findings: list[Finding]) -> GpuReport:
+    each = {target: _checks(context, target) for target in gpu.targets}
+    checks: dict[str, Outcome] = {"nvml": nvml_result(context, gpu).outcome}
+    for name in dict.fromkeys(
+        ("memory", "compute", "copy", *(n for c in each.values() for n in c))
+    ):
+        outcomes = [checks.get(name, "skipped"), *(c.get(name, "skipped") for c in each.values())]
+        checks[name] = min(outcomes, key=_WORST_FIRST.index)
+    instances = [
+        MigReport(
+            uuid=target.device.uuid,
+            name=target.device.name,
+            verdict=_device_verdict(ref(target), own, findings),
+            checks=own,
+            verified_bytes=_verified(target),
+            figures=figures(context, target),
+        )
+        for target, own in each.items()
+        if target.instance
+    ]
+    return GpuReport(
+        index=gpu.index,
+        uuid=gpu.uuid,
+        pci=gpu.pci,
+        name=gpu.name,
+        verdict=_device_verdict(ref(gpu), checks, findings),
+        checks=checks,
+        verified_bytes=sum(map(_verified, gpu.targets)),
+        figures=figures(context, Target(gpu, gpu)),
+        mig=instances,
+        minor=gpu.minor,
+        vbios=gpu.vbios,
+    )

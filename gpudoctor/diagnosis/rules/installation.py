@@ -1,0 +1,306 @@
+"""Rules about whether there is a GPU and a matching driver at all."""
+
+import re
+
+from gpudoctor.diagnosis.analysis.cuda_errors import failures, seen_in
+from gpudoctor.diagnosis.analysis.torch_fit import (
+    install_command,
+    job_torch,
+    mismatched_library,
+    too_new,
+)
+from gpudoctor.diagnosis.context import Context, quote
+from gpudoctor.diagnosis.rule import Claim, Claims, rule
+from gpudoctor.model.readings import Unavailable, got
+from gpudoctor.text.units import cuda_version_text, list_text
+
+_DRIVER_NOT_LOADED, _LIBRARY_NOT_FOUND, _VERSION_MISMATCH = 9, 12, 18
+_STUB_LIBRARY = 34
+
+
+def nvml_said(context: Context) -> list[str]:
+    count = context.driver.gpu_count
+    if context.only_text:
+        return list(map(str, context.nvml_messages()))
+    if isinstance(count, Unavailable):
+        return [f"NVML did not start: {count.why} ({count.code})."]
+    return ["NVML lists no GPU."]
+
+
+def _has_no_driver(context: Context) -> bool:
+    return context.nvml_error in (_DRIVER_NOT_LOADED, _LIBRARY_NOT_FOUND)
+
+
+def _sees_nothing(context: Context) -> bool:
+    none_listed = got(context.driver.gpu_count) is not None and not context.gpus
+    return _has_no_driver(context) or (none_listed and context.evidence.visibility is None)
+
+
+def _container_lacks_gpu(context: Context) -> bool:
+    may_have_one = bool(context.cards) or context.host.wsl or got(context.host.pci) is None
+    return _sees_nothing(context) and context.host.container is not None and may_have_one
+
+
+def _host_lacks_driver(context: Context) -> bool:
+    return (
+        _has_no_driver(context)
+        and bool(context.cards or context.only_text)
+        and not context.host.container
+    )
+
+
+def _was_rejected(context: Context) -> bool:
+    installed = got(context.host.module_installed) is not False
+    return bool(context.events_of("rejected")) and installed and not context.host.module("nvidia")
+
+
+def _log_ends_rejected(context: Context) -> bool:
+    """For a pasted log: its last word on NVIDIA's module is a refusal."""
+    about_it = [
+        e for e in context.events if e.kind in ("loaded", "rejected") and "nv" in e.text.lower()[:4]
+    ]
+    return (
+        context.only_text and not context.gpus and [e.kind for e in about_it[-1:]] == ["rejected"]
+    )
+
+
+@rule("no-gpu", reads="host.pci", caused_by="gpu-fell-off-bus gpu-init-failed")
+def no_gpu(context: Context) -> Claims:
+    """There is no NVIDIA GPU here.
+
+    What was seen: NVML lists none or cannot start, and the PCI bus has none that this system owns.
+    Why it matters: A GPU job cannot start. On a cluster this is usually a login node.
+    What to do: Ask the scheduler for a GPU, or run on a machine that has one.
+    When this is wrong: A card that is switched off or badly seated is not on the bus either.
+    Sources: nvml.h.
+    """
+    if not _sees_nothing(context) or _container_lacks_gpu(context) or _host_lacks_driver(context):
+        return
+    claim = Claim("No NVIDIA GPU was found.", action="fix-setup", seen=nvml_said(context))
+    if context.host.slurm_job:
+        claim.action, claim.advice = "fix-job", "Ask Slurm for one, for example with --gpus=1."
+    elif context.cards:
+        claim.seen.append(f"The PCI bus has one at {list_text(c.address for c in context.cards)}.")
+        claim.advice, claim.commands = (
+            "See why the driver passed it over:",
+            ["sudo dmesg | grep NVRM"],
+        )
+    else:
+        pci = got(context.host.pci)
+        if pci is not None:
+            given_away = "Those on the PCI bus are reserved for virtual machines."
+            claim.seen.append(given_away if pci else "The PCI bus has no NVIDIA GPU.")
+        claim.advice = "Run this on the machine that has the GPU; a login node often has none."
+    yield claim
+
+
+@rule("container-no-gpu")
+def container_no_gpu(context: Context) -> Claims:
+    """The container was started without a GPU, or without CUDA.
+
+    What was seen: In a container, the driver's libraries or devices are absent.
+    Why it matters: The runtime adds them only when asked; the image cannot supply them.
+    What to do: Start the container again with its runtime's GPU option.
+    When this is wrong: The host itself may lack a driver. Run `gpudoctor check` there.
+    Sources: nvml.h.
+    """
+    advice = {
+        "Kubernetes": "Give the container an nvidia.com/gpu resource limit.",
+        "Podman": "Start it again with --device nvidia.com/gpu=all.",
+        "Apptainer": "Start it again with --nv.",
+    }.get(context.host.container or "", "Start it again with --gpus all.")
+    if _container_lacks_gpu(context):
+        seen = nvml_said(context)
+        yield Claim(
+            "This container has no GPU.", action="restart-container", seen=seen, advice=advice
+        )
+
+
+@rule(
+    "driver-not-loaded",
+    reads="host.modules",
+    caused_by="gpu-fell-off-bus",
+    follows="kernel-module-rejected driver-library-mismatch gpu-init-failed no-gpu",
+)
+def driver_not_loaded(context: Context) -> Claims:
+    """A GPU is on the bus, but NVIDIA's driver is not running it.
+
+    What was seen: NVML says that the module or its own library is missing.
+    Why it matters: Nothing can use the GPU. A kernel update often leaves the module unbuilt.
+    What to do: Load the module, build it for this kernel, or install the driver.
+    When this is wrong: The GPU may be meant for nouveau, or for a virtual machine.
+    Sources: nvml.h.
+    """
+    if not _host_lacks_driver(context) or (_was_rejected(context) and not context.only_text):
+        return
+    host = context.host
+    seen = nvml_said(context)
+    if context.cards:
+        seen.append(f"GPUs on the PCI bus: {list_text(card.address for card in context.cards)}.")
+    claim = Claim("The NVIDIA driver is not loaded.", action="fix-setup", seen=seen)
+    rivals = sorted({card.driver for card in context.cards if card.driver} - {"nvidia"})
+    if host.module("nvidia") and context.nvml_error == _LIBRARY_NOT_FOUND:
+        claim.summary = "The kernel module is loaded, but the driver's libraries are missing."
+        claim.advice = "Install the package that holds libnvidia-ml.so.1, at the module's version."
+    elif host.module("nvidia"):
+        claim.summary = "The kernel module is loaded, but NVML cannot reach it."
+        claim.advice, claim.commands = "As root this makes the device nodes:", ["sudo nvidia-smi"]
+    elif rivals:
+        seen.append(f"The {list_text(rivals)} driver has the GPU.")
+        claim.advice = f"Install NVIDIA's driver, blacklist {rivals[0]} in modprobe.d, and reboot."
+    elif context.nvml_error == _LIBRARY_NOT_FOUND:
+        claim.advice = "Install your distribution's NVIDIA driver package, and reboot."
+    elif got(host.module_installed) is False:
+        seen.append(f"No nvidia module is installed for kernel {host.kernel}.")
+        claim.advice = "Install this kernel's headers, then build the module and load it:"
+        claim.commands = ["sudo dkms autoinstall", "sudo modprobe nvidia"]
+    else:
+        claim.advice = "Load it. If that fails, its error says why:" * context.only_text
+        claim.commands = ["sudo modprobe nvidia"]
+    yield claim
+
+
+@rule("kernel-module-rejected", reads="host.kernel_log")
+def kernel_module_rejected(context: Context) -> Claims:
+    """The kernel refused NVIDIA's module, or the module refused the GPU.
+
+    What was seen: The module is not loaded, and the log has a signature, version or support error.
+    Why it matters: Loading it again will fail in the same way.
+    What to do: Enrol the signing key, rebuild the module, or install the branch for this GPU.
+    When this is wrong: A signature error does not name its module, and may be another's.
+    Sources: NVIDIA's open kernel modules.
+    """
+    if not (
+        _was_rejected(context) and (_host_lacks_driver(context) or _log_ends_rejected(context))
+    ):
+        return
+    event = context.events_of("rejected")[-1]
+    if event.text.startswith("NVRM"):
+        advice, commands = "Install the driver branch and flavour that support this GPU.", []
+    elif event.text.startswith("nvidia"):
+        advice, commands = "Rebuild it for the running kernel:", ["sudo dkms autoinstall"]
+    else:
+        advice = (
+            "Under Secure Boot, install a signed module or enrol the key with mokutil --import."
+        )
+        commands = ["mokutil --sb-state"]
+    yield Claim(
+        "The NVIDIA kernel module was rejected.",
+        action="fix-setup",
+        seen=[quote(event)],
+        advice=advice,
+        commands=commands,
+        confidence="confirmed" if "nvidia" in event.text.lower() else "likely",
+    )
+
+
+@rule("driver-library-mismatch")
+def driver_library_mismatch(context: Context) -> Claims:
+    """The driver's libraries do not match the loaded kernel module.
+
+    What was seen: NVML error 18, or CUDA error 803, 804 or 34 (the toolkit's stub library).
+    Why it matters: No new process can use a GPU. Reloading nvidia_uvm would make it worse.
+    What to do: After an upgrade, reboot. Take a stub or compat libcuda off the library path.
+    When this is wrong: If a reboot does not help, the packages disagree or the initramfs is stale.
+    Sources: nvml.h, cuda.h.
+    """
+    found = failures(context, "driver-library-mismatch")
+    if context.nvml_error == _VERSION_MISMATCH:
+        yield _mismatch_claim(context, context.driver.nvml_library, nvml_said(context))
+    elif found:
+        stub = any(failure.error.code == _STUB_LIBRARY for failure in found)
+        yield _mismatch_claim(context, context.driver.cuda_library, seen_in(found), stub)
+    elif context.only_text and (events := context.events_of("api-mismatch")):
+        yield _mismatch_claim(context, None, [quote(events[0])])
+    elif (build := job_torch(context)) and mismatched_library(context, build):
+        seen = [f"It is what {build.python} loads."]
+        yield _mismatch_claim(context, build.cuda_library, seen, build.library_is_stub)
+
+
+def _mismatch_claim(
+    context: Context, library: str | None, seen: list[str], stub: bool = False
+) -> Claim:
+    module, path = context.host.module("nvidia"), library or ""
+    seen = [*seen, *([f"The library is {path}."] if path else [])]
+    if module and module.version:
+        seen.append(f"The loaded module is {module.version}.")
+    kind = "stub" if stub or "/stubs/" in path else "compat" if "/compat" in path else None
+    if kind:
+        folder = path.rpartition("/")[0] or f"the toolkit's {kind} folder"
+        return Claim(
+            f"A {kind} library hides the driver's own.",
+            action="fix-setup",
+            seen=seen,
+            advice=f"Take {folder} out of LD_LIBRARY_PATH and /etc/ld.so.conf.d.",
+        )
+    if context.messages_of("cuda-compat"):
+        seen.append("Error 804 can also come from a compat libcuda, which GeForce cards refuse.")
+    version = re.search(r"\.so\.(\d+\.[\d.]+)", path)
+    which = f" ({version[1]})" if version else ""
+    claim = Claim(
+        f"The driver's libraries{which} do not match the loaded kernel module.",
+        action="reboot",
+        seen=seen,
+        advice="Reboot. If that does not help, reinstall the driver and rebuild the initramfs.",
+    )
+    if context.host.container:
+        claim.action = "restart-container"
+        claim.advice = "Recreate the container, from an image with no driver of its own in it."
+    return claim
+
+
+@rule("driver-too-old", blames_gpus=False)
+def driver_too_old(context: Context) -> Claims:
+    """The driver is older than the software that needs it.
+
+    What was seen: CUDA error 36 or 222, a libcuda that lacks a basic function, or a torch in
+    `--python` that was built for a later major version of CUDA.
+    Why it matters: Programs built for a newer CUDA do not start.
+    What to do: Upgrade the driver, or use builds for the CUDA version that it supports.
+    When this is wrong: An old libcuda on the library path can hide a new driver's.
+    Sources: cuda.h.
+    """
+    if found := failures(context, "driver-too-old"):
+        version, logged = got(context.driver.version), found[0].message
+        claim = Claim(
+            f"{f'Driver {version}' if version else 'The driver'} is too old for the "
+            f"{'job' if logged else 'test'}.",
+            action="fix-setup",
+            seen=seen_in(found),
+            advice="Upgrade the NVIDIA driver.",
+        )
+        if logged:
+            api = logged.facts.get("api", "")
+            supported = int(api) if api.isdecimal() else got(context.driver.cuda_version)
+            which = (
+                f"CUDA {cuda_version_text(supported)} or older" if supported else "an older CUDA"
+            )
+            claim.advice = f"Upgrade the NVIDIA driver, or use a build or an image for {which}."
+        yield claim
+    if (build := job_torch(context)) and too_new(context, build):
+        yield Claim(
+            f"torch {build.version} needs CUDA {build.cuda}, but the driver supports only "
+            f"{cuda_version_text(build.library_version or 0)}.",
+            action="fix-setup",
+            advice="Upgrade the driver, or install a build that fits it:",
+            commands=[install_command(context, build)],
+        )
+
+
+@rule("cuda-library-missing")
+def cuda_library_missing(context: Context) -> Claims:
+    """NVML works, but libcuda is not installed.
+
+    What was seen: `libcuda.so.1` could not be loaded.
+    Why it matters: nvidia-smi looks normal, and every CUDA program says that there is no driver.
+    What to do: Install the driver's CUDA library, or give the container the compute capability.
+    When this is wrong: The job may set a library path that this shell lacks.
+    Sources: cuda.h.
+    """
+    if found := failures(context, "cuda-library-missing"):
+        claim = Claim("libcuda.so.1 is missing.", action="fix-setup", seen=seen_in(found))
+        claim.advice = "Install the package that holds it, at the driver's version."
+        if context.host.container:
+            claim.action = "restart-container"
+            claim.advice = "Start the container with NVIDIA_DRIVER_CAPABILITIES=compute,utility."
+        yield claim

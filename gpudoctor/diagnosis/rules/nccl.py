@@ -1,0 +1,211 @@
+"""Rules about NCCL failing on a layout that it should accept."""
+
+import re
+
+from gpudoctor.diagnosis.analysis.nccl import NcclFailure, analyse, host_settings
+from gpudoctor.diagnosis.context import Context, ref
+from gpudoctor.diagnosis.rule import Claim, Claims, rule
+from gpudoctor.text.units import MIB
+
+_HARDWARE = "gpu-fell-off-bus nvlink-error ecc-uncorrectable fabric-manager-down"
+# One rank's death leaves the others to time out, or to lose their connections.
+_RANK_DIED = (
+    f"{_HARDWARE} gsp-timeout xid-error uvm-bad-state app-gpu-fault out-of-memory "
+    "memory-fragmentation gpu-occupied shm-too-small"
+)
+_SMALL_SHM = 512 * MIB
+_P2P_ADVICE = "The usual cure is to boot with iommu=pt, or on bare metal to turn ACS off."
+_NVLS_ADVICE = (
+    "A bare restart of Fabric Manager does this. With no job on any GPU, stop it, reset every GPU "
+    "and start it, or reboot."
+)
+
+
+def _fault(failure: NcclFailure) -> str:
+    cure, said = failure.cure or {}, failure.first.messages
+    if list(cure) == ["NCCL_P2P_DISABLE"] and "/dev/shm" not in said:
+        return "nccl-p2p-broken"
+    cramped = failure.nccl.shm_free is not None and failure.nccl.shm_free < _SMALL_SHM
+    if "/dev/shm" in said or (list(cure) == ["NCCL_SHM_DISABLE"] and cramped):
+        return "shm-too-small"
+    network = (
+        not cure
+        and re.search(r"[Ss]ocket|Bootstrap|ibv_", said)
+        and not failure.first.having("died", "stopped")
+    )
+    if list(cure) == ["NCCL_IB_DISABLE"] or network:
+        return "nccl-network"
+    return "nccl-timeout" if failure.first.hung else "nccl-failed"
+
+
+def _claims(context: Context, fault: str, summary: str, advice: str) -> Claims:
+    failure = analyse(context)
+    if failure is None:
+        return
+    if failure.passed_again:
+        if fault == "nccl-timeout" and failure.first.hung and failure.first.start_seconds is None:
+            summary = "NCCL was slow to start at first, and passed when it was run again."
+            yield Claim(summary, action="none", severity="info", confidence="possible")
+        elif fault == ("nccl-timeout" if failure.first.hung else "nccl-failed"):
+            yield Claim(
+                "NCCL failed once, and passed when it was run again.",
+                action="none",
+                seen=failure.what_happened,
+                advice="Check again. If it keeps happening, run a job with NCCL_DEBUG=INFO.",
+                severity="warning",
+                confidence="possible",
+            )
+    elif _fault(failure) == fault:
+        claim = Claim(summary, failure.culprits, action="fix-setup", advice=advice)
+        claim.seen = [*failure.what_happened, *failure.what_was_tried, *host_settings(failure.nccl)]
+        claim.confidence = "confirmed" if failure.is_certain else "likely"
+        if failure.first.was_disturbed:
+            claim.seen, claim.action = failure.what_happened, "none"
+            claim.advice = (
+                "Find out what sent the signal (the OOM killer logs to dmesg), and check again."
+            )
+        elif failure.cure:
+            if list(failure.cure) == ["NCCL_NVLS_ENABLE"]:
+                claim.advice = _NVLS_ADVICE
+            claim.advice += " Until then, this makes it pass, at some cost in speed:"
+            claim.commands = [f"export {name}={value}" for name, value in failure.cure.items()]
+        elif failure.nccl.out_of_time:
+            claim.advice += " More time would narrow it down:"
+            claim.commands = ["gpudoctor check --nccl --timeout 4m"]
+        elif failure.culprits:
+            claim.action = "inspect-hardware"
+            claim.advice = "Keep jobs off that combination, and have its links and slots inspected."
+        yield claim
+
+
+@rule("nccl-p2p-broken", caused_by=_HARDWARE, blames_gpus=False)
+def nccl_p2p_broken(context: Context) -> Claims:
+    """Direct traffic between GPUs fails or hangs.
+
+    What was seen: NCCL fails, and passes with `NCCL_P2P_DISABLE=1`; or a peer-to-peer copy hangs,
+    fails or arrives changed.
+    Why it matters: Distributed jobs hang at their first collective; nvidia-smi sees nothing.
+    What to do: Set the variable for now. Then look at the IOMMU, ACS and the named pair's link.
+    When this is wrong: GPUs that do not offer peer access at all are no fault.
+    Sources: NCCL's troubleshooting guide.
+    """
+    yield from _claims(
+        context, "nccl-p2p-broken", "NCCL fails unless peer-to-peer is turned off.", _P2P_ADVICE
+    )
+    if broken := [copy for copy in context.evidence.peers if copy.is_broken]:
+        ends = [
+            (context.by_uuid(c.source), context.by_uuid(c.destination), c.detail) for c in broken
+        ]
+        yield Claim(
+            "Peer-to-peer copies do not work.",
+            [ref(end) for source, target, _ in ends for end in (source, target) if end],
+            action="fix-setup",
+            seen=[f"{a.label} to {b.label}: {detail}." for a, b, detail in ends[:8] if a and b],
+            advice=f"{_P2P_ADVICE} Until then:",
+            commands=["export NCCL_P2P_DISABLE=1"],
+        )
+
+
+@rule("shm-too-small", blames_gpus=False)
+def shm_too_small(context: Context) -> Claims:
+    """NCCL cannot get the shared memory that it needs.
+
+    What was seen: NCCL failed on a /dev/shm segment, or passes without it while /dev/shm is small.
+    Why it matters: Docker gives a container 64 MiB, and the job dies with "unhandled system error".
+    What to do: Give the container more, or clear out /dev/shm.
+    When this is wrong: A small /dev/shm on which NCCL passes is not reported; newer NCCL avoids it.
+    Sources: NCCL's troubleshooting guide.
+    """
+    advice = "Clear out or enlarge /dev/shm."
+    if context.host.container == "Kubernetes":
+        advice = "Mount an emptyDir with medium: Memory at /dev/shm."
+    elif context.host.container:
+        advice = "Start the container with --shm-size=1g --ulimit memlock=-1."
+    yield from _claims(context, "shm-too-small", "NCCL cannot get enough shared memory.", advice)
+
+
+@rule("nccl-network", follows=_RANK_DIED, blames_gpus=False)
+def nccl_network(context: Context) -> Claims:
+    """NCCL cannot use the network that it needs even on one machine.
+
+    What was seen: NCCL failed on a socket, it passes with `NCCL_IB_DISABLE=1`, or
+    `NCCL_SOCKET_IFNAME` matches no interface that has an address.
+    Why it matters: Ranks find each other over TCP, and cannot start without it.
+    What to do: Correct the variable, bring the loopback up, or raise the memlock limit for RDMA.
+    When this is wrong: The test stays on loopback, so it says nothing of links between machines.
+    Sources: NCCL's troubleshooting guide.
+    """
+    advice = "Check that the loopback interface is up, and for RDMA that `ulimit -l` is unlimited."
+    yield from _claims(context, "nccl-network", "NCCL's network transport fails.", advice)
+    nccl = context.evidence.nccl
+    if nccl and nccl.bad_interfaces and nccl.library and nccl.layout:
+        yield Claim(
+            f"NCCL_SOCKET_IFNAME={nccl.bad_interfaces!r} matches no interface.",
+            action="fix-job",
+            advice="No job can start with it. Unset it, or name one of these:",
+            commands=["ip -brief address"],
+            confidence="likely",
+        )
+
+
+@rule(
+    "nccl-timeout",
+    follows=f"{_RANK_DIED} nccl-network",
+    caused_by=f"{_HARDWARE} nccl-p2p-broken",
+    blames_gpus=False,
+)
+def nccl_timeout(context: Context) -> Claims:
+    """An NCCL rank did not finish.
+
+    What was seen: The named rank stuck in the named step, and turning off peer-to-peer alone did
+    not cure it. It is only a warning if a plain second run passed. In a log, torch's watchdog
+    fired. Under `--distributed`, a rank may also never have arrived.
+    Why it matters: A job would hang there until its own timeout, ten minutes by default.
+    What to do: Use the setting that made it pass, or keep jobs off the GPU or pair that is named.
+    When this is wrong: A large node can take a minute to start. A shorter wait, or a hang that
+    there was no time to repeat, makes the verdict unknown instead.
+    Sources: nccl.h.
+    """
+    advice = "Run a job with NCCL_DEBUG=INFO, and look for Xids in the kernel log."
+    yield from _claims(context, "nccl-timeout", "NCCL hangs.", advice)
+    for message in context.messages_of("nccl-watchdog"):
+        claim = Claim("A collective timed out: some rank never joined it.", action="fix-job")
+        claim.seen = [str(message)]
+        if "step" not in message.facts:
+            claim.advice = (
+                "The log does not say how far the job had come. If it hangs at its start, suspect "
+                "a link; if later, a collective that only some ranks call. To test the links:"
+            )
+            claim.commands = ["gpudoctor check --nccl"]
+        elif message.facts["step"] in ("0", "1", "2"):
+            claim.summary = "The ranks timed out before any collective had finished."
+            claim.advice = "A broken link between GPUs or nodes hangs at once. To test them:"
+            claim.commands = ["gpudoctor check --nccl"]
+        else:
+            claim.advice = (
+                "Earlier ones finished, so the links work. Look for a collective that only some "
+                "ranks call, such as logging or saving on rank 0, and for uneven batches. A longer "
+                "timeout rarely helps. To have torch name the rank, set this before the job:"
+            )
+            claim.commands = ["export TORCH_NCCL_DESYNC_DEBUG=1"]
+        yield claim
+
+
+@rule("nccl-failed", caused_by=f"{_HARDWARE} nccl-p2p-broken", blames_gpus=False)
+def nccl_failed(context: Context) -> Claims:
+    """An NCCL rank failed, died or got a wrong sum.
+
+    What was seen: The named rank's error in the named step, for a reason that no other id covers.
+    It is only a warning if a second run passed, unless the sum was wrong.
+    Why it matters: A distributed job on these GPUs would fail, or train on wrong gradients.
+    What to do: Use the setting that made it pass, or keep jobs off the GPU or pair that is named.
+    When this is wrong: A libnccl built for a newer CUDA than the driver's fails on any GPU.
+    Sources: nccl.h.
+    """
+    nccl = context.evidence.nccl
+    wrong = nccl and nccl.attempts and nccl.attempts[0].having("wrong")
+    summary = "NCCL's all-reduce gave a wrong sum." if wrong else "NCCL fails."
+    advice = (
+        f"Check that {nccl and nccl.library} suits this driver, and run a job with NCCL_DEBUG=INFO."
+    )
+    yield from _claims(context, "nccl-failed", summary, advice)

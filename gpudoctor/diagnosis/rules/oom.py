@@ -1,0 +1,74 @@
+"""Rules about a job that does not fit."""
+
+from gpudoctor.diagnosis.analysis.oom import blamed, causes, working
+from gpudoctor.diagnosis.context import Context, ref
+from gpudoctor.diagnosis.rule import Claim, Claims, rule
+from gpudoctor.diagnosis.rules.occupancy import shortfall_of
+from gpudoctor.model.logs import ALLOCATOR_SETTINGS, EXPANDABLE
+from gpudoctor.text.units import size_text
+
+
+@rule("out-of-memory", reads="device.memory", caused_by="ghost-memory", follows="stray-context")
+def out_of_memory(context: Context) -> Claims:
+    """The GPU has less free memory than the job needs.
+
+    What was seen: Less than `--min-free` is free, and no other job is the reason. In a log, the
+    job's own tensors filled the card.
+    Why it matters: Waiting will not help.
+    What to do: Use a larger GPU, or make the job smaller.
+    When this is wrong: Sizes are binary, so an "80 GB" card has a little under 80G free.
+    Sources: nvml.h.
+    """
+    for target, usage in context.usages.items():
+        if not usage.occupied and (shortfall := shortfall_of(context, target, usage)):
+            advice = "Use a larger GPU, or ask for less."
+            yield Claim(f"Only {shortfall}.", [ref(target)], action="fix-job", advice=advice)
+    for failed, _ in blamed(context, "out-of-memory"):
+        claim = Claim(
+            f"The job itself is too large for this GPU's {size_text(failed.total)}.",
+            action="fix-job",
+            seen=working(failed),
+            advice="Use a smaller batch or input, mixed precision or gradient checkpointing, or a "
+            "larger GPU. If it grows with each step, look for tensors kept with their graph.",
+        )
+        if failed.request > failed.total:
+            claim.summary = "One tensor alone is larger than the whole GPU."
+            claim.advice = (
+                "Look at the shapes in that line of the job; a broadcast is often to blame."
+            )
+        elif failed.allowed:
+            claim.summary = f"The job is limited to {size_text(failed.allowed)}, and needs more."
+            claim.advice = (
+                "Raise its torch.cuda.set_per_process_memory_fraction, or make it smaller."
+            )
+        elif len(causes(failed)) > 1:
+            claim.confidence = "likely"
+        else:
+            claim.advice += " An allocator setting will not help."
+        yield claim
+
+
+@rule("memory-fragmentation", blames_gpus=False)
+def memory_fragmentation(context: Context) -> Claims:
+    """The job had the memory that it asked for, but not in one piece.
+
+    What was seen: In PyTorch's error, reserved but unused memory is 12% of the card or more, and
+    with what is free it covers the request. From 5% it is only possible.
+    Why it matters: The job can fit as it is.
+    What to do: Give the allocator the setting in the finding, before the job starts.
+    When this is wrong: torch suggests this in nearly every such error, whatever the figures. If the
+    setting is on already, the job has to be made smaller.
+    Sources: PyTorch's notes on CUDA memory management.
+    """
+    for failed, unused in blamed(context, "memory-fragmentation"):
+        # A saved report may hold any text here, and this goes into a command.
+        setting = failed.setting if failed.setting in ALLOCATOR_SETTINGS else EXPANDABLE
+        yield Claim(
+            f"{size_text(unused)} was reserved but unused, in pieces too small for the request.",
+            action="fix-job",
+            seen=working(failed),
+            advice="Put this in the shell or the job script, before the line that starts Python. "
+            "If it is set already, make the job smaller.",
+            commands=[f"export {setting}"],
+            confidence="possible" if len(causes(failed)) > 1 else "likely",
+        )

@@ -1,1 +1,0 @@
-"""Child processes under a deadline: the one way to start a probe."""

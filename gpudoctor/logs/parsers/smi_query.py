@@ -1,0 +1,228 @@
+"""`nvidia-smi -q` and `-q -x`, whole or as the fragments that grep leaves."""
+
+import re
+
+from gpudoctor.logs.gpu_records import PCI, GpuRecord, GpuRecords
+from gpudoctor.logs.parsers.smi_table import make_client
+from gpudoctor.text.chunk import LogChunk
+from gpudoctor.text.quote import Quote
+from gpudoctor.text.units import MIB
+
+PHRASES = (
+    *("Attached GPUs Product", "Product Architecture", "Remapping Failure Occurred"),
+    *(
+        "Power Brake Slowdown",
+        "HW Thermal Slowdown",
+        "Pending Page Blacklist",
+        "FB Memory Usage Total",
+    ),
+    *(
+        "DRAM Uncorrectable",
+        "GPU Recovery Action",
+        "fb_memory_usage",
+        "remapped_row_failure",
+        "MIG Mode Current",
+        "SRAM Threshold Exceeded",
+    ),
+)
+# Each heading and label as the text has it, then as the XML has it.
+_SECTIONS = {
+    "MIG Mode|mig_mode": "mig",
+    "FB Memory Usage|fb_memory_usage": "memory",
+    "Utilization|utilization": "utilisation",
+    "Volatile|volatile": "volatile",
+    "Single Bit|single_bit": "corrected",
+    "Double Bit|double_bit": "double",
+    "Retired Pages|retired_pages": "pages",
+    "Remapped Rows|remapped_rows": "rows",
+    "PCIe Generation|pcie_gen": "generation",
+    "Link Width|link_widths": "width",
+    "Fabric|fabric": "fabric",
+    "Aggregate|aggregate|BAR1 Memory Usage|bar1_memory_usage|Protected Memory Usage|Driver Model"
+    "|cc_protected_memory_usage|ECC Mode|Operation Mode|Encryption Mode|Bridge Chip|Health"
+    "|Encoder Stats|Temperature": "other",
+}
+_LABELS = {
+    ("", "Driver Version|driver_version"): "driver",
+    ("", "CUDA Version|cuda_version"): "cuda",
+    ("", "Attached GPUs|attached_gpus"): "attached",
+    ("", "Product Name|product_name"): "name",
+    ("", "GPU UUID|uuid"): "uuid",
+    ("", "Display Active|display_active"): "display",
+    ("", "Compute Mode|compute_mode"): "compute_mode",
+    ("", "GPU Recovery Action|gpu_recovery_action"): "recovery",
+    ("", "Reset Required|reset_required"): "reset",
+    ("", "Idle|clocks_event_reason_gpu_idle|clocks_throttle_reason_gpu_idle"): "idle",
+    **{
+        ("", f"{label}|clocks_event_reason_{tag}|clocks_throttle_reason_{tag}"): name
+        for label, tag, name in (
+            ("HW Slowdown", "hw_slowdown", "hw_slowdown"),
+            ("HW Thermal Slowdown", "hw_thermal_slowdown", "hw_thermal"),
+            ("SW Thermal Slowdown", "sw_thermal_slowdown", "sw_thermal"),
+            ("HW Power Brake Slowdown", "hw_power_brake_slowdown", "power_brake"),
+        )
+    },
+    ("", "SRAM Threshold Exceeded|sram_threshold_exceeded"): "sram_threshold",
+    (
+        "",
+        "Channel Repair Pending|TPC Repair Pending|channel_repair_pending|tpc_repair_pending",
+    ): "repair",
+    ("", "Pending Page Blacklist|pending_blacklist|pending_retirement"): "pages_pending",
+    ("", "Remapping Failure Occurred|remapped_row_failure"): "rows_failed",
+    ("", "GPU Current Temp|gpu_temp"): "temperature",
+    ("", "GPU Slowdown Temp|gpu_temp_slow_threshold"): "slowdown",
+    ("", "Process ID|pid"): "pid",
+    ("process", "Type|type"): "kind",
+    ("process", "Name|process_name"): "program",
+    ("process", "Used GPU Memory|used_memory"): "process_memory",
+    ("mig", "Current|current_mig"): "mig",
+    ("mig", "Pending|pending_mig"): "mig_pending",
+    ("pages", "Pending"): "pages_pending",
+    ("rows", "Pending|remapped_row_pending"): "rows_pending",
+    ("start", "Pending"): "rows_pending",
+    ("memory", "Total|total"): "total",
+    ("memory", "Reserved|reserved"): "reserved",
+    ("memory", "Used|used"): "used",
+    ("utilisation", "Gpu|GPU|gpu_util"): "utilisation",
+    (
+        "volatile",
+        "DRAM Uncorrectable|SRAM Uncorrectable|SRAM Uncorrectable Parity|SRAM Uncorrectable SEC-DED"
+        "|dram_uncorrectable|sram_uncorrectable|sram_uncorrectable_parity|sram_uncorrectable_secded",
+    ): "uncorrected",
+    ("volatile double", "Total|total"): "uncorrected",
+    ("generation", "Max|max_link_gen"): "max_generation",
+    ("generation", "Current|current_link_gen"): "generation",
+    ("width", "Max|max_link_width"): "max_width",
+    ("width", "Current|current_link_width"): "width",
+    ("fabric", "State|state"): "fabric_state",
+    ("fabric", "Status|status"): "fabric_status",
+    ("", "Route Unhealthy|route_unhealthy"): "route_unhealthy",
+}
+_SECTION_OF = {word: name for words, name in _SECTIONS.items() for word in words.split("|")}
+_NAME_OF = {
+    (part, word): name for (part, words), name in _LABELS.items() for word in words.split("|")
+}
+_ONLY_FIRST = (
+    "generation",
+    "max_generation",
+    "total",
+    "used",
+    "reserved",
+)  # later ones are others'
+_VALUE = (
+    r"\[?(?:GPU requires reset|GPU is lost|Unknown Error|Not Active|Active|Yes|No(?:ne|t Started)?"
+    r"|Enabled|Disabled|N/A|Default|Prohibited|Exclusive[_ ]Process|In Progress|Completed|Success"
+    r"|True|False"
+    r"|(?:GPU |Node )?Re(?:set|boot)|Drain (?:P2P|and "
+    r"Reset)|GPU-[0-9a-f-]{36}|[CGM](?:\+[CG])?(?= )"
+    r"|\d[\d.]{0,14}(?: *(?:MiB|us|C(?!UDA)|%)|x)?)\]?"
+)
+
+
+def _any_of(words: list[str]) -> str:
+    return "|".join(word.replace(" ", " +") for word in sorted(set(words), key=len, reverse=True))
+
+
+_WORDS = [word for _, word in _NAME_OF]
+_TEXT = (
+    rf"(?=[A-Z])(?:GPU +(?P<pci>{PCI})(?![:\w])"
+    rf"|(?P<label>{_any_of([w for w in _WORDS if w[0].isupper()])}) *: *"
+    rf"(?P<value>{_VALUE}|[^ :](?:[^ :]| (?! )){{0,60}})"
+    rf"|(?P<section>{_any_of([w for w in _SECTION_OF if w[0].isupper()])})(?! *(?:ECC *)?:))"
+)
+_XML = (
+    rf'<gpu +id="(?P<pci>{PCI})"'
+    rf"|<(?P<label>{_any_of([w for w in _WORDS if w[0].islower()])})>(?P<value>[^<]{{0,80}})</"
+    rf"|<(?P<section>{_any_of([w for w in _SECTION_OF if w[0].islower()])})>"
+)
+_SIGNS = (
+    *(
+        "nvsmilog",
+        "attachedgpus",
+        "remapp",
+        "slowdown",
+        "fbmemoryusage",
+        "uncorrectable:",
+        "migmode",
+    ),
+    *("pendingpage", "recoveryaction", "resetrequired", "thresholdexceeded", "linkwidth"),
+    *("fabricstate", "doublebit", "computemode:"),
+)
+
+
+class SmiQueries:
+    def __init__(self, records: GpuRecords) -> None:
+        self._records = records
+        self._listing: list[GpuRecord] = []
+        self._attached: int | None = None
+        self._section = "start"
+        self._process: dict[str, str] = {}
+
+    def read(self, chunk: LogChunk) -> None:
+        for pattern in (_TEXT, _XML) if any("</" in line for line in chunk.lines) else (_TEXT,):
+            for match, quote in chunk.find(pattern, _SIGNS, reach=150):
+                if match["pci"]:
+                    self._begin_gpu().set("pci", match["pci"], quote)
+                elif match["section"]:
+                    self._enter(_SECTION_OF[" ".join(match["section"].split())])
+                else:
+                    self._keep(" ".join(match["label"].split()), match["value"].strip(), quote)
+
+    def finish(self) -> None:
+        """A GPU's number is known only where the listing is whole."""
+        for index, record in enumerate(self._listing):
+            if len(self._listing) == self._attached and "pci" in record.quotes:
+                record.set("index", str(index), record.quotes["pci"])
+            if record.values.keys() - {"pci", "index"}:
+                self._records.merge(record)
+        self._listing, self._attached = [], None
+
+    def _begin_gpu(self) -> GpuRecord:
+        if len(self._listing) > 64:
+            self.finish()
+        self._listing.append(GpuRecord())
+        self._section = "start"
+        return self._listing[-1]
+
+    def _enter(self, section: str) -> None:
+        inside_volatile = self._section.startswith("volatile") and section in (
+            "corrected",
+            "double",
+        )
+        self._section = f"volatile {section}" if inside_volatile else section
+
+    def _keep(self, label: str, value: str, quote: Quote) -> None:
+        name = _NAME_OF.get((self._section, label)) or _NAME_OF.get(("", label))
+        if name in ("driver", "cuda"):
+            self._records.driver |= {name: value} if re.fullmatch(r"[\d.]{3,12}", value) else {}
+        elif name == "attached":
+            self.finish()
+            self._attached = int(value) if re.fullmatch(r"\d{1,3}", value, re.A) else None
+        elif name:
+            record = self._listing[-1] if self._listing else self._begin_gpu()
+            self._note(record, name, value, quote)
+
+    def _note(self, record: GpuRecord, name: str, value: str, quote: Quote) -> None:
+        if "requires reset" in value or "is lost" in value:
+            record.set("reset" if "reset" in value else "lost", "Yes", quote)
+        elif name == "pid":
+            self._section, self._process = "process", {name: value}
+        elif name in ("kind", "program"):
+            self._process[name] = value
+        elif name == "process_memory":
+            self._add_process(record, value, quote)
+        elif name.endswith("_pending") and name != "mig_pending" and value not in ("Yes", "No"):
+            return
+        # From R580, counters of time have the same labels as the clock reasons.
+        elif not value.endswith("us") and not (name in _ONLY_FIRST and name in record.values):
+            record.set(name, value, quote)
+
+    def _add_process(self, record: GpuRecord, memory: str, quote: Quote) -> None:
+        facts, size = self._process, re.match(r"\d{1,7}", memory, re.A)
+        if re.fullmatch(r"\d{1,9}", facts.get("pid", ""), re.A):
+            used = int(size[0]) * MIB if size else None
+            client = make_client(
+                int(facts["pid"]), facts.get("kind", "C"), facts.get("program", ""), used
+            )
+            record.clients = [*(record.clients or [])[:255], client]
+            record.quotes[f"pid {client.pid}"] = quote

@@ -1,0 +1,58 @@
+"""Evidence that only text can give: what programs printed, and where."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from gpudoctor.text.quote import Quote
+
+# What the job was doing, as far as the lines around a message show.
+Phase = Literal["unknown", "starting", "joining", "forked", "running"]
+# The cure for fragmentation, from the oldest PyTorch to the newest.
+SPLIT_LIMIT, EXPANDABLE, EXPANDABLE_RENAMED = ALLOCATOR_SETTINGS = (
+    "PYTORCH_CUDA_ALLOC_CONF=max_split_size_mb:128",
+    "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True",
+    "PYTORCH_ALLOC_CONF=expandable_segments:True",
+)
+
+
+@dataclass
+class Message:
+    """One known message, however often it came. The quote is its first."""
+
+    kind: str  # a key of the table in known_messages
+    quote: Quote
+    phase: Phase = "unknown"
+    count: int = 1
+    ranks: list[int] = field(default_factory=list)
+    facts: dict[str, str] = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        ranks = f", from {len(self.ranks)} ranks" if len(self.ranks) > 1 else ""
+        return f"{self.quote}" + (f" [on {self.count:,} lines{ranks}]" if self.count > 1 else "")
+
+
+@dataclass
+class FailedAllocation:
+    """The figures of PyTorch's out-of-memory error, in bytes."""
+
+    quote: Quote
+    request: int
+    total: int
+    free: int
+    allocated: int
+    reserved: int  # including what is allocated
+    own: int | None = None  # the whole process, where it says so
+    processes: list[int] = field(default_factory=list)  # which may include the job itself
+    allowed: int | None = None
+    setting: str = ""  # the allocator setting that this version has
+
+
+@dataclass
+class LogEvidence:
+    sources: list[str] = field(default_factory=list)
+    lines: int = 0
+    alone: bool = True  # no live check stands beside it
+    recognised: bool = False
+    cut_short: list[str] = field(default_factory=list)  # sources that end in the middle
+    messages: list[Message] = field(default_factory=list)
+    allocations: list[FailedAllocation] = field(default_factory=list)

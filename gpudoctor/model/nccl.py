@@ -1,0 +1,142 @@
+"""Evidence about GPUs working together: NCCL, gloo and peer-to-peer copies."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from gpudoctor.model.readings import Reading, reading
+
+MULTI_RANK = {"NCCL_MULTI_RANK_GPU_ENABLE": "1"}
+MULTI_RANK_SINCE = 23000
+SLOWEST_START = 60.0  # seconds; a healthy DGX B200 has taken 55
+_INVALID_USAGE = 5
+_MISFIT_SIGNS = (
+    "driver version is insufficient",
+    "not supported in the installed CUDA driver",
+    "no kernel image",
+    "invalid device function",
+)
+
+
+@dataclass
+class NcclRank:
+    number: int  # its place in the whole layout, also in an attempt with fewer ranks
+    uuid: str
+    # "waiting" means that it had not finished its step when the attempt was given up.
+    outcome: Literal["ready", "failed", "wrong", "died", "stopped", "waiting"] = "waiting"
+    step: str = "start"
+    call: str = ""
+    code: int | None = None
+    message: str = ""
+
+
+@dataclass
+class Attempt:
+    ranks: list[NcclRank]
+    settings: dict[str, str] = field(default_factory=dict)
+    passed: bool = False
+    seconds: float = 0.0
+    start_seconds: float | None = None  # until every rank had joined
+    bus_bandwidth: float | None = None
+
+    @property
+    def numbers(self) -> list[int]:
+        return [rank.number for rank in self.ranks]
+
+    def having(self, *outcomes: str) -> list[NcclRank]:
+        return [rank for rank in self.ranks if rank.outcome in outcomes]
+
+    @property
+    def hung(self) -> bool:
+        return not self.passed and not self.having("failed", "wrong", "died")
+
+    @property
+    def waited(self) -> float:
+        """Seconds for which it hung, at its start or after it."""
+        return self.seconds - (self.start_seconds or 0)
+
+    @property
+    def was_disturbed(self) -> bool:
+        """A rank was killed or stopped from outside, so there is no cause to search for."""
+        killed = any("SIGKILL" in r.message or "SIGTERM" in r.message for r in self.having("died"))
+        return killed or bool(self.having("stopped"))
+
+    @property
+    def messages(self) -> str:
+        return " ".join(rank.message for rank in self.ranks)
+
+
+@dataclass
+class Gloo:
+    passed: bool
+    on_gpu: bool
+    error: str = ""
+
+
+@dataclass
+class Nccl:
+    layout: list[str] = field(default_factory=list)  # each rank's device
+    unresolved: str | None = None  # a --ranks entry that names no visible device
+    not_run: str | None = None
+    library: str | None = None
+    version: int | None = None
+    multi_rank_enabled: bool = False
+    bad_interfaces: str | None = None  # an NCCL_SOCKET_IFNAME that matches none
+    attempts: list[Attempt] = field(default_factory=list)
+    out_of_time: bool = False  # the search for a cause was cut short
+    gloo: Reading[Gloo] = reading("gloo")
+    shm_free: int | None = None
+    memlock: int | None = None  # None if unlimited
+    iommu: list[str] = field(default_factory=list)  # modes, such as DMA-FQ or identity
+    acs: Reading[list[str]] = reading("ACS")  # bridges above a GPU that redirect peer traffic
+
+    @property
+    def shares_devices(self) -> bool:
+        return len(set(self.layout)) < len(self.layout)
+
+    @property
+    def spans_mig(self) -> bool:
+        return len(self.layout) > 1 and any(uuid.startswith("MIG-") for uuid in self.layout)
+
+    @property
+    def can_share(self) -> bool:
+        return (self.version or 0) >= MULTI_RANK_SINCE
+
+    @property
+    def rejected_layout(self) -> bool:
+        """Whether the real run failed because of which devices the ranks were on."""
+        failed = self.attempts[0].having("failed") if self.attempts else []
+        # In exclusive mode, a second rank fails at its context, before NCCL can object.
+        duplicate = any(rank.code in (_INVALID_USAGE, 46) for rank in failed)
+        return (self.shares_devices and duplicate) or (self.spans_mig and bool(failed))
+
+    @property
+    def library_misfits(self) -> bool:
+        """Whether this libnccl was built for a newer driver, or for other GPUs."""
+        said = self.attempts[0].messages if self.attempts else ""
+        return any(sign in said for sign in _MISFIT_SIGNS)
+
+    def may_be_slow(self, attempt: Attempt) -> bool:
+        """Whether it was given up while a healthy start could still have been under way."""
+        if not attempt.hung or attempt.was_disturbed or attempt.start_seconds is not None:
+            return False
+        starts = [one.start_seconds for one in self.attempts if one.start_seconds is not None]
+        enough = min(SLOWEST_START, 2.5 * max(starts)) if starts else SLOWEST_START
+        return attempt.seconds < 0.95 * enough
+
+    @property
+    def version_text(self) -> str:
+        version = self.version or 0
+        major, rest = divmod(version, 10000 if version >= 10000 else 1000)  # changed in 2.9
+        return f"NCCL {major}.{rest // 100}.{rest % 100}" if version else "NCCL"
+
+
+@dataclass
+class PeerCopy:
+    source: str
+    destination: str
+    outcome: Literal["passed", "no-access", "wrong", "failed", "hung", "untried"] = "untried"
+    detail: str = ""
+
+    @property
+    def is_broken(self) -> bool:
+        return self.outcome in ("wrong", "failed", "hung")

@@ -1,0 +1,1 @@
+"""Options as people give them, to checked requests."""

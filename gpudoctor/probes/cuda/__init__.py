@@ -1,0 +1,1 @@
+"""CUDA through ctypes, and the PTX kernels."""

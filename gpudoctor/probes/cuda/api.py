@@ -1,0 +1,188 @@
+"""ctypes bindings for the few libcuda functions that the tests use."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_ubyte, c_uint, c_uint64, c_void_p
+from functools import cache, wraps
+
+from gpudoctor.workers.server import calling, put
+
+TYPE_CHECKING = False  # importing `typing` would delay cuInit
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+OUT_OF_MEMORY = 2
+MULTIPROCESSOR_COUNT, INTEGRATED = 16, 18
+THREADS_PER_BLOCK = 256  # with 128, starting blocks limits an H200 to 70% of its bandwidth
+
+# The suffixes matter: the bare names of the memory calls take 32-bit pointers.
+_SIGNATURES: dict[str, list[type]] = {
+    "cuInit": [c_uint],
+    "cuDeviceGetCount": [POINTER(c_int)],
+    "cuDeviceGet": [POINTER(c_int), c_int],
+    "cuDeviceGetName": [c_char_p, c_int, c_int],
+    "cuDeviceGetUuid": [c_void_p, c_int],
+    "cuDeviceGetUuid_v2": [c_void_p, c_int],
+    "cuDeviceGetPCIBusId": [c_char_p, c_int, c_int],
+    "cuDeviceGetAttribute": [POINTER(c_int), c_int, c_int],
+    "cuDevicePrimaryCtxRetain": [POINTER(c_void_p), c_int],
+    "cuDevicePrimaryCtxRelease": [c_int],
+    "cuDevicePrimaryCtxRelease_v2": [c_int],
+    "cuCtxSetCurrent": [c_void_p],
+    "cuCtxSynchronize": [],
+    "cuEventCreate": [POINTER(c_void_p), c_uint],
+    "cuEventRecord": [c_void_p, c_void_p],
+    "cuEventElapsedTime": [POINTER(ctypes.c_float), c_void_p, c_void_p],
+    "cuModuleLoadData": [POINTER(c_void_p), c_char_p],
+    "cuModuleGetFunction": [POINTER(c_void_p), c_void_p, c_char_p],
+    "cuLaunchKernel": [c_void_p, *[c_uint] * 7, c_void_p, c_void_p, c_void_p],
+    "cuMemGetInfo_v2": [POINTER(c_size_t), POINTER(c_size_t)],
+    "cuMemAlloc_v2": [POINTER(c_uint64), c_size_t],
+    "cuMemHostAlloc": [POINTER(c_void_p), c_size_t, c_uint],
+    "cuMemFreeHost": [c_void_p],
+    "cuDeviceCanAccessPeer": [POINTER(c_int), c_int, c_int],
+    "cuCtxEnablePeerAccess": [c_void_p, c_uint],
+    "cuCtxDisablePeerAccess": [c_void_p],
+    "cuMemcpyPeer": [c_uint64, c_void_p, c_uint64, c_void_p, c_size_t],
+    "cuMemFree_v2": [c_uint64],
+    "cuMemsetD8_v2": [c_uint64, c_ubyte, c_size_t],
+    "cuMemcpyHtoD_v2": [c_uint64, c_void_p, c_size_t],
+    "cuMemcpyDtoH_v2": [c_void_p, c_uint64, c_size_t],
+}
+
+
+class CudaError(Exception):
+    def __init__(self, call: str, code: int | None, name: str) -> None:
+        self.call, self.code, self.name = call, code, name
+
+
+def reports_failure(probe: Callable[..., None]) -> Callable[..., None]:
+    """Turn a CUDA error that ends a probe into its `failure` reading."""
+
+    @wraps(probe)
+    def guarded(**arguments: object) -> None:
+        try:
+            probe(**arguments)
+        except CudaError as error:
+            put(failure={"call": error.call, "code": error.code, "name": error.name})
+
+    return guarded
+
+
+@cache
+def library() -> ctypes.CDLL:
+    calling("dlopen libcuda.so.1")
+    try:
+        return ctypes.CDLL("libcuda.so.1")  # plain libcuda.so may be the toolkit's stub
+    except OSError as error:
+        raise CudaError("dlopen", None, str(error)) from None
+
+
+def newest(name: str) -> str:
+    return f"{name}_v2" if hasattr(library(), f"{name}_v2") else name
+
+
+def call(name: str, *arguments: object) -> None:
+    function = getattr(library(), name, None)
+    shown = name.removesuffix("_v2")
+    if function is None:
+        raise CudaError(shown, None, "no such function in libcuda")
+    function.argtypes = _SIGNATURES[name]
+    calling(shown)
+    if code := function(*arguments):
+        text = c_char_p()
+        library().cuGetErrorName(code, byref(text))
+        raise CudaError(shown, code, (text.value or b"an unnamed error").decode())
+
+
+def ask_int(name: str, *arguments: object) -> int:
+    answer = c_int()
+    call(name, byref(answer), *arguments)
+    return answer.value
+
+
+def ask_text(name: str, device: int) -> str:
+    text = ctypes.create_string_buffer(256)
+    call(name, text, len(text), device)
+    return text.value.decode(errors="replace")
+
+
+def allocate(size: int) -> int:
+    address = c_uint64()
+    call("cuMemAlloc_v2", byref(address), size)
+    return address.value
+
+
+def free_bytes() -> int:
+    free, total = c_size_t(), c_size_t()
+    call("cuMemGetInfo_v2", byref(free), byref(total))
+    return free.value
+
+
+def upload(address: int, data: bytes) -> None:
+    call("cuMemcpyHtoD_v2", address, data, len(data))
+
+
+def download(address: int, size: int) -> bytes:
+    data = ctypes.create_string_buffer(size)
+    call("cuMemcpyDtoH_v2", data, address, size)
+    return data.raw
+
+
+class Stopwatch:
+    """Times work by the GPU's own clock, which a busy host cannot slow down."""
+
+    def __init__(self) -> None:
+        self._begin, self._end = c_void_p(), c_void_p()
+        for event in (self._begin, self._end):
+            call("cuEventCreate", byref(event), 0)
+
+    def start(self) -> None:
+        call("cuEventRecord", self._begin, None)
+
+    def stop(self) -> float:
+        """Wait for the queued work, and return the seconds that it took."""
+        call("cuEventRecord", self._end, None)
+        call("cuCtxSynchronize")
+        milliseconds = ctypes.c_float()
+        call("cuEventElapsedTime", byref(milliseconds), self._begin, self._end)
+        return max(milliseconds.value / 1000, 1e-6)
+
+
+class Context:
+    """The primary context of one device, and the kernels loaded into it."""
+
+    def __init__(self, ordinal: int) -> None:
+        self.device = ask_int("cuDeviceGet", ordinal)
+        self.handle = c_void_p()
+        self._modules: dict[str, c_void_p] = {}
+        call("cuDevicePrimaryCtxRetain", byref(self.handle), self.device)
+
+    def enter(self) -> Context:
+        """Make it current. Each request has a new thread, and so must do this."""
+        call("cuCtxSetCurrent", self.handle)
+        return self
+
+    def release(self) -> None:
+        call(newest("cuDevicePrimaryCtxRelease"), self.device)
+
+    def launch(self, file: str, kernel: str, threads: int, *values: int) -> None:
+        """Queue a kernel from kernels/`file`.ptx. Every parameter is 64 bits wide."""
+        function = c_void_p()
+        call("cuModuleGetFunction", byref(function), self._module(file), kernel.encode())
+        cells = [c_uint64(value) for value in values]
+        pointers = (c_void_p * len(cells))(*map(ctypes.addressof, cells))
+        blocks = -(-threads // THREADS_PER_BLOCK)
+        shape = (blocks, 1, 1, THREADS_PER_BLOCK, 1, 1)
+        call("cuLaunchKernel", function, *shape, 0, None, pointers, None)
+
+    def _module(self, file: str) -> c_void_p:
+        if file not in self._modules:
+            path = os.path.join(os.path.dirname(__file__), "kernels", f"{file}.ptx")
+            with open(path, "rb") as source:
+                module = c_void_p()
+                call("cuModuleLoadData", byref(module), source.read())
+            self._modules[file] = module
+        return self._modules[file]

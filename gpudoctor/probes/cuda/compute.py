@@ -1,0 +1,83 @@
+"""Known-answer arithmetic on every multiprocessor, and a copy to the device and back."""
+
+import os
+import struct
+from ctypes import c_float, c_int32
+from functools import cache
+
+from gpudoctor.probes.cuda.api import (
+    MULTIPROCESSOR_COUNT,
+    THREADS_PER_BLOCK,
+    Context,
+    allocate,
+    ask_int,
+    call,
+    download,
+    upload,
+)
+
+_ROUNDS = 64
+_LANES = 32
+_COPY_SIZE = 1 << 20
+_NEVER_RAN = -1  # what the 0xFF fill reads as
+
+
+def known_answers(context: Context) -> dict[str, object]:
+    count = ask_int("cuDeviceGetAttribute", MULTIPROCESSOR_COUNT, context.device)
+    expected = _expected_block()
+    reached: set[int] = set()
+    wrong: set[int] = set()
+    # Blocks cannot be aimed, so each reports where it ran; launch more until all have had one.
+    for blocks in (4 * count, 32 * count, 64 * count):
+        size = blocks * len(expected)
+        answers = allocate(size + 4 * blocks)
+        call("cuMemsetD8_v2", answers, 0xFF, size + 4 * blocks)
+        threads = blocks * THREADS_PER_BLOCK
+        context.launch("compute", "known_answer", threads, answers, answers + size, _ROUNDS)
+        call("cuCtxSynchronize")
+        data = download(answers, size + 4 * blocks)
+        call("cuMemFree_v2", answers)
+        for block, place in enumerate(struct.unpack_from(f"<{blocks}i", data, size)):
+            reached.add(place)
+            if not data.startswith(expected, block * len(expected)):
+                wrong.add(place)
+        reached.discard(_NEVER_RAN)
+        if wrong or len(reached) >= count:
+            break
+    return {"multiprocessors": count, "reached": len(reached), "wrong": sorted(wrong)}
+
+
+def copy_both_ways() -> dict[str, object]:
+    sent = os.urandom(_COPY_SIZE)
+    address = allocate(len(sent))
+    upload(address, sent)
+    received = download(address, len(sent))
+    call("cuMemFree_v2", address)
+    return {"size": len(sent), "first_wrong": first_difference(sent, received)}
+
+
+def first_difference(sent: bytes, received: bytes) -> int | None:
+    if sent == received:
+        return None
+    low, high = 0, len(sent)
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (middle, high) if sent[low:middle] == received[low:middle] else (low, middle)
+    return low
+
+
+@cache
+def _expected_block() -> bytes:
+    return b"".join(map(_expected_lane, range(_LANES))) * (THREADS_PER_BLOCK // _LANES)
+
+
+def _expected_lane(lane: int) -> bytes:
+    """compute.ptx, step by step. Rounding a double sum or product to a float is exact here."""
+    whole, single, double = lane, 1.0, 1.0
+    for _ in range(_ROUNDS):
+        whole = (whole * 1664525 + 1013904223) & 0xFFFFFFFF
+        whole ^= whole >> 15
+        term = c_int32(whole).value
+        single = c_float(c_float(single * (-255 / 256)).value + c_float(term).value).value
+        double = double * (-255 / 256) + term
+    return struct.pack("<Ifd", whole, single, double)

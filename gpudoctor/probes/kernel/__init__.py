@@ -1,0 +1,1 @@
+"""The kernel's side of the driver: modules, device nodes, their holders and the log."""

@@ -1,0 +1,1 @@
+"""NCCL through ctypes, and what it needs of the host."""

@@ -1,0 +1,85 @@
+"""Runs in the job's interpreter: torch.distributed's store, and a checked collective."""
+
+from __future__ import annotations
+
+import time
+from datetime import timedelta
+from importlib.util import find_spec
+
+from gpudoctor.workers.server import calling, put
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_store: Any = None
+_TIMED = 3
+
+
+def prepare() -> None:
+    """This makes no context."""
+    calling("importing torch")
+    if find_spec("torch") is None:
+        put(missing=True)
+        return
+    import torch
+    import torch.distributed
+
+    put(nccl=torch.version.cuda is not None and torch.distributed.is_nccl_available())
+
+
+def connect(address: str, port: int, serves: bool, prefix: str, seconds: float) -> None:
+    global _store
+    import torch.distributed as distributed
+
+    calling(f"connecting to {address}:{port}")
+    patience = timedelta(seconds=seconds)
+    tcp = distributed.TCPStore(address, port, None, serves, patience, wait_for_workers=False)
+    _store = distributed.PrefixStore(prefix, tcp)
+
+
+def publish(key: str, value: str) -> None:
+    """The first value that a key is given stands."""
+    calling("writing to the store")
+    put(value=_store.compare_set(key, "", value).decode())
+
+
+def fetch(keys: list[str]) -> None:
+    """Those that are there already."""
+    calling("reading the store")
+    put(
+        values={
+            key: _store.get(key).decode(errors="replace") for key in keys if _store.check([key])
+        }
+    )
+
+
+def run(backend: str, name: str, members: list[int], rank: int, local_rank: int, size: int) -> None:
+    import torch
+    import torch.distributed as distributed
+
+    device, count = torch.device("cpu"), len(members)
+    if backend == "nccl":
+        calling("making a context")
+        device = torch.device("cuda", local_rank % max(1, torch.cuda.device_count()))
+        torch.cuda.set_device(device)
+    calling("joining")
+    store = distributed.PrefixStore(name, _store)
+    distributed.init_process_group(backend, store=store, rank=members.index(rank), world_size=count)
+    calling("waiting at the barrier")
+    distributed.barrier(device_ids=[device.index] if backend == "nccl" else None)
+    # Each element and each rank's share differ, so a lost or misplaced part changes the sum.
+    pattern = torch.arange(size // 4, dtype=torch.int32, device=device) % 1021
+    expected, times, right = pattern * count + sum(member % 997 for member in members), [], True
+    for _ in range(1 + _TIMED):
+        calling("reducing")
+        values = pattern + rank % 997
+        values[:1].cpu()  # waits for the GPU
+        began = time.perf_counter()
+        distributed.all_reduce(values)
+        values[:1].cpu()
+        times.append(time.perf_counter() - began)
+        right &= torch.equal(values, expected)
+    put(right=right, seconds=min(times[1:]))
+    calling("leaving")
+    distributed.destroy_process_group()

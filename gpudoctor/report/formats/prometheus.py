@@ -1,0 +1,81 @@
+"""Metrics for node_exporter's textfile collector."""
+
+from collections.abc import Iterable
+from typing import get_args
+
+from prometheus_client import CollectorRegistry, Gauge, generate_latest
+
+from gpudoctor.model.report import Finding, Report, Verdict
+from gpudoctor.report.wording import devices
+from gpudoctor.system.clock import epoch_seconds
+from gpudoctor.text.terminal import escape_control
+
+_HELP = {
+    "last_run_timestamp_seconds": "When the check began.",
+    "run_duration_seconds": "How long the check took.",
+    "info": "Always 1, with gpudoctor's version and the level.",
+    "gpus": "GPUs that the check covered.",
+    "verdict": "1 for the verdict that was given, and 0 for the others.",
+    "gpu_verdict": "1 for the verdict that this GPU or MIG instance was given.",
+    "gpu_check_passed": "1 if the check passed, and 0 if it failed. Absent if it did neither.",
+    "gpu_verified_bytes": "Memory that was written and read back correctly.",
+    "gpu_peak_bytes": "The most memory that was in use while it was watched.",
+    "fleet_verdict": "1 for the worst verdict of any node.",
+    "node_verdict": "1 for the verdict that this node was given.",
+    "fleet_findings": "Nodes that have this finding.",
+    "findings": "Findings that are not ignored. gpu is empty for the whole node.",
+}
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self._registry = CollectorRegistry()
+        self._gauges: dict[str, Gauge] = {}
+
+    def add(self, metric: str, value: float, **labels: object) -> None:
+        if metric not in self._gauges:
+            name = f"gpudoctor_{metric}"
+            self._gauges[metric] = Gauge(name, _HELP[metric], labels, registry=self._registry)
+        gauge = self._gauges[metric]
+        (gauge.labels(*map(escape_control, labels.values())) if labels else gauge).inc(value)
+
+    def verdict(self, metric: str, given: Verdict, **labels: object) -> None:
+        for verdict in get_args(Verdict):
+            self.add(metric, verdict == given, **labels, verdict=verdict)
+
+    def last_run(self, time: str) -> None:
+        if (began := epoch_seconds(time)) is not None:
+            self.add("last_run_timestamp_seconds", began)
+
+    def findings(self, findings: Iterable[Finding]) -> None:
+        for finding in findings:
+            names = dict.fromkeys(
+                gpu.pci if gpu.index is None else gpu.index for gpu in finding.gpus
+            )
+            weight = {"severity": finding.severity, "confidence": finding.confidence}
+            for name in () if finding.ignored else names or [""]:
+                self.add("findings", 1, id=finding.id, **weight, gpu=name)
+
+    def text(self) -> str:
+        return generate_latest(self._registry).decode()
+
+
+def render(report: Report) -> str:
+    metrics = Metrics()
+    metrics.last_run(report.time)
+    metrics.add("run_duration_seconds", report.evidence.seconds)
+    metrics.add("info", 1, version=report.version, level=report.level)
+    metrics.add("gpus", len(report.gpus))
+    metrics.verdict("verdict", report.verdict)
+    for _, gpu, device in devices(report):
+        labels = {"gpu": gpu.index, "uuid": device.uuid or ""}
+        metrics.verdict("gpu_verdict", device.verdict, **labels)
+        metrics.add("gpu_verified_bytes", device.verified_bytes, **labels)
+        for check, outcome in device.checks.items():
+            if outcome in ("passed", "failed"):
+                metrics.add("gpu_check_passed", outcome == "passed", **labels, check=check)
+    for use in report.watch.gpus if report.watch else []:
+        if use.peak_bytes is not None:
+            metrics.add("gpu_peak_bytes", use.peak_bytes, gpu=use.index, uuid=use.uuid or "")
+    metrics.findings(report.findings)
+    return metrics.text()

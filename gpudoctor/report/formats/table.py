@@ -1,0 +1,193 @@
+"""The report for people: a row a GPU, the findings, and what was not checked."""
+
+from collections import defaultdict
+from dataclasses import replace
+from itertools import groupby
+
+import click
+
+from gpudoctor.catalog.messages import CATALOG
+from gpudoctor.model.gpu import Device
+from gpudoctor.model.readings import got
+from gpudoctor.model.report import Finding, GpuReport, MigReport, Report
+from gpudoctor.report import untested, watched
+from gpudoctor.report.figures import figure_table, passes
+from gpudoctor.report.wording import next_step, notes, subject, title
+from gpudoctor.text.terminal import WIDTH, columns, escape_control, wrap
+from gpudoctor.text.units import GIB, count_text, cuda_version_text, duration_text, size_text
+
+_COLOURS = {
+    **dict.fromkeys(("unhealthy", "error"), "red"),
+    **dict.fromkeys(("degraded", "unknown", "warning"), "yellow"),
+    "healthy": "green",
+    **dict.fromkeys(("info", "untested"), "cyan"),
+}
+_LABELS = {"error": "ERROR", "warning": "WARN", "info": "INFO"}
+_MARGIN = " " * 7
+_WIDEST_TEST = 32
+
+
+def render_table(report: Report, colour: bool = False) -> str:
+    return render(report) if colour else click.unstyle(render(report))
+
+
+def render(report: Report) -> str:
+    blocks = [*_watched(report), _headline(report)]
+    tested = report.evidence.request.active
+    if report.gpus and not report.evidence.only_text and (tested or not report.watch):
+        blocks += [_gpu_table(report), figure_table(report), passes(report)]
+    blocks += [*finding_blocks(report), _set_aside(report)]
+    if report.not_checked:
+        blocks.append(_not_checked(report))
+    return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
+
+
+def _watched(report: Report) -> list[list[str]]:
+    if report.watch is None:
+        return []
+    tables = (
+        columns(
+            [list(map(escape_control, row)) for row in rows],
+            headers,
+            colalign=["left", *["right"] * (len(headers) - 1)],
+        )
+        for headers, rows in watched.tables(report.watch)
+    )
+    return [
+        *tables,
+        [line for text in watched.sentences(report.watch) for line in wrap(text, rest="  ")],
+    ]
+
+
+def finding_blocks(report: Report) -> list[list[str]]:
+    """Guesses at the meaning of one line are shown as one."""
+
+    def kinship(finding: Finding) -> object:
+        is_guess = report.evidence.text and finding.confidence == "possible"
+        return (finding.seen, finding.commands) if is_guess else finding.key
+
+    blocks = []
+    for _, group in groupby(report.findings, kinship):
+        first, *others = kin = list(group)
+        if others:
+            first = replace(first, id="one of these", summary="")
+        lines = render_finding(first, subject(first.gpus, report))
+        lines[1:1] = [
+            line
+            for guess in (kin if others else [])
+            for line in wrap(f"{guess.id}: {guess.summary}", f"{_MARGIN}- ")
+        ]
+        blocks.append(lines)
+    return blocks
+
+
+def _set_aside(report: Report) -> list[str]:
+    messages = report.evidence.text.messages if report.evidence.text else []
+    return [
+        line
+        for message in messages
+        if message.kind in CATALOG and (why := CATALOG[message.kind].harmless)
+        for line in wrap(f"No GPU fault, because {why}. {message}", rest="  ")
+    ]
+
+
+def paint(word: str, meaning: str) -> str:
+    return click.style(word, fg=_COLOURS[meaning], bold=True)
+
+
+def _headline(report: Report) -> list[str]:
+    evidence = report.evidence
+    facts = [f"{report.level} check in {duration_text(evidence.seconds)}"]
+    word = untested.verdict_words(report)
+    if evidence.text and evidence.text.alone:
+        facts = [f"{count_text(evidence.text.lines, 'line')} read"]
+        facts += [count_text(len(evidence.gpus), "GPU")] if evidence.gpus else []
+    if version := got(evidence.driver.version):
+        facts.append(f"driver {version}")
+    if cuda := got(evidence.driver.cuda_version):
+        facts.append(f"CUDA {cuda_version_text(cuda)}")
+    remarks = [line for text in untested.sentences(report) for line in wrap(text, rest="  ")]
+    meaning = "untested" if remarks and report.verdict == "healthy" else report.verdict
+    verdict = f"{escape_control(title(report))}: {paint(word, meaning)}"
+    details = f"({escape_control(', '.join(facts))})"
+    fits = len(click.unstyle(verdict)) + len(details) < WIDTH
+    return [f"{verdict} {details}", *remarks] if fits else [verdict, details, *remarks]
+
+
+def _gpu_table(report: Report) -> list[str]:
+    rows, skipped = [], {target.device: why for target, why in untested.untested(report).items()}
+    for entry, gpu in zip(report.gpus, report.evidence.numbered_gpus, strict=True):
+        name = (gpu.name or "?").removeprefix("NVIDIA ")
+        rows.append(_row(str(gpu.index), name, gpu, entry, skipped.get(gpu)))
+        if gpu.partitioned:
+            rows[-1][2:4] = ["", "MIG mode"]
+            if entry.verdict == "healthy" and skipped.keys() & gpu.mig:
+                rows[-1][4] = "untested"
+        for part, instance in zip(entry.mig, gpu.mig, strict=False):
+            profile = (instance.name or "").rpartition("MIG ")[2]
+            rows.append(
+                _row("", f"MIG {instance.slot}: {profile}", instance, part, skipped.get(instance))
+            )
+    headers = ["GPU", "Name", "Used GiB", "Test", "Verdict"]
+    # The name gives way if the row would be too wide.
+    others = (max(len(headers[n]) + 2, *(len(row[n]) for row in rows)) + 2 for n in (0, 2, 3))
+    room = max(12, WIDTH - sum(others) - len("  unhealthy"))
+    for row in rows:
+        row[1] = row[1] if len(row[1]) <= room else f"{row[1][: room - 3]}..."
+        row[4] = paint(row[4], row[4])
+    return columns(rows, headers)
+
+
+def _row(
+    index: str,
+    name: str,
+    device: Device,
+    entry: GpuReport | MigReport,
+    skipped: untested.Untested | None,
+) -> list[str]:
+    memory = got(device.memory)
+    used = f"{memory.used / GIB:.1f} / {memory.total / GIB:.1f}" if memory else "?"
+    test, verdict = _test_summary(device, entry), str(entry.verdict)
+    if skipped:
+        verdict = "untested" if verdict == "healthy" else verdict
+        hint = f"{test} ({skipped.option})"
+        test = hint if skipped.option and len(hint) <= _WIDEST_TEST else test
+    return [index, escape_control(name), used, escape_control(test), verdict]
+
+
+def _test_summary(device: Device, entry: GpuReport | MigReport) -> str:
+    failed = [name for name, outcome in entry.checks.items() if outcome == "failed"]
+    # NCCL or torch can fail on a GPU that is not to blame, and its row should not say otherwise.
+    if failed and (entry.verdict == "unhealthy" or not entry.verified_bytes):
+        return f"{failed[0]} failed" if len(failed) == 1 or "nvml" in failed else "failed"
+    if entry.verified_bytes:
+        return f"{size_text(entry.verified_bytes)} verified"
+    if "unknown" in entry.checks.values():
+        return "did not finish"
+    return f"not run: {device.test.why.partition(',')[0]}" if device.test.why else "looked at only"
+
+
+def render_finding(finding: Finding, about: str) -> list[str]:
+    label, remarks = _LABELS[finding.severity], ", ".join(notes(finding))
+    heading = f"{finding.id}  {about}".rstrip()
+    lines = wrap(f"{heading}  [{remarks}]" if remarks else heading, _MARGIN)
+    lines[0] = paint(label, finding.severity) + lines[0][len(label) :]
+    lines += wrap(finding.summary, _MARGIN)
+    advice, commands = next_step(finding)
+    # Commands are never wrapped: they are there to be copied.
+    steps = wrap(advice, _MARGIN * 2) + [
+        _MARGIN * 2 + escape_control(command) for command in commands
+    ]
+    seen = [line for text in finding.seen for line in wrap(text, _MARGIN * 2)]
+    for heading, body in (("Seen:", seen), ("Next:", steps)):
+        if body:
+            lines += [f"{_MARGIN}{heading}  {body[0].lstrip()}", *body[1:]]
+    return lines
+
+
+def _not_checked(report: Report) -> list[str]:
+    by_reason = defaultdict(list)
+    for gap in report.not_checked:
+        by_reason[gap.why].append(gap.what)
+    groups = (f"{', '.join(whats)} ({why})" for why, whats in by_reason.items())
+    return wrap(f"Not checked: {'; '.join(groups)}.", rest="  ")

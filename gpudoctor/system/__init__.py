@@ -1,0 +1,1 @@
+"""Linux plumbing: procfs, files, signals, rank variables, locks and leases."""

@@ -1,0 +1,166 @@
+"""A stretch of text with the damage of saving and pasting undone."""
+
+import json
+import re
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from itertools import accumulate
+
+from gpudoctor.text.quote import Quote
+
+_LONGEST_QUOTE = 300
+_ESCAPES = re.compile(r"(?:\x1b|\^\[|\\u001b|\\x1b|\\033|#033|\u241b)\[[0-9;?]{0,20}[A-Za-z]|\x00")
+_PLAIN = {
+    **{0xDC00 + byte: byte for byte in range(0x80, 0x100)},  # not UTF-8, so Latin-1
+    **dict.fromkeys((0xA0, 0xDCA0, 0x202F, 0x3000, *range(0x2000, 0x200B)), 0x20),
+    **dict.fromkeys((0xFEFF, 0x200B, 0xAD), None),
+}
+_TIME = r"\d\d:\d\d:\d\d(?:[.,]\d{1,9})?"
+_PREFIXES = (
+    r">+",
+    rf"\d{{4}}-\d\d-\d\d[T ]{_TIME}(?:Z|[+-]\d\d:?\d\d)?:?(?: std(?:out|err) [FP])?",
+    rf"(?:\S{{3,5}} +\d\d? {_TIME} )?[\w.-]{{1,64}} (?:kernel|[\w.-]{{1,40}}\[\d+\]):(?= )",
+    rf"(?:[A-Z]{{4,8}} |[EWI])\d\d-?\d\d {_TIME}(?: +\d+)? \[?[\w./]{{1,80}}:\d+\]",
+    _TIME,
+    r"\[(?![^]]{0,100}(?:CUDA|NV|GPU))[^][]{1,120}\](?:<std(?:out|err)>)?:?",
+    r"\([^()]{0,60}pid=\d+[^()]{0,60}\)",
+    r" {0,4}(?!lib|nvidia)[\w.-]{0,40}\d:(?= )",  # srun --label, pdsh
+    r"[A-Za-z][\w.-]{1,60} +\|(?= )(?<![\w.]MiB \|)",  # docker compose
+    r"#\d+ \d+\.\d+",
+    r"E(?=   )",
+)
+_PREFIX = re.compile(f"(?:(?:{'|'.join(_PREFIXES)}) ?){{1,8}}")
+_BREAKS = re.compile(r"[\r\n]|#01[25]|\\[nr](?![a-z])|\\n(?=nccl|nvidia|torch)")
+_RANK = re.compile(r"\[(?:rank ?|default|\d+,)(\d{1,6})\]|^ {0,4}(\d{1,6}): ", re.I)
+_JSON_KEYS = ("log", "message", "MESSAGE", "msg", "textPayload")
+_KEPT = b"abcdefghijklmnopqrstuvwxyz0123456789.,:;()/="
+_DROPPED = bytes(set(range(256)) - set(_KEPT))
+
+
+def squash(text: str) -> str:
+    return text.encode("ascii", "ignore").lower().translate(None, _DROPPED).decode()
+
+
+class Joined:
+    """Lines run together, which still knows the line of each position."""
+
+    def __init__(self, lines: list[str], glue: str) -> None:
+        self.text = glue.join(lines)
+        self._ends = list(accumulate(len(line) + len(glue) for line in lines))
+
+    def row(self, position: int) -> int:
+        return min(bisect_right(self._ends, position), len(self._ends) - 1)
+
+    def end_of(self, row: int) -> int:
+        return self._ends[row]
+
+    def matches(self, pattern: str, rows: range) -> list[re.Match[str]]:
+        start = self._ends[rows.start - 1] if rows.start else 0
+        return list(re.compile(pattern).finditer(self.text, start, self._ends[rows[-1]]))
+
+
+class LogChunk:
+    def __init__(self, source: str, first_line: int, data: bytes, last_line: int | None) -> None:
+        """What begins after `last_line` is only context: the next passage has it too."""
+        self.source = source
+        self.numbers: list[int] = []
+        self.raw: list[str] = []
+        self._quotes: dict[tuple[int, int, str], Quote] = {}
+        text = _plain(data.decode(errors="surrogateescape"))
+        if re.search(r"&(?:gt|lt|quot|nbsp|#39|#x27);", text):
+            from html import unescape
+
+            text = unescape(text).translate(_PLAIN)
+        for number, line in enumerate(text.split("\n"), first_line):
+            for part in filter(None, _parts(line)):
+                self.numbers.append(number)
+                self.raw.append(part)
+        self.lines = [line[m.end() :] if (m := _PREFIX.match(line)) else line for line in self.raw]
+        self._owned = len(self.raw) if last_line is None else bisect_right(self.numbers, last_line)
+
+    @cached_property
+    def flat(self) -> Joined:
+        return Joined(list(map(squash, self.lines)), "")
+
+    @cached_property
+    def _readings(self) -> tuple[Joined, Joined]:
+        return Joined(self.lines, " "), Joined(self.lines, "")
+
+    def owns(self, row: int) -> bool:
+        return row < self._owned
+
+    def rows_near(self, signs: Iterable[str], reach: int) -> list[range]:
+        """The rows within `reach` of any of these squashed words, as separate runs."""
+        flat, rows = self.flat, set()
+        for sign in signs:
+            position = 0
+            while (position := flat.text.find(sign, position)) >= 0:
+                rows.add(row := flat.row(position))
+                position = flat.end_of(row)
+        runs: list[range] = []
+        for row in sorted(rows):
+            start = runs.pop().start if runs and runs[-1].stop >= row - reach else row - reach
+            runs.append(range(max(0, start), min(len(self.lines), row + reach + 1)))
+        return runs
+
+    def find(
+        self, pattern: str, signs: Iterable[str], reach: int, padded: bool = False
+    ) -> Iterator[tuple[re.Match[str], Quote]]:
+        """A wrap may have replaced a space or cut a word, so the reading with more matches wins.
+
+        Cells that are `padded` stay apart without a space from us, so there a tie goes to the cut.
+        """
+        for rows in self.rows_near(signs, reach):
+            readings = self._readings[::-1] if padded else self._readings
+            found = ((one.matches(pattern, rows), one) for one in readings)
+            matches, joined = max(found, key=lambda pair: _worth(pair[0]))
+            for match in matches:
+                if self.owns(row := joined.row(match.start())):
+                    yield match, self.quote(row, joined.row(match.end() - 1))
+
+    def quote(self, row: int, last_row: int | None = None, around: str = "") -> Quote:
+        key = (row, max(row, last_row or row), around)
+        if key not in self._quotes:  # one long line can hold thousands of matches
+            self._quotes[key] = self._quote(*key)
+        return self._quotes[key]
+
+    def _quote(self, row: int, last_row: int, around: str) -> Quote:
+        rows = self.lines[row : last_row + 1]
+        text = " ".join(" ".join(rows[:8]).split())
+        if len(text) > _LONGEST_QUOTE:
+            place = text.lower().find(around.lower()[:12])
+            start = max(0, min(place - _LONGEST_QUOTE // 4, len(text) - _LONGEST_QUOTE))
+            end = start + _LONGEST_QUOTE
+            text = f"{'...' * bool(start)}{text[start:end]}{'...' * (end < len(text))}"
+        return Quote(self.source, self.numbers[row], text)
+
+    def rank(self, row: int) -> int | None:
+        match = _RANK.search(self.raw[row][:200])
+        return int(match[1] or match[2]) if match else None
+
+
+def _plain(text: str) -> str:
+    return _ESCAPES.sub("", text if text.isascii() else text.translate(_PLAIN))
+
+
+def _worth(matches: list[re.Match[str]]) -> int:
+    return sum(1 + sum(group is not None for group in match.groups()) for match in matches)
+
+
+def _parts(line: str) -> Iterable[str]:
+    """One saved line can hold many printed ones."""
+    if line.startswith('{"') and (inner := _unwrap(line)):
+        line = _plain(inner)
+    # Markdown editors escape a table's bars.
+    return _BREAKS.split(line.replace("\\|", "|").removesuffix("\\"))
+
+
+def _unwrap(line: str) -> str | None:
+    try:
+        record = json.loads(line)
+    except (ValueError, RecursionError):
+        return None
+    # A structured logger puts the error itself under a key of its own.
+    keys = [key for key in (*_JSON_KEYS, "error", "exception") if isinstance(record.get(key), str)]
+    return " ".join(record[key] for key in keys).encode(errors="replace").decode()

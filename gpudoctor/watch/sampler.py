@@ -1,0 +1,119 @@
+"""Sampling on a thread, through a worker, so that a hung driver holds up nothing but samples."""
+
+import threading
+import time
+from dataclasses import replace
+
+from gpudoctor.model.codec import decode
+from gpudoctor.model.gpu import Client, Memory
+from gpudoctor.model.readings import got
+from gpudoctor.model.report import Report
+from gpudoctor.model.request import Request
+from gpudoctor.pipeline import run_check
+from gpudoctor.watch.stats import DeviceStats, Sample, Stats
+from gpudoctor.workers.client import PendingCall, Worker
+from gpudoctor.workers.pool import WorkerPool
+
+_SHORTEST_INTERVAL, _INTERVAL_A_DEVICE = 0.2, 0.06
+_THOROUGH_EVERY = 5
+_PATIENCE = 1.0  # for one round; a slower answer is taken in a later one
+_HUNG = 5.0
+_MOST_RESTARTS = 3
+
+
+class Sampler:
+    def __init__(self, request: Request, job: int | None, duration: float = float("inf")) -> None:
+        """`job` is the PID whose descendants count as the job. With None, every process does."""
+        self._request, self._job = request, job
+        self.began = time.monotonic()
+        self._until, self._ended = self.began + duration, float("inf")
+        self.stats = Stats([])
+        self.first_look: Report | None = None
+        self.unanswered: dict[str, str] = {}  # by device
+        self.started = threading.Event()  # there is a first sample, or never will be
+        self._stop = threading.Event()
+        self._asked: dict[DeviceStats, PendingCall] = {}
+        self._thread = threading.Thread(target=self._run, name="gpudoctor watch", daemon=True)
+        self._thread.start()
+
+    @property
+    def seconds(self) -> float:
+        return min(time.monotonic(), self._ended, self._until) - self.began
+
+    def stop(self) -> None:
+        """After one last sample."""
+        self._ended = time.monotonic()
+        self._stop.set()
+        self._thread.join(self._request.timeout + 2 * _PATIENCE)
+
+    def _run(self) -> None:
+        pool = WorkerPool(float("inf"))
+        try:
+            worker = pool.spawn("watch")
+            look = self.first_look = run_check(replace(self._request, second_look=True))
+            self.stats = Stats([one for one in look.evidence.targets if got(one.gpu.answered)])
+            if self.stats.devices:
+                self._sample(pool, worker, look.evidence.pids_are_ours)
+        except Exception as error:  # the job goes on, whatever happens here
+            self.unanswered["the GPUs"] = f"gpudoctor itself failed: {error!r}"
+        finally:
+            self.started.set()
+            pool.deadline = pool.now()
+            pool.close()
+
+    def _sample(self, pool: WorkerPool, worker: Worker, named: bool) -> None:
+        devices, restarts = self.stats.devices, 0
+        interval = max(_SHORTEST_INTERVAL, _INTERVAL_A_DEVICE * len(devices))
+        while True:
+            last = self._stop.is_set() or time.monotonic() >= self._until
+            if not worker.alive and restarts < _MOST_RESTARTS:
+                worker, restarts = pool.spawn("watch"), restarts + 1
+            thorough = last or self.stats.rounds % _THOROUGH_EVERY == 0
+            for device in devices:
+                if device not in self._asked:
+                    instance, index = device.target.instance, device.target.gpu.index
+                    place = {"index": index, "slot": instance.slot if instance else None}
+                    ask = worker.start(
+                        "nvml.sampling.sample", named=named, thorough=thorough, **place
+                    )
+                    self._asked[device] = ask
+            self._gather()
+            self.started.set()
+            if last:
+                return
+            self._stop.wait(interval)
+
+    def _gather(self) -> None:
+        for device, pending in list(self._asked.items()):
+            patience = _PATIENCE if self.stats.rounds else _HUNG  # the first starts NVML
+            if not pending.wait(pending.since + patience):
+                if pending.seconds > _HUNG or self._stop.is_set():
+                    self.unanswered[device.target.label] = f"{pending.call} did not return"
+                continue
+            del self._asked[device]
+            if "held" in pending.readings:
+                self._keep(device, pending)
+            else:
+                why = pending.readings.get("error") or f"{pending.detail} in {pending.call}"
+                self.unanswered[device.target.label] = why
+        self.stats.end_round()
+
+    def _keep(self, device: DeviceStats, pending: PendingCall) -> None:
+        readings = pending.readings
+        for facts in readings["new"]:
+            client = decode(
+                Client, {"kind": "compute", "memory": None, "state": "live"} | facts, ""
+            )
+            if not client.is_gpudoctor:
+                device.meet(client, self._job in (None, client.pid, *client.ancestors))
+        loads = readings.get("loads")
+        device.add(
+            Sample(
+                time.monotonic() - self.began,
+                Memory(**readings["memory"]) if readings["memory"] else None,
+                {pid: size or 0 for pid, size in readings["held"]},
+                readings["utilisation"],
+                None if loads is None else dict(loads),
+                readings.get("ecc"),
+            )
+        )

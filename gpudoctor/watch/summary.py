@@ -1,0 +1,35 @@
+"""What a recording and a last check come to."""
+
+from dataclasses import replace
+
+from gpudoctor.diagnosis.engine.verdict import diagnose
+from gpudoctor.model.report import Report
+from gpudoctor.model.request import Request
+from gpudoctor.model.watch import Watched, WatchEvidence
+from gpudoctor.pipeline import run_check
+from gpudoctor.watch.sampler import Sampler
+
+
+def figures_of(sampler: Sampler) -> Watched:
+    devices = sampler.stats.devices
+    processes = [use for device in devices for use in device.process_uses()]
+    processes.sort(key=lambda use: (not use.in_job, use.rank is None, use.rank, use.pid, use.gpu))
+    gpus = [device.use() for device in devices]
+    return Watched(round(sampler.seconds, 2), sampler.stats.rounds, None, gpus, processes)
+
+
+def conclude(sampler: Sampler, request: Request, watch: WatchEvidence) -> Report:
+    """A job that failed earns its GPUs a test. Any other gets a look for what it left behind."""
+    first, figures = sampler.first_look, watch.figures
+    watch.fullest = sampler.stats.fullest
+    watch.unanswered = [f"{device}: {why}" for device, why in sampler.unanswered.items()]
+    if first and first.evidence.stalls:
+        evidence = first.evidence  # the driver has had its time already
+    else:
+        if figures.exit_code and not watch.interrupted:
+            used = {use.uuid for use in figures.processes if use.in_job and use.uuid}
+            everything = watch.unanswered or len(used) == len(figures.gpus)
+            request = replace(request, level="quick", gpus=[] if everything else sorted(used))
+        evidence = run_check(request).evidence
+    evidence.watch = watch
+    return diagnose(evidence)

@@ -1,0 +1,1 @@
+"""Child processes that call the driver for us, under a deadline."""

@@ -1,0 +1,45 @@
+"""Workers of earlier checks that were killed but are stuck in the driver."""
+
+import os
+import time
+
+from gpudoctor.system.procfs import Task, list_numbers, process, read_text
+
+_LEAST_WAIT = 3.0
+_YOUNG = 60.0  # seconds; the driver does not let go of a worker while it wakes or shuts down GPUs
+
+
+def find_abandoned(patience: float) -> list[dict[str, object]]:
+    """Those still there after a wait: a worker that is merely exiting goes before then."""
+    began = time.monotonic()
+    suspects = [
+        pid
+        for pid in list_numbers("/proc")
+        if (read_text(f"/proc/{pid}/comm") or "").startswith("gpudoctor:")
+    ]
+    while True:
+        tasks = [task for pid in suspects if (task := process(pid)) and task.life() == "exiting"]
+        waited, oldest = time.monotonic() - began, max(map(_age, tasks), default=0)
+        if not tasks or waited >= patience or (waited >= _LEAST_WAIT and oldest >= _YOUNG):
+            break
+        suspects = [task.pid for task in tasks]
+        time.sleep(0.01)
+    return [
+        {
+            "pid": task.pid,
+            "name": task.name,
+            "age": _age(task),
+            "waiting_in": next(
+                filter(None, (_waiting_in(thread.directory) for thread in task.threads())), None
+            ),
+        }
+        for task in tasks
+    ]
+
+
+def _age(task: Task) -> float:
+    return time.clock_gettime(time.CLOCK_BOOTTIME) - task.started / os.sysconf("SC_CLK_TCK")
+
+
+def _waiting_in(directory: str) -> str:
+    return (read_text(f"{directory}/wchan") or "").lstrip("0")

@@ -1,0 +1,67 @@
+"""All the workers of one check, and its deadline."""
+
+import threading
+from collections.abc import Mapping
+
+from gpudoctor.workers.client import Worker
+from gpudoctor.workers.running_time import RunningClock
+
+_GRACE = 0.5  # how far past the deadline a killed worker is waited for
+_LONGEST_EXIT = 5.0
+
+
+class WorkerPool:
+    def __init__(self, timeout: float, visible: str | None = None) -> None:
+        """With `visible`, workers see that in place of the caller's CUDA_VISIBLE_DEVICES."""
+        self._changes = {} if visible is None else {"CUDA_VISIBLE_DEVICES": visible}
+        self._clock = RunningClock()
+        self.now = self._clock.now  # every time here is by this clock
+        self.began = self.now()
+        self.deadline = self.began + timeout
+        self.closed = False
+        self.has_stuck_workers = False
+        self._workers: list[Worker] = []
+        self._lock = threading.Lock()
+
+    @property
+    def remaining(self) -> float:
+        return 0.0 if self.closed else max(0.0, self.deadline - self.now())
+
+    @property
+    def pids(self) -> set[int]:
+        return {worker.pid for worker in self._workers}
+
+    def within(self, seconds: float = float("inf"), share: float = 1.0) -> float:
+        """The time `seconds` from now, but at most that share of the time left."""
+        return self.now() + min(seconds, self.remaining * share)
+
+    def spawn(
+        self, role: str, changes: Mapping[str, str | None] | None = None, python: str | None = None
+    ) -> Worker:
+        worker = Worker(role, {**self._changes, **(changes or {})}, python, self._clock)
+        with self._lock:
+            self._workers.append(worker)
+            if self.closed:
+                worker.kill()
+        return worker
+
+    def restart_call_clocks(self) -> None:
+        for worker in list(self._workers):
+            worker.restart_call_clocks()
+
+    def kill(self, *workers: Worker) -> list[Worker]:
+        """Kill workers and wait until their GPU memory is free. Returns any that would not go."""
+        for worker in workers:
+            worker.kill()
+        until = min(self.now() + _LONGEST_EXIT, self.deadline + _GRACE)
+        stuck = [worker for worker in workers if not worker.wait_gone(until)]
+        self.has_stuck_workers |= bool(stuck)
+        return stuck
+
+    def close(self) -> list[Worker]:
+        with self._lock:
+            self.closed = True
+        try:
+            return self.kill(*self._workers)
+        finally:
+            self._clock.end()

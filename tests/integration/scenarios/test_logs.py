@@ -1,0 +1,22 @@
+"""The rules that only a log can set off. tests/text has many more logs."""
+
+from tests.support.scenario import fires, spares
+from tests.unit.logs.samples import SAMPLES, oom
+
+
+@fires("memory-fragmentation")
+def test_much_reserved_but_unused(machine):
+    return machine.explain(oom(3, 24, 1, 15, 7.5, own=23))
+
+
+@fires("cuda-fork")
+def test_cuda_in_a_forked_worker(machine):
+    return machine.explain(SAMPLES["in a worker"][0])
+
+
+@spares("memory-fragmentation", "cuda-fork")
+def test_advice_about_an_error_is_not_the_error(machine):
+    return machine.explain(
+        "NCCL INFO Init COMPLETE\nSet expandable_segments:True to avoid fragmentation.\n"
+        "CUDA is initialized, so we must use the `spawn` start method."
+    )
