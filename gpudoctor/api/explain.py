@@ -1,5 +1,7 @@
 """`gpudoctor.explain`"""
 
+from io import BufferedReader, BytesIO
+
 from gpudoctor.logs.explainer import Explainer
 from gpudoctor.model.errors import UsageError
 from gpudoctor.model.report import Report
@@ -12,9 +14,9 @@ def explain(text: str | bytes) -> Report:
     """
     if not isinstance(text, str | bytes):
         raise UsageError(f"explain() takes the text itself, not a {type(text).__name__}")
-    explainer = Explainer()
+    explainer, data = Explainer(), text.encode(errors="replace") if isinstance(text, str) else text
     try:
-        explainer.add("", [text.encode(errors="replace") if isinstance(text, str) else text])
+        explainer.add("", BufferedReader(BytesIO(data)))
     except UsageError as error:
         raise UsageError(f"the text: {error}") from None
     return explainer.report()

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from gpudoctor.model.host import LogLine
 from gpudoctor.text.quote import Quote
@@ -20,28 +20,79 @@ Kind = Literal[
 ]
 
 _PCI = r"(?P<pci>[0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2})"
-_PATTERNS: dict[Kind, str] = {
-    "sxid": rf"nvidia-nvswitch\d*: SXid \(PCI:{_PCI}[^)]*\): (?P<code>\d{{1,9}})",
-    "xid": rf"NVRM: Xid \((?:PCI:)?(?:{_PCI})?(?:\.\d)?(?: GPU-I:(?P<gi>\d{{1,4}}))?[^)]*\): "
-    r"(?P<code>\d{1,9})",
-    "off-bus": rf"NVRM: (?:The NVIDIA )?GPU (?:at )?{_PCI}.*fallen off the bus",
-    "init-failed": rf"NVRM: (?:GPU {_PCI}\S* )?(?:RmInitAdapter|rm_init_adapter) failed",
-    "uvm-fatal": r"(?:NVRM: (?:\S+ ){0,2}uvm encountered|nvidia-uvm: .*Encountered a) global "
-    r"fatal error",
-    "api-mismatch": r"NVRM: API mismatch",
-    "rejected": r"nvidia\w*: (?:disagrees about version|Unknown symbol|version magic)"
-    r"|Lockdown: .*unsigned module|Loading of (?:unsigned )?module .*rejected"
-    r"|NVRM: .*(?:not supported by|installed in this system is supported through|requires use of "
-    r"the NVIDIA open|Legacy drivers)",
-    "loaded": r"NVRM: loading NVIDIA",
-    "resumed": r"PM: (?:suspend exit|hibernation: hibernation exit|hibernation exit)",
-}
+
+
+class Pattern(NamedTuple):
+    kind: Kind
+    regex: str
+    example: str  # which is its test
+
+
+PATTERNS = (
+    Pattern(
+        "sxid",
+        rf"nvidia-nvswitch\d*: SXid \(PCI:{_PCI}[^)]*\): (?P<code>\d{{1,9}})",
+        "nvidia-nvswitch2: SXid (PCI:0000:c5:00.0): 20034, Fatal, Link 30",
+    ),
+    Pattern(
+        "xid",
+        rf"NVRM: Xid \((?:PCI:)?(?:{_PCI})?(?:\.\d)?(?: GPU-I:(?P<gi>\d{{1,4}}))?[^)]*\): "
+        r"(?P<code>\d{1,9})",
+        "NVRM: Xid (PCI:0000:1a:00 GPU-I:05): 94, pid=81, Contained",
+    ),
+    Pattern(
+        "off-bus",
+        rf"NVRM: (?:The NVIDIA )?GPU (?:at )?{_PCI}.*fallen off the bus",
+        "NVRM: GPU 0000:1a:00.0: GPU has fallen off the bus.",
+    ),
+    Pattern(
+        "init-failed",
+        rf"NVRM: (?:GPU {_PCI}\S* )?(?:RmInitAdapter|rm_init_adapter) failed",
+        "NVRM: GPU 0000:1a:00.0: RmInitAdapter failed! (0x22:0x56:762)",
+    ),
+    Pattern(
+        "uvm-fatal",
+        r"NVRM: (?:\S+ ){0,2}uvm encountered global fatal error",
+        "NVRM: nvGpuOpsReportFatalError: uvm encountered global fatal error 0x60",
+    ),
+    Pattern(
+        "uvm-fatal",
+        r"nvidia-uvm: .*Encountered a global fatal error",
+        "nvidia-uvm: uvm_global.c:350 Encountered a global fatal error: timeout",
+    ),
+    Pattern(
+        "api-mismatch", r"NVRM: API mismatch", "NVRM: API mismatch: the client has the version"
+    ),
+    Pattern(
+        "rejected",
+        r"nvidia\w*: (?:disagrees about version|Unknown symbol|version magic)",
+        "nvidia: disagrees about version of symbol module_layout",
+    ),
+    Pattern(
+        "rejected",
+        r"Lockdown: .*unsigned module",
+        "Lockdown: modprobe: unsigned module loading is restricted",
+    ),
+    Pattern(
+        "rejected",
+        r"Loading of (?:unsigned )?module .*rejected",
+        "Loading of module with unavailable key is rejected",
+    ),
+    Pattern(
+        "rejected",
+        r"NVRM: .*(?:not supported by|installed in this system is supported through|requires use "
+        r"of the NVIDIA open|Legacy drivers)",
+        "NVRM: The NVIDIA GPU 0000:1a:00.0 installed in this system is not supported by the",
+    ),
+    Pattern("loaded", r"NVRM: loading NVIDIA", "NVRM: loading NVIDIA UNIX x86_64 Kernel Module"),
+    Pattern("resumed", r"PM: (?:suspend|(?:hibernation: )?hibernation) exit", "PM: suspend exit"),
+)
 
 
 @dataclass(frozen=True)
 class Event:
     kind: Kind
-    age: float
+    age: float | None  # None in a pasted log
     text: str
     pci: str | None = None
     code: int | None = None
@@ -66,13 +117,13 @@ def parse_events(lines: list[LogLine]) -> list[Event]:
 
 def parse_line(line: LogLine) -> Event | None:
     text = " ".join(line.text.split())
-    for kind, pattern in _PATTERNS.items():
+    for kind, pattern, _ in PATTERNS:
         # Anchored, because other lines quote process names, which could imitate an Xid.
         if match := re.match(pattern, text):
             found = match.groupdict()
             return Event(
                 kind,
-                line.age,
+                None if line.quote else line.age,
                 text,
                 pci=pci_address(found["pci"]) if found.get("pci") else None,
                 code=int(found["code"]) if found.get("code") else None,
@@ -80,3 +131,8 @@ def parse_line(line: LogLine) -> Event | None:
                 quote=line.quote,
             )
     return None
+
+
+def address_in(text: str) -> str | None:
+    match = re.search(_PCI, text)
+    return match and pci_address(match["pci"])

@@ -1,16 +1,23 @@
-"""Finding the known messages in a passage."""
+"""Finding the catalogue's messages in text, wherever that came from."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache
+from itertools import islice
+from typing import NamedTuple
 
+from gpudoctor.catalog.kernel_events import address_in
 from gpudoctor.catalog.messages import CATALOG, kind_of_code
 from gpudoctor.catalog.messages.entry import Phrase
+from gpudoctor.model.distributed import JobEvidence
+from gpudoctor.model.host import LogLine
 from gpudoctor.model.logs import Message, Phase
 from gpudoctor.text.chunk import LogChunk, squash
 from gpudoctor.text.quote import Quote
 
 _ENOUGH = 10_000  # repeats after which a message is no longer looked for
+_MOST_DIFFERENT = 256  # messages from the ranks of one job
 _BEFORE, _AFTER = 240, 1500
 # A program that handles an error, or a search for one, has not met it.
 _CODE = re.compile(r"""^\s*(?:(?:el)?if|except|assert)\b.*["']|["'] +in +str\(|\bgrep +[-"']""")
@@ -25,12 +32,23 @@ _STARTING = re.compile(
 )
 
 
+class Hit(NamedTuple):
+    row: int
+    kind: str
+    start: int  # these two are places in the squashed text
+    end: int
+    text: str
+    facts: dict[str, str]
+
+
 @cache
-def _phrases() -> list[tuple[str, str, Phrase]]:
+def all_phrases() -> list[tuple[str, str, Phrase]]:
     return [
         (kind, squash(phrase.text), phrase)
-        for kind, known in CATALOG.items()
-        for phrase in (Phrase(one) if isinstance(one, str) else one for one in known.phrases)
+        for kind, entry in CATALOG.items()
+        for phrase in (
+            Phrase(one, example=one) if isinstance(one, str) else one for one in entry.phrases
+        )
     ]
 
 
@@ -45,12 +63,12 @@ class Messages:
         return len(self._settled)
 
     def wanted(self) -> list[str]:
-        return [phrase.text for kind, _, phrase in _phrases() if kind not in self._settled]
+        return [phrase.text for kind, _, phrase in all_phrases() if kind not in self._settled]
 
     def read(self, chunk: LogChunk) -> None:
-        wanted = (entry for entry in _phrases() if entry[0] not in self._settled)
+        wanted = (entry for entry in all_phrases() if entry[0] not in self._settled)
         hits = sorted(
-            (hit for entry in wanted for hit in _hits(chunk, *entry)), key=lambda h: h[:3]
+            (hit for entry in wanted for hit in hits_of(chunk, *entry)), key=lambda h: h[:3]
         )
         counted = set()
         for row, kind, start, end, text, facts in hits:
@@ -71,15 +89,36 @@ class Messages:
         self.found.setdefault((kind, pci), Message(kind, quote, facts={"pci": pci} if pci else {}))
 
 
-def kinds_in(text: str) -> set[str]:
+def messages_in(text: str, source: str = "") -> list[Message]:
     messages = Messages()
-    messages.read(LogChunk("", 1, text.encode(errors="replace"), None))
-    return {kind for kind, _ in messages.found}
+    messages.read(LogChunk(source, 1, text.encode(errors="replace"), None))
+    return list(messages.found.values())
 
 
-def _hits(
-    chunk: LogChunk, kind: str, key: str, phrase: Phrase
-) -> Iterator[tuple[int, str, int, int, str, dict[str, str]]]:
+def cuda_codes_in(text: str) -> set[int]:
+    return {code for message in messages_in(text) if (code := CATALOG[message.kind].cuda)}
+
+
+def kernel_messages(lines: list[LogLine]) -> list[Message]:
+    """The latest of each kind for each device, among lines that a check has read itself."""
+    # A crash report quotes a program's name and file, which could imitate any message.
+    lines = [line for line in lines if "]: segfault at" not in line.text]
+    texts = [" ".join(line.text.split()) for line in lines]
+    chunk = LogChunk("", 0, "\n".join(texts).encode(errors="replace"), None)
+    wanted = (entry for entry in all_phrases() if CATALOG[entry[0]].weight != "fatal")
+    latest = {}
+    for hit in sorted(
+        (hit for entry in wanted for hit in hits_of(chunk, *entry)), key=lambda h: h.row
+    ):
+        number = min(chunk.numbers[hit.row], len(lines) - 1)
+        address = address_in(texts[number])
+        message = Message(hit.kind, Quote("", 0, texts[number]), age=lines[number].age)
+        message.facts = {"pci": address} if address else {}
+        latest[hit.kind, address] = message
+    return list(latest.values())
+
+
+def hits_of(chunk: LogChunk, kind: str, key: str, phrase: Phrase) -> Iterator[Hit]:
     flat, start = chunk.flat, -1
     while (start := flat.text.find(key, start + 1)) >= 0:
         row, end = flat.row(start), start + len(key)
@@ -95,7 +134,7 @@ def _hits(
                 on_its_line = digits[: flat.end_of(flat.row(first)) - first]
                 meant = kind_of_code(int(digits)) or kind_of_code(int(on_its_line))
             if meant:
-                yield row, meant, start, end + following.end(), phrase.text, facts
+                yield Hit(row, meant, start, end + following.end(), phrase.text, facts)
 
 
 def _phase(chunk: LogChunk, start: int, end: int) -> Phase:
@@ -106,3 +145,15 @@ def _phase(chunk: LogChunk, start: int, end: int) -> Phase:
     if _STARTING.search(near) or _STARTING.search(text[end : end + 120]):
         return "starting"
     return next((phase for phase, sign in _PHASES.items() if re.search(sign, before)), "unknown")
+
+
+def rank_messages(job: JobEvidence) -> list[Message]:
+    """One of each kind, from what the ranks printed when they all ran together."""
+    speakers = defaultdict(list)
+    for result in job.rounds[0].results if job.rounds else []:
+        speakers[result.message].append(result.rank)
+    found: dict[str, Message] = {}
+    for said, ranks in islice(speakers.items(), _MOST_DIFFERENT):
+        for message in messages_in(said, f"rank {ranks[0]}"):
+            found.setdefault(message.kind, message).ranks += ranks
+    return list(found.values())

@@ -57,7 +57,7 @@ def command(
         from gpudoctor.cli.distributed import take_part
 
         return take_part(request, given["timeout"] is not None, form, reports)
-    output = Output(form, reports)
+    output = Output(form, reports, lazily=True)
     report = None
     try:
         with stress_bar(request.duration) as progress:

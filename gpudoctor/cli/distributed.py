@@ -1,7 +1,6 @@
 """gpudoctor check --distributed"""
 
 from dataclasses import replace
-from functools import partial
 
 from gpudoctor.cli.output import Output, complain
 from gpudoctor.distributed.coordinator import Coordinator
@@ -9,7 +8,6 @@ from gpudoctor.distributed.rank_env import read_rank_env
 from gpudoctor.model.errors import UsageError
 from gpudoctor.model.fleet import FleetReport
 from gpudoctor.model.request import Request
-from gpudoctor.report import fleet
 
 _TIMES_LONGER = 4  # than the check alone, which is one part of it
 
@@ -23,7 +21,7 @@ def take_part(request: Request, has_timeout: bool, form: str, reports: tuple[str
 
     def show(report: FleetReport) -> None:
         try:
-            Output(form, reports).send(partial(fleet.render, report))
+            Output(form, reports).deliver(report)
         except UsageError as error:
             complain(error)  # the other ranks are still waiting for the verdict
 

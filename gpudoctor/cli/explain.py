@@ -1,20 +1,14 @@
 """gpudoctor explain"""
 
-import os
 import sys
-from collections.abc import Iterator
-from contextlib import ExitStack
-from typing import IO
 
 import click
 
 from gpudoctor.cli.output import Output, output_options, tell
+from gpudoctor.cli.progress import reading_bar
 from gpudoctor.logs.explainer import Explainer
-from gpudoctor.logs.input import CHUNK
 from gpudoctor.model.errors import UsageError
 from gpudoctor.text.terminal import escape_control
-
-_LONG_READ = 32 << 20
 
 
 @click.command("explain")
@@ -33,8 +27,12 @@ def command(files: tuple[str, ...], form: str, reports: tuple[str, ...]) -> int:
         try:
             if file == "-" and sys.stdin is None:
                 raise UsageError("it is closed")
-            with click.open_file(file, "rb") as source:
-                explainer.add("" if file == "-" else file, _chunks(source, file))
+            name = "" if file == "-" else file
+            with (
+                open(0 if file == "-" else file, "rb", closefd=file != "-") as source,
+                reading_bar(source, file) as progress,
+            ):
+                explainer.add(name, source, progress)
         except (UsageError, OSError) as error:
             why = f"cannot read it: {error.strerror}" if isinstance(error, OSError) else error
             raise UsageError(f"{'standard input' if file == '-' else file}: {why}") from None
@@ -52,28 +50,3 @@ def command(files: tuple[str, ...], form: str, reports: tuple[str, ...]) -> int:
         tell(escape_control(f"From a report saved at {report.time}."))
     output.deliver(report)
     return report.exit_code
-
-
-def _chunks(source: IO[bytes], name: str) -> Iterator[bytes]:
-    """With a progress bar on a terminal, once it is clear that there is much to read."""
-    size, done = os.fstat(source.fileno()).st_size, 0
-    with ExitStack() as shown:
-        bar = None
-        while chunk := source.read(CHUNK):
-            yield chunk
-            done += len(chunk)
-            packed_and_large = name.endswith(".gz") and size > _LONG_READ // 16
-            if bar is None and (done > _LONG_READ or packed_and_large) and sys.stderr.isatty():
-                bar = shown.enter_context(
-                    click.progressbar(
-                        iter(int, 1) if not size else None,  # a pipe has no known end
-                        length=size or None,
-                        label=f"Reading {escape_control(name)}",
-                        item_show_func=lambda count: (count and f"{count >> 20:,} MiB") or None,
-                        file=sys.stderr,
-                    )
-                )
-            if bar:
-                bar.update(done - bar.pos, done)
-            if source.isatty():
-                return  # its Ctrl-D has been read, and does not come again

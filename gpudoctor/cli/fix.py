@@ -1,17 +1,21 @@
 """gpudoctor fix"""
 
 import sys
+from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 import click
 
+from gpudoctor.cli.options import bundle
 from gpudoctor.cli.output import emit
 from gpudoctor.model.errors import UsageError
 from gpudoctor.model.host import Holder
 from gpudoctor.options.quantities import parse_devices, parse_duration, parse_list
 from gpudoctor.options.request import DEFAULT_TIMEOUT
 from gpudoctor.remediation.flow import Fix
-from gpudoctor.remediation.plan import FixOptions
+from gpudoctor.remediation.repair import Consent, Repair
+from gpudoctor.remediation.repairs import REPAIRS
 from gpudoctor.text.terminal import escape_control, wrap
 
 
@@ -43,18 +47,17 @@ class _Console:
             return ""
 
 
+_OFFERED = [repair for repair in REPAIRS.values() if repair.help]
+
+
+def _option(repair: Repair) -> Callable[[Any], Any]:
+    if repair.takes_gpus:
+        return click.option(f"--{repair.name}", metavar="N", multiple=True, help=repair.help)
+    return click.option(f"--{repair.name}", is_flag=True, help=repair.help)
+
+
 @click.command("fix")
-@click.option("--reset-uvm", is_flag=True, help="Reload the nvidia_uvm module.")
-@click.option("--kill-ghosts", is_flag=True, help="End what holds a dead process's GPU memory.")
-@click.option(
-    "--reset-gpu",
-    metavar="N",
-    multiple=True,
-    help="Reset this idle GPU: nvidia-smi's number, or a UUID.",
-)
-@click.option(
-    "--survive-sleep", is_flag=True, help="Set the driver up to keep CUDA working after sleep."
-)
+@bundle(*map(_option, _OFFERED))
 @click.option(
     "--stop-holders",
     is_flag=True,
@@ -74,12 +77,12 @@ class _Console:
     help="The limit for each check, before and after.  [default: 30s]",
 )
 def command(
-    reset_gpu: tuple[str, ...],
+    stop_holders: bool,
     stop: tuple[str, ...],
     dry_run: bool,
     yes: bool,
     timeout: str | None,
-    **flags: bool,
+    **given: Any,
 ) -> int:
     """Repair a fault without a reboot, with your consent. Then prove that it worked.
 
@@ -90,9 +93,15 @@ def command(
     pids = parse_list(stop)
     if wrong := [pid for pid in pids if not (pid.isascii() and pid.isdecimal() and len(pid) < 10)]:
         raise UsageError(f"--stop: {wrong[0]!r} is not a PID")
+    asked = {}
+    for repair in _OFFERED:
+        if value := given[repair.name.replace("-", "_")]:
+            asked[repair.name] = (
+                parse_devices(value, f"--{repair.name}") if repair.takes_gpus else []
+            )
     return Fix(
-        options=FixOptions(reset_gpus=(), stop=frozenset(map(int, pids)), **flags),
-        reset_names=parse_devices(reset_gpu, "--reset-gpu") if reset_gpu else [],
+        asked=asked,
+        consent=Consent(stop_holders, frozenset(map(int, pids))),
         dry_run=dry_run,
         yes=yes,
         timeout=DEFAULT_TIMEOUT if timeout is None else parse_duration(timeout, "--timeout"),

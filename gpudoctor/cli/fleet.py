@@ -3,7 +3,6 @@
 import io
 import shlex
 import sys
-from functools import partial
 from typing import TextIO
 
 import click
@@ -18,8 +17,7 @@ from gpudoctor.model.report import exit_code
 from gpudoctor.model.request import Request
 from gpudoctor.options.quantities import parse_duration
 from gpudoctor.options.request import build_request
-from gpudoctor.report import fleet as fleet_report
-from gpudoctor.report.formats import require_extra
+from gpudoctor.system.extras import require_extra
 
 _TO_CONNECT = 15.0  # seconds, beyond the check's own
 
@@ -82,7 +80,7 @@ def command(
         report = merge(
             _ask(hosts, f"{remote_command or default} {arguments}", seconds, ssh_options)
         )
-    output.send(partial(fleet_report.render, report))
+    output.deliver(report)
     return exit_code(report.verdict, report.findings, request)
 
 

@@ -2,9 +2,8 @@
 
 import os
 import sys
-from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 import click
@@ -15,6 +14,7 @@ from gpudoctor.report import formats
 from gpudoctor.system.files import check_writable, write_file
 
 if TYPE_CHECKING:
+    from gpudoctor.model.fleet import FleetReport
     from gpudoctor.model.report import Report
 
 output_options = bundle(
@@ -65,23 +65,24 @@ def complain(error: Exception) -> None:
 
 
 class Output:
-    def __init__(self, form: str, reports: tuple[str, ...]) -> None:
+    def __init__(self, form: str, reports: tuple[str, ...], lazily: bool = False) -> None:
+        """Refuses a bad format or path now. With `lazily`, a missing extra waits for `prepare`."""
         self._form = form
         self._files = [_destination(text) for text in reports]
         self._forms = {form, *(kind for kind, _ in self._files)}
-        for kind in self._forms:
-            formats.check_available(kind)
+        for kind in () if lazily else self._forms:
+            formats.load(kind)
 
     def prepare(self) -> None:
+        """Do the slow imports, while the driver starts."""
         for form in self._forms:
-            formats.prepare(form)
+            formats.load(form)
+        if "table" in self._forms:
+            import_module("tabulate")
 
-    def deliver(self, report: "Report") -> None:
-        self.send(partial(formats.render, report))
-
-    def send(self, render: Callable[[str], str], to_stderr: bool = False) -> None:
+    def deliver(self, report: "Report | FleetReport", to_stderr: bool = False) -> None:
         """One destination that fails does not cost the others their copy."""
-        problems, texts = [], {form: render(form) for form in self._forms}
+        problems, texts = [], {form: formats.render(report, form) for form in self._forms}
         for form, path in self._files:
             try:
                 write_file(path, click.unstyle(texts[form]))

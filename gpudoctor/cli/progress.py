@@ -1,10 +1,12 @@
 """Progress bars and status lines, on standard error."""
 
+import os
 import shutil
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from typing import BinaryIO
 
 import click
 
@@ -12,6 +14,7 @@ from gpudoctor.model.request import Progress
 from gpudoctor.text.units import duration_text
 
 _STEPS = 1000
+_LONG_READ = 32 << 20
 
 
 @contextmanager
@@ -32,6 +35,30 @@ def stress_bar(duration: float) -> Iterator[Progress]:
                     shown.enter_context(bar)
                 position = min(_STEPS, round(_STEPS * seconds / duration))
                 bar.update(position - bar.pos, hottest)
+
+        yield report
+
+
+@contextmanager
+def reading_bar(file: BinaryIO, name: str) -> Iterator[Callable[[int], None]]:
+    """Yields a function to tell the bytes unpacked. A terminal gets a bar once there are many."""
+    from gpudoctor.text.terminal import escape_control
+
+    size = os.fstat(file.fileno()).st_size
+    bar = click.progressbar(
+        None if size else iter(int, 1),  # a pipe has no known end
+        length=size or None,
+        label=f"Reading {escape_control(name)}",
+        item_show_func=lambda count: f"{count >> 20:,} MiB" if count else None,
+        file=sys.stderr,
+    )
+    with ExitStack() as shown:
+
+        def report(unpacked: int) -> None:
+            if unpacked > _LONG_READ and sys.stderr.isatty():
+                if not bar.entered:
+                    shown.enter_context(bar)
+                bar.update((file.tell() if size else unpacked) - bar.pos, unpacked)
 
         yield report
 

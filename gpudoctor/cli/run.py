@@ -1,7 +1,5 @@
 """gpudoctor run"""
 
-import time
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -10,18 +8,14 @@ from gpudoctor.cli import options
 from gpudoctor.cli.output import complain, tell
 from gpudoctor.cli.progress import status_line
 from gpudoctor.launch.command import become, callers_environment, keep_leases, locate
-from gpudoctor.launch.gate import as_gate
+from gpudoctor.launch.gate import as_gate, check_until_free
 from gpudoctor.model.errors import NOT_STARTED, NotEnoughGpusError, UsageError
 from gpudoctor.options.quantities import parse_wait
 from gpudoctor.options.request import build_request
-from gpudoctor.pipeline import run_check
 from gpudoctor.system.leases import HOLDER_VARIABLE, identity
 
 if TYPE_CHECKING:
     from gpudoctor.model.report import Report
-
-_CHECK_EVERY = 2.0
-_WAITING_HELPS = ("gpu-occupied", "exclusive-mode-busy", "ghost-memory")
 
 
 @click.command("run", context_settings={"allow_interspersed_args": False})
@@ -66,20 +60,10 @@ def _gate(wait: str | None, count: None, **check: Any) -> bool:
     for name in ("allow_shared", "mig", "trial"):
         if check.pop(name) not in (None, False):
             raise UsageError(f"--{name.replace('_', '-')} is for picking GPUs, and needs --count")
-    until = time.monotonic() + parse_wait(wait)
-    request = as_gate(build_request(**check))
+    seconds, request = parse_wait(wait), as_gate(build_request(**check))
     try:
-        report = run_check(request)
         with status_line() as waiting:
-            while report.exit_code and time.monotonic() < until:
-                errors = [finding for finding in report.causes if finding.is_error]
-                if not errors or any(error.id not in _WAITING_HELPS for error in errors):
-                    break
-                waiting(errors[0].key, until - time.monotonic())
-                time.sleep(max(0.0, min(_CHECK_EVERY, until - time.monotonic())))
-                # The idle GPUs get no more load until the wait is over.
-                if not run_check(replace(request, level="passive")).exit_code:
-                    report = run_check(request)
+            report = check_until_free(request, seconds, waiting)
     except Exception as error:
         if not request.lenient or isinstance(error, UsageError):
             raise

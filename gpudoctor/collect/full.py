@@ -1,48 +1,20 @@
-"""The full level's CUDA tests: March C-, host copies and peer-to-peer copies."""
+"""The full level's tests on each device, and once more on any that was slow."""
 
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
-from itertools import permutations
+from typing import TYPE_CHECKING
 
-from gpudoctor.collect.occupancy import has_newcomer
-from gpudoctor.collect.quick import allocation_bounds, own_worker
-from gpudoctor.collect.session import Session, Unanswered, in_parallel, stall_of
-from gpudoctor.collect.startup import start_cuda
+from gpudoctor.collect.device_tests import allocation_bounds, finish_full, opened
+from gpudoctor.collect.session import Session, in_parallel
+from gpudoctor.criteria.gpu_tests import in_running_order
 from gpudoctor.criteria.speed import shortfalls
-from gpudoctor.model.codec import assign
-from gpudoctor.model.evidence import Driver
 from gpudoctor.model.gpu import Target
-from gpudoctor.model.nccl import PeerCopy
 from gpudoctor.model.readings import got
-from gpudoctor.model.results import ActiveTest
-from gpudoctor.workers.client import PendingCall, Worker
+from gpudoctor.workers.remote import RemoteModule
 
-_PEER_PATIENCE = 5.0
-
-
-def finish_full(session: Session, pending: PendingCall, target: Target) -> bool:
-    """Keep a deep test's readings. Returns whether the device is fit for the next one."""
-    test, quick_failure = target.device.test, target.device.test.failure
-    try:
-        session.finish(pending, test, target.gpu)
-    finally:
-        test.late_failure, test.failure = test.late_failure or test.failure, quick_failure
-    return test.passed and test.late_failure is None
-
-
-@contextmanager
-def opened(session: Session, target: Target) -> Iterator[Worker | None]:
-    """A worker with a context on the device; None if that failed, or a job got there first."""
-    test = target.device.test
-    with own_worker(session, target) as (worker, driver):
-        test.late_failure = test.late_failure or driver.failure
-        ready = not driver.failure and finish_full(
-            session, worker.start("cuda.host_copy.open_context", ordinal=0), target
-        )
-        if ready and has_newcomer(session, target):
-            test.displaced, ready = True, False
-        yield worker if ready else None
+if TYPE_CHECKING:
+    from gpudoctor.probes.nvml import health as nvml_health
+else:
+    nvml_health = RemoteModule("nvml.health")
 
 
 def test_memory_and_copies(session: Session, targets: list[Target]) -> None:
@@ -57,67 +29,20 @@ def test_memory_and_copies(session: Session, targets: list[Target]) -> None:
 
 
 def _measure(session: Session, target: Target, bus: threading.Lock) -> None:
-    gpu = target.gpu
     with opened(session, target) as worker:
-        if worker is None or not bus.acquire(timeout=session.pool.remaining):
+        if worker is None:
             return
-        try:
-            # Copies come first: just after a large block is freed, uploads slow to a third.
-            copies = worker.start("cuda.host_copy.host_copies", ordinal=0)
-            copies.wait(session.pool.within(10, share=0.5))  # a hung GPU gives up its turn
-        finally:
-            bus.release()
-        fit = finish_full(session, copies, target)
-        if got(gpu.answered):
-            session.ask_nvml("nvml.health.read_loaded_link", gpu, gpu)
-        if fit:
-            bounds = allocation_bounds(target, beside_siblings=True)
-            finish_full(session, worker.start("cuda.host_copy.march", ordinal=0, **bounds), target)
-
-
-def test_peers(session: Session, targets: list[Target]) -> None:
-    """Every ordered pair. A pair that hangs or fails costs its worker, and the rest get another."""
-    uuids = [target.device.uuid or "" for target in targets if not target.instance]
-    waiting = [PeerCopy(*pair) for pair in permutations(uuids, 2)]
-    session.evidence.peers = list(waiting)
-    while (
-        waiting
-        and session.pool.remaining > 2 * _PEER_PATIENCE
-        and not session.pool.has_stuck_workers
-    ):
-        started = start_cuda(session.pool, ",".join(uuids))
-        try:
-            if not _open_all(session, started, len(uuids)):
+        for gpu_test in in_running_order("full"):
+            if gpu_test.times_the_bus and not bus.acquire(timeout=session.pool.remaining):
                 return
-            while waiting and _copy(session, started.worker, waiting.pop(0), uuids):
-                pass
-        except Unanswered:
-            return
-        finally:
-            session.pool.kill(started.worker)
-
-
-def _open_all(session: Session, started: PendingCall, count: int) -> bool:
-    driver, scratch = Driver(), ActiveTest()
-    session.finish(started, driver)
-    if driver.failure is None:
-        for pending in [
-            started.worker.start("cuda.host_copy.open_context", ordinal=n) for n in range(count)
-        ]:
-            session.finish(pending, scratch)
-    return driver.failure is None and scratch.failure is None
-
-
-def _copy(session: Session, worker: Worker, copy: PeerCopy, uuids: list[str]) -> bool:
-    """Returns whether the worker can go on."""
-    ends = {"source": uuids.index(copy.source), "destination": uuids.index(copy.destination)}
-    pending = worker.start("cuda.peers.copy", **ends)
-    pending.wait(session.pool.within(max(_PEER_PATIENCE, session.pool.remaining / 20)))
-    stall = stall_of(pending)
-    if pending.state == "done":
-        assign(copy, pending.readings)
-    elif stall.outcome == "crashed":
-        copy.outcome, copy.detail = "failed", str(stall)
-    elif stall.outcome == "timed-out" and stall.seconds > _PEER_PATIENCE / 2:
-        copy.outcome, copy.detail = "hung", f"{stall.call} did not return"
-    return copy.outcome in ("passed", "no-access", "wrong")
+            pending = worker.start(
+                gpu_test.probe, 0, *allocation_bounds(target, beside_siblings=True)
+            )
+            if gpu_test.times_the_bus:
+                pending.wait(session.pool.within(10, share=0.5))  # a hung GPU gives up the bus
+                bus.release()
+            fit = finish_full(session, pending, target)
+            if gpu_test.times_the_bus and got(target.gpu.answered):
+                session.ask_nvml(nvml_health.read_loaded_link, target.gpu)
+            if not fit:
+                return

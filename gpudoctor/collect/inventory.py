@@ -2,25 +2,37 @@
 
 import uuid
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from gpudoctor.collect.session import Session, Unanswered, in_parallel
 from gpudoctor.collect.startup import start_cuda
 from gpudoctor.criteria.visible_devices import find_by_id, select_visible, uuid_digits
-from gpudoctor.model.codec import assign
 from gpudoctor.model.errors import UsageError
-from gpudoctor.model.evidence import CudaDevice, Evidence, Visibility
+from gpudoctor.model.evidence import CudaDevice, Driver, Evidence, Visibility
 from gpudoctor.model.gpu import NVML_NO_PERMISSION, Gpu, Target
+from gpudoctor.model.host import Host
 from gpudoctor.model.readings import Unavailable, error_code, got
 from gpudoctor.text.units import list_text
 from gpudoctor.workers.client import PendingCall
+from gpudoctor.workers.remote import RemoteModule
+
+if TYPE_CHECKING:
+    from gpudoctor.probes.kernel import devices as kernel_devices
+    from gpudoctor.probes.nvml import inventory as nvml_inventory
+else:
+    kernel_devices = RemoteModule("kernel.devices")
+    nvml_inventory = RemoteModule("nvml.inventory")
 
 _NVML_LIBRARY_NOT_FOUND = 12
 _TO_TEST = 3.0  # seconds
 
 
 def take_inventory(
-    session: Session, nvml: PendingCall, cuda: PendingCall | None, devices: PendingCall
-) -> PendingCall | None:
+    session: Session,
+    nvml: PendingCall[Driver],
+    cuda: PendingCall[Driver] | None,
+    pci: PendingCall[Host],
+) -> PendingCall[Driver] | None:
     """Fill in the GPUs in scope. Returns the CUDA worker that they can share, if there is one."""
     evidence = session.evidence
     session.finish(nvml, evidence.driver)
@@ -36,7 +48,7 @@ def take_inventory(
         return cuda
     gpus = [Gpu(index=index) for index in range(count)]
     _identify(session, gpus)
-    _reconcile_with_kernel(session, gpus, devices)
+    _reconcile_with_kernel(session, gpus, pci)
     evidence.driver.lost_gpus = sum(gpu.lost for gpu in gpus)
     if cuda and any(gpu.lost or _stalled(evidence, gpu) for gpu in gpus):
         cuda.worker.kill()  # its cuInit includes the sick GPU
@@ -62,7 +74,9 @@ def _identify(session: Session, gpus: list[Gpu]) -> None:
         return pool.now() >= half_time and any(gpu.persistent for gpu in gpus)
 
     def identify(gpu: Gpu) -> None:
-        session.ask_nvml("nvml.inventory.identify", gpu, gpu, until, gives_up)
+        session.call_nvml(
+            lambda nvml: nvml.start(nvml_inventory.identify, gpu.index), gpu, gpu, until, gives_up
+        )
         if not gpu.persistent:
             pool.restart_call_clocks()  # until now, they may have been waiting for it to wake
 
@@ -103,17 +117,16 @@ def _known_to_cuda_alone(ordinal: int, device: CudaDevice) -> Gpu:
     )
 
 
-def _reconcile_with_kernel(session: Session, gpus: list[Gpu], devices: PendingCall) -> None:
+def _reconcile_with_kernel(session: Session, gpus: list[Gpu], pci: PendingCall[Host]) -> None:
     """NVML names no GPU that it cannot open, but the kernel still knows its address."""
     host = session.evidence.host
-    if any(gpu.pci is None for gpu in gpus) or "pci" not in devices.readings:
-        devices.wait(session.pool.within(1, share=0.1))
-    assign(host, devices.readings)
+    pci.wait(session.pool.within(1, share=0.1))
+    pci.read_into(host)
     bound = [card.address for card in got(host.pci) or [] if card.driver == "nvidia"]
     if set(bound) <= {gpu.pci for gpu in gpus}:
         return
     if not session.evidence.stalls:
-        listing = session.host.start("kernel.devices.read_driver_gpus")
+        listing = session.host.start(kernel_devices.read_driver_gpus)
         session.finish_optional(listing, "driver_gpus", session.pool.within(2, share=0.2))
     uuids = {card.address: card.uuid for card in got(host.driver_gpus) or []}
     # NVML counts in bus order, so the two lists line up whenever they agree on the rest.
@@ -123,7 +136,7 @@ def _reconcile_with_kernel(session: Session, gpus: list[Gpu], devices: PendingCa
             gpu.uuid = gpu.uuid or uuids.get(gpu.pci)
 
 
-def _visible(session: Session, gpus: list[Gpu], cuda: PendingCall | None) -> list[Gpu]:
+def _visible(session: Session, gpus: list[Gpu], cuda: PendingCall[Driver] | None) -> list[Gpu]:
     """What CUDA_VISIBLE_DEVICES lets a job see: predicted, then confirmed where CUDA can."""
     evidence = session.evidence
     value = evidence.host.visible_devices

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from gpudoctor.collect.session import Session, in_parallel
 from gpudoctor.criteria.occupancy import GHOST_PATIENCE, Usage, usage_of
@@ -10,6 +11,12 @@ from gpudoctor.model.gpu import NVML_GPU_IS_LOST, LeaseHolder, Target
 from gpudoctor.model.readings import error_code, got
 from gpudoctor.system import leases
 from gpudoctor.system.procfs import process
+from gpudoctor.workers.remote import RemoteModule
+
+if TYPE_CHECKING:
+    from gpudoctor.probes.nvml import inventory as nvml_inventory
+else:
+    nvml_inventory = RemoteModule("nvml.inventory")
 
 _EXIT_PATIENCE = 5.0  # for memory that is still draining, or a process that is still exiting
 _LOCK_PATIENCE = 10.0
@@ -21,7 +28,11 @@ def look(session: Session, target: Target) -> Usage:
     if got(gpu.answered):
         slot = target.instance.slot if target.instance else None
         named = evidence.pids_are_ours
-        session.ask_nvml("nvml.inventory.read_usage", gpu, target.device, slot=slot, named=named)
+        session.call_nvml(
+            lambda nvml: nvml.start(nvml_inventory.read_usage, gpu.index, slot, named),
+            target.device,
+            gpu,
+        )
         if error_code(target.device.memory) == NVML_GPU_IS_LOST:
             gpu.answered = target.device.memory  # type: ignore[assignment]
     others = (one for one in leases.listed() if one.uuid == target.device.uuid and not one.ours)
@@ -78,7 +89,7 @@ def has_newcomer(session: Session, target: Target) -> bool:
 
 
 def lock_name(target: Target) -> str:
-    """Compute instances of one GPU instance share its memory, and so its turn."""
+    """Compute instances of one GPU instance share its memory, and so its lock."""
     part = f"/{target.instance.gpu_instance}" if target.instance else ""
     return f"{target.gpu.uuid}{part}"
 

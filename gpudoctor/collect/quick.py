@@ -1,8 +1,9 @@
 """Decide what load each device may get, and run the quick test on it."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
+from typing import TYPE_CHECKING
 
+from gpudoctor.collect.device_tests import allocation_bounds, finish_test, own_worker
 from gpudoctor.collect.occupancy import (
     has_newcomer,
     lock_name,
@@ -11,34 +12,31 @@ from gpudoctor.collect.occupancy import (
     look_until_settled,
 )
 from gpudoctor.collect.session import Session, Unanswered
-from gpudoctor.collect.startup import start_cuda
+from gpudoctor.criteria.gpu_tests import in_running_order
 from gpudoctor.criteria.load import plan_test
 from gpudoctor.criteria.visible_devices import uuid_digits
-from gpudoctor.model.codec import assign
 from gpudoctor.model.evidence import Driver
 from gpudoctor.model.gpu import Target
 from gpudoctor.model.readings import got
-from gpudoctor.model.results import ActiveTest, CudaFailure
+from gpudoctor.model.results import ActiveTest
 from gpudoctor.system.gpu_lock import gpu_locks
-from gpudoctor.text.units import MIB
 from gpudoctor.workers.client import PendingCall, Worker
+from gpudoctor.workers.remote import RemoteModule
 
-_LIMITS = {"bounded": 128 * MIB, "tiny": 2 * MIB}
+if TYPE_CHECKING:
+    from gpudoctor.probes.cuda import device as cuda_device
+    from gpudoctor.probes.nvml import health as nvml_health
+else:
+    cuda_device = RemoteModule("cuda.device")
+    nvml_health = RemoteModule("nvml.health")
+
 _CROWDED_OUT = (2, 46)  # out of memory; device taken in exclusive mode
-
-
-def allocation_bounds(target: Target, beside_siblings: bool = False) -> dict[str, int | None]:
-    memory = got(target.device.memory)
-    # An idle GPU can still have a client, such as Xorg with no screen on it.
-    spare = memory.free // 200 if memory and got(target.device.clients) else 0
-    shared = beside_siblings and target.instance and target.instance.shares_memory
-    return {"limit": _LIMITS.get("bounded" if shared else target.device.test.plan), "spare": spare}
 
 
 class QuickTest:
     """One worker serves every GPU, so cuInit is paid for once. A failure earns a GPU its own."""
 
-    def __init__(self, session: Session, shared: PendingCall | None) -> None:
+    def __init__(self, session: Session, shared: PendingCall[Driver] | None) -> None:
         self._session, self._shared = session, shared
 
     def run(self, target: Target) -> None:
@@ -55,7 +53,7 @@ class QuickTest:
             if self._crowded_out(target):
                 self._plan(target, keep_if_due=True)
         if got(target.gpu.answered):
-            session.ask_nvml("nvml.health.read_changes", target.gpu, target.gpu)
+            session.ask_nvml(nvml_health.read_changes, target.gpu)
 
     def finish(self) -> None:
         """cuInit is evidence even where no test was due: it is what the next job will meet."""
@@ -64,7 +62,7 @@ class QuickTest:
         evidence = self._session.evidence
         if not any(stall.pid == self._shared.worker.pid for stall in evidence.stalls):
             if any(target.device.test.is_due for target in evidence.targets):
-                assign(evidence.driver, self._shared.readings)
+                self._shared.read_into(evidence.driver)
             else:
                 with suppress(Unanswered):
                     self._session.finish(self._shared, evidence.driver)
@@ -113,38 +111,26 @@ class QuickTest:
         session, gpu, test = self._session, target.gpu, target.device.test
         if test.plan == "sweep" and (got(driver.cuda_devices) or [])[ordinal].integrated:
             test.plan, test.why = "bounded", "it shares system memory"
-        session.finish(worker.start("cuda.device.open_and_compute", ordinal=ordinal), test, gpu)
-        if test.failure is None:
-            if test.plan == "sweep" and has_newcomer(session, target):
-                test.plan, test.why = "skip", "a job has just started"
-                if session.evidence.request.include_busy:
-                    test.plan, test.beside_a_job = "bounded", True
-            if test.plan != "skip":
-                sweep = worker.start(
-                    "cuda.device.sweep", ordinal=ordinal, **allocation_bounds(target)
-                )
-                if got(gpu.answered):
-                    session.ask_nvml("nvml.health.read_loaded_link", gpu, gpu)
-                session.finish(sweep, test, gpu)
+        finish_test(session, worker.start(cuda_device.open_context, ordinal), target)
+        overtaken = False
+        for gpu_test in in_running_order("quick"):
+            if test.failure:
+                break
+            if gpu_test.fills_memory and test.plan == "sweep" and has_newcomer(session, target):
+                overtaken, test.why = True, "a job has just started"
+                if not session.evidence.request.include_busy:
+                    test.plan = "skip"
+                    break
+                test.plan, test.beside_a_job = "bounded", True
+            pending = worker.start(gpu_test.probe, ordinal, *allocation_bounds(target))
+            if gpu_test.fills_memory and got(gpu.answered):
+                session.ask_nvml(nvml_health.read_loaded_link, gpu)
+            finish_test(session, pending, target)
         # After a failure the context may not close cleanly, and that adds nothing.
-        session.finish(worker.start("cuda.device.close", ordinal=ordinal), ActiveTest(), gpu)
-        if test.why == "a job has just started":
+        session.finish(worker.start(cuda_device.close, ordinal), ActiveTest(), gpu)
+        if overtaken:
             look(session, target)
 
     def _crowded_out(self, target: Target) -> bool:
         test = target.device.test
         return test.fell_short or (test.failure is not None and test.failure.code in _CROWDED_OUT)
-
-
-@contextmanager
-def own_worker(session: Session, target: Target) -> Iterator[tuple[Worker, Driver]]:
-    """A CUDA worker whose only device, ordinal 0, is this one."""
-    started, driver = start_cuda(session.pool, target.device.uuid), Driver()
-    try:
-        session.finish(started, driver, target.gpu)
-        session.evidence.driver.cuda_library = driver.cuda_library
-        if driver.failure is None and not got(driver.cuda_devices):
-            driver.failure = CudaFailure("cuDeviceGetCount", 100, "CUDA_ERROR_NO_DEVICE")
-        yield started.worker, driver
-    finally:
-        session.pool.kill(started.worker)

@@ -4,17 +4,27 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import TypeVar
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
-from gpudoctor.model.codec import assign
+from gpudoctor.catalog.messages.kernel import LINE_PREFIXES
 from gpudoctor.model.evidence import Evidence, Stall
 from gpudoctor.model.gpu import Gpu
+from gpudoctor.model.host import Host
 from gpudoctor.model.readings import Reason, Unavailable, got
 from gpudoctor.workers.client import PendingCall, Worker
 from gpudoctor.workers.pool import WorkerPool
+from gpudoctor.workers.remote import RemoteModule
+
+if TYPE_CHECKING:
+    from gpudoctor.probes.kernel import holders as kernel_holders
+    from gpudoctor.probes.kernel import log as kernel_log
+else:
+    kernel_holders = RemoteModule("kernel.holders")
+    kernel_log = RemoteModule("kernel.log")
 
 T = TypeVar("T")
 R = TypeVar("R")
+P = ParamSpec("P")
 _STEP = "gpudoctor step"
 
 
@@ -32,15 +42,15 @@ class Session:
         self.all_gpus: list[Gpu] = []  # in scope or not
         self._own_nvml: dict[int, Worker] = {}
         self._scan_lock = threading.Lock()
-        self._scan: PendingCall | None = None
+        self._scan: PendingCall[Host] | None = None
         self._scanned = 0.0
 
     def finish(
-        self, pending: PendingCall, into: object, gpu: Gpu | None = None, until: float | None = None
+        self, pending: PendingCall[T], into: T, gpu: Gpu | None = None, until: float | None = None
     ) -> None:
         """Wait for a request and keep its readings, even if it never ends."""
         pending.wait(until or self.pool.deadline)
-        assign(into, pending.readings)
+        pending.read_into(into)
         if pending.state != "done":
             stall = stall_of(pending, gpu)
             if not self.pool.closed:  # after Ctrl-C, it is we who ended it
@@ -49,16 +59,25 @@ class Session:
 
     def ask_nvml(
         self,
-        function: str,
+        probe: Callable[Concatenate[Gpu, int, P], None],
         gpu: Gpu,
-        into: object,
+        *arguments: P.args,
+        **keywords: P.kwargs,
+    ) -> None:
+        """For a probe that takes the GPU's index, and fills in the GPU."""
+        self.call_nvml(lambda nvml: nvml.start(probe, gpu.index, *arguments, **keywords), gpu, gpu)
+
+    def call_nvml(
+        self,
+        start: Callable[[Worker], PendingCall[T]],
+        into: T,
+        gpu: Gpu,
         until: float | None = None,
         gives_up: Callable[[], bool] = lambda: False,
-        **arguments: object,
     ) -> None:
         worker = self._own_nvml.get(gpu.index, self.nvml)
         assert worker is not None
-        pending = worker.start(function, index=gpu.index, **arguments)
+        pending = start(worker)
         pending.wait(until or self.pool.deadline, gives_up)
         try:
             self.finish(pending, into, gpu, self.pool.now())
@@ -68,7 +87,7 @@ class Session:
                 # Any GPU's call may have brought the shared worker down. Find out whose.
                 self.forget(stall)
                 self._own_nvml[gpu.index] = self.pool.spawn("nvml")
-                self.ask_nvml(function, gpu, into, until, gives_up, **arguments)
+                self.call_nvml(start, into, gpu, until, gives_up)
                 return
             if not self.pool.closed:
                 reason: Reason = "timed-out" if stall.outcome == "timed-out" else "failed"
@@ -80,20 +99,23 @@ class Session:
             if other is stall:
                 del self.evidence.stalls[position]
 
-    def ask_host(self, function: str) -> None:
+    def ask_host(self, probe: Callable[[Host], None]) -> None:
         with suppress(Unanswered):
-            self.finish(self.host.start(function), self.evidence.host)
+            self.finish(self.host.start(probe), self.evidence.host)
 
-    def finish_optional(self, pending: PendingCall, field: str, until: float) -> None:
+    def start_log(self) -> PendingCall[Host]:
+        return self.host.start(kernel_log.read, self.pool.began, LINE_PREFIXES)
+
+    def finish_optional(self, pending: PendingCall[Host], field: str, until: float) -> None:
         """For a host reading that the verdict can do without."""
         host = self.evidence.host
         if pending.wait(until) and pending.state == "done":
-            assign(host, pending.readings)
+            pending.read_into(host)
         elif isinstance(getattr(host, field), Unavailable):
             setattr(host, field, Unavailable("timed-out", str(stall_of(pending))))
 
     def begin_holder_scan(self) -> None:
-        self._scan = self.host.start("kernel.holders.scan", thorough=False)
+        self._scan = self.host.start(kernel_holders.scan, thorough=False)
 
     def read_holders(self, thorough: bool = False) -> None:
         """Wait for the first scan. If `thorough`, make sure of a fresh and complete one."""
@@ -101,7 +123,7 @@ class Session:
         with self._scan_lock:
             if thorough and self._scanned < asked - 0.1:
                 self._scanned = time.monotonic()
-                self._scan = self.host.start("kernel.holders.scan", thorough=True)
+                self._scan = self.host.start(kernel_holders.scan, thorough=True)
             if self._scan:
                 # A thorough scan is asked for where the answer depends on it, so it gets the time.
                 until = self.pool.within(share=0.8 if thorough else 0.3)
@@ -111,7 +133,7 @@ class Session:
                 self._scan = None
 
 
-def stall_of(pending: PendingCall, gpu: Gpu | None = None) -> Stall:
+def stall_of(pending: PendingCall[Any], gpu: Gpu | None = None) -> Stall:
     state = pending.state
     return Stall(
         call=pending.call,
@@ -120,6 +142,7 @@ def stall_of(pending: PendingCall, gpu: Gpu | None = None) -> Stall:
         detail=pending.detail,
         gpu=gpu.index if gpu else None,
         pid=pending.worker.pid,
+        in_driver=pending.in_driver,
     )
 
 

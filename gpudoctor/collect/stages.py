@@ -2,6 +2,7 @@
 
 import os
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from gpudoctor import __version__
 from gpudoctor.collect.inventory import take_inventory
@@ -10,14 +11,30 @@ from gpudoctor.collect.quick import QuickTest
 from gpudoctor.collect.session import Session, Unanswered, in_parallel, let_steps_end
 from gpudoctor.collect.startup import Started
 from gpudoctor.collect.suites import Suites
-from gpudoctor.model.codec import assign
-from gpudoctor.model.evidence import Evidence
+from gpudoctor.model.evidence import Driver, Evidence
 from gpudoctor.model.gpu import Gpu
+from gpudoctor.model.host import Host
 from gpudoctor.model.readings import got
+from gpudoctor.model.replies import LinkCount
 from gpudoctor.model.request import Progress, Request
 from gpudoctor.system.clock import now_text
+from gpudoctor.workers.abandoned import describe
 from gpudoctor.workers.client import PendingCall
 from gpudoctor.workers.pool import WorkerPool
+from gpudoctor.workers.remote import RemoteModule
+
+if TYPE_CHECKING:
+    from gpudoctor.probes.kernel import devices as kernel_devices
+    from gpudoctor.probes.kernel import sleep as kernel_sleep
+    from gpudoctor.probes.nvml import health as nvml_health
+    from gpudoctor.probes.nvml import inventory as nvml_inventory
+    from gpudoctor.probes.nvml import links as nvml_links
+else:
+    kernel_devices = RemoteModule("kernel.devices")
+    kernel_sleep = RemoteModule("kernel.sleep")
+    nvml_health = RemoteModule("nvml.health")
+    nvml_inventory = RemoteModule("nvml.inventory")
+    nvml_links = RemoteModule("nvml.links")
 
 _LAST_WORDS = 0.2  # past the deadline, for the log line that explains a hang
 
@@ -26,19 +43,19 @@ def run_stages(
     pool: WorkerPool, request: Request, started: Started, progress: Progress
 ) -> Evidence:
     evidence = Evidence(request, now_text(), os.uname().nodename, __version__)
-    assign(evidence, {"abandoned": started.abandoned})
-    session = Session(pool, evidence, started.host.worker)
+    evidence.abandoned = list(map(describe, started.abandoned))
+    session = Session(pool, evidence, started.host)
     with suppress(Unanswered):
-        session.finish(started.host, evidence.host)
-    log = session.host.start("kernel.log.read_log", began=pool.began)
+        session.finish(started.host_probes["surroundings"], evidence.host)
+    log = session.start_log()
     session.begin_holder_scan()
     try:
         if started.nvml:
-            _examine(session, started.nvml, started.cuda, Suites(session, progress), log)
-        else:
-            session.ask_host(
-                "kernel.devices.read_pci"
-            )  # how many GPUs an earlier worker may be waking
+            _examine(session, started.nvml, started, Suites(session, progress), log)
+        for name, pending in started.host_probes.items():
+            if name != "surroundings":
+                with suppress(Unanswered):
+                    session.finish(pending, evidence.host)
         session.read_holders(thorough=request.find_all_holders)
         _finish_log(session, log)
     except KeyboardInterrupt:
@@ -55,16 +72,20 @@ def run_stages(
 
 
 def _examine(
-    session: Session, nvml: PendingCall, cuda: PendingCall | None, suites: Suites, log: PendingCall
+    session: Session,
+    nvml: PendingCall[Driver],
+    started: Started,
+    suites: Suites,
+    log: PendingCall[Host],
 ) -> None:
     evidence = session.evidence
     host_reads = [
-        session.host.start(name)
-        for name in ("kernel.devices.read_devices", "host.surroundings.read_sleep_setup")
+        session.host.start(kernel_devices.read_devices),
+        session.host.start(kernel_sleep.read),
     ]
     session.nvml = nvml.worker
     with suppress(Unanswered):
-        cuda = take_inventory(session, nvml, cuda, devices=host_reads[0])
+        cuda = take_inventory(session, nvml, started.cuda, started.host_probes["pci"])
         suites.prepare()
         quick = QuickTest(session, cuda)
         in_parallel(lambda gpu: _examine_gpu(session, gpu, quick), evidence.gpus)
@@ -75,14 +96,14 @@ def _examine(
     suites.run()
     if _cuda_is_in_doubt(evidence) and not evidence.stalls:
         # The libraries load modules and make nodes on demand, and a latent fault shows only now.
-        session.ask_host("kernel.devices.read_devices")
-        session.ask_host("kernel.devices.read_module_files")
+        session.ask_host(kernel_devices.read_devices)
+        session.ask_host(kernel_devices.read_module_files)
         session.read_holders(thorough=True)
 
 
 def _examine_gpu(session: Session, gpu: Gpu, quick: QuickTest) -> None:
     if got(gpu.answered):
-        session.ask_nvml("nvml.health.read_health", gpu, gpu)
+        session.ask_nvml(nvml_health.read_health, gpu)
         _compare_links(session, gpu)
     if session.evidence.request.topology and got(gpu.answered):
         others = [
@@ -90,7 +111,7 @@ def _examine_gpu(session: Session, gpu: Gpu, quick: QuickTest) -> None:
             for one in session.evidence.gpus
             if one.index > gpu.index and got(one.answered)
         ]
-        session.ask_nvml("nvml.inventory.read_distances", gpu, gpu, others=others)
+        session.ask_nvml(nvml_inventory.read_distances, gpu, others=others)
     if not session.evidence.request.active:
         in_parallel(lambda target: look_until_settled(session, target), gpu.targets)
     else:
@@ -103,12 +124,12 @@ def _compare_links(session: Session, gpu: Gpu) -> None:
     if not (links and links.down and session.nvml):
         return
     asked = [
-        session.nvml.start("nvml.links.count_links", index=other.index)
+        session.nvml.start(nvml_links.count_links, index=other.index)
         for other in session.all_gpus
         if other not in session.evidence.gpus and other.name == gpu.name and got(other.answered)
     ]
     until = session.pool.within(share=0.2)
-    counts = (pending.readings.get("up", 0) for pending in asked if pending.wait(until))
+    counts = (pending.read_into(LinkCount()).up for pending in asked if pending.wait(until))
     links.most_elsewhere = max(counts, default=0)
 
 
@@ -121,7 +142,7 @@ def _cuda_is_in_doubt(evidence: Evidence) -> bool:
     )
 
 
-def _finish_log(session: Session, first: PendingCall) -> None:
+def _finish_log(session: Session, first: PendingCall[Host]) -> None:
     def patience() -> float:
         return session.pool.within() + _LAST_WORDS / 2
 
@@ -129,5 +150,5 @@ def _finish_log(session: Session, first: PendingCall) -> None:
     if got(evidence.host.kernel_log) is None:
         session.finish_optional(first, "kernel_log", patience())
     if got(evidence.host.kernel_log) is not None and (evidence.request.active or evidence.stalls):
-        again = session.host.start("kernel.log.read_log", began=session.pool.began)
+        again = session.start_log()
         session.finish_optional(again, "kernel_log", patience())

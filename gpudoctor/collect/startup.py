@@ -1,20 +1,33 @@
 """Start the slow things first. Nothing here makes a CUDA context."""
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
+from gpudoctor.collect.host_probes import start_host_probes
 from gpudoctor.model.request import Request
+from gpudoctor.system.procfs import Task
 from gpudoctor.workers.abandoned import find_abandoned
-from gpudoctor.workers.client import PendingCall
+from gpudoctor.workers.client import PendingCall, Worker
 from gpudoctor.workers.pool import WorkerPool
+from gpudoctor.workers.remote import RemoteModule
+
+if TYPE_CHECKING:
+    from gpudoctor.model.evidence import Driver
+    from gpudoctor.model.host import Host
+    from gpudoctor.probes.cuda import device as cuda_device
+    from gpudoctor.probes.nvml import inventory as nvml_inventory
+else:
+    cuda_device = RemoteModule("cuda.device")
+    nvml_inventory = RemoteModule("nvml.inventory")
 
 FAST_CONTEXT = {"CUDA_DEVICE_MAX_CONNECTIONS": "1"}  # halves the time that a context takes
 
 
 class Started(NamedTuple):
-    abandoned: list[dict[str, object]]
-    cuda: PendingCall | None
-    nvml: PendingCall | None
-    host: PendingCall
+    abandoned: list[Task]
+    cuda: "PendingCall[Driver] | None"
+    nvml: "PendingCall[Driver] | None"
+    host: Worker
+    host_probes: "dict[str, PendingCall[Host]]"
 
 
 def start_workers(pool: WorkerPool, request: Request) -> Started:
@@ -24,15 +37,14 @@ def start_workers(pool: WorkerPool, request: Request) -> Started:
         # cuInit touches every visible GPU, and --gpu may be there to keep clear of one.
         if request.active and not request.gpus:
             cuda = start_cuda(pool)
-        nvml = pool.spawn("nvml").start("nvml.inventory.start")
-    return Started(
-        abandoned, cuda, nvml, pool.spawn("host").start("host.surroundings.read_surroundings")
-    )
+        nvml = pool.spawn("nvml").start(nvml_inventory.start)
+    host = pool.spawn("host")
+    return Started(abandoned, cuda, nvml, host, start_host_probes(host))
 
 
-def start_cuda(pool: WorkerPool, visible: str | None = None) -> PendingCall:
+def start_cuda(pool: WorkerPool, visible: str | None = None) -> "PendingCall[Driver]":
     """A CUDA worker that sees the given devices, or else what the caller sees."""
     changes = {**FAST_CONTEXT, "CUDA_DISABLE_PTX_JIT": None}
     if visible is not None:
         changes["CUDA_VISIBLE_DEVICES"] = visible
-    return pool.spawn("cuda", changes).start("cuda.device.start")
+    return pool.spawn("cuda", changes).start(cuda_device.start)

@@ -2,19 +2,27 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from gpudoctor.catalog.kernel_events import parse_events
 from gpudoctor.catalog.xids import UNLISTED, XIDS
-from gpudoctor.collect.full import finish_full, opened
+from gpudoctor.collect.device_tests import allocation_bounds, finish_full, opened
 from gpudoctor.collect.occupancy import has_newcomer
-from gpudoctor.collect.quick import allocation_bounds
 from gpudoctor.collect.session import Session, Unanswered, in_parallel
 from gpudoctor.collect.torch import TorchJob
 from gpudoctor.model.gpu import POWER_BRAKE, Gpu, Target
 from gpudoctor.model.readings import got
 from gpudoctor.model.request import Progress
-from gpudoctor.model.results import Stress
+from gpudoctor.model.results import ActiveTest, Stress
 from gpudoctor.workers.client import PendingCall
+from gpudoctor.workers.remote import RemoteModule
+
+if TYPE_CHECKING:
+    from gpudoctor.probes.cuda import stress as cuda_stress
+    from gpudoctor.probes.nvml import health as nvml_health
+else:
+    cuda_stress = RemoteModule("cuda.stress")
+    nvml_health = RemoteModule("nvml.health")
 
 _ROUND = 0.5
 _LOG_INTERVAL = 1.0
@@ -32,14 +40,13 @@ class StressTest:
         """March C- and known-answer arithmetic, which need no torch."""
 
         def load(target: Target) -> None:
-            bounds = allocation_bounds(target, beside_siblings=True)
+            limit, spare = allocation_bounds(target, beside_siblings=True)
             with opened(self._session, target) as worker:
                 if worker is not None:
-                    start = worker.start
                     self._keep_up(
                         target,
                         seconds,
-                        lambda s: start("cuda.host_copy.stress", ordinal=0, seconds=s, **bounds),
+                        lambda length: worker.start(cuda_stress.run, 0, limit, spare, length),
                     )
 
         in_parallel(load, targets if self._halt is None else [])
@@ -49,7 +56,7 @@ class StressTest:
         in_parallel(lambda target: self._keep_up(target, seconds, loads[target]), loads)
 
     def _keep_up(
-        self, target: Target, seconds: float, start: Callable[[float], PendingCall]
+        self, target: Target, seconds: float, start: Callable[[float], PendingCall[ActiveTest]]
     ) -> None:
         session, test = self._session, target.device.test
         stress = test.stress = got(test.stress) or Stress()
@@ -65,7 +72,8 @@ class StressTest:
                 fit = finish_full(session, pending, target)
                 stress.seconds = round(before + session.pool.now() - began, 2)
                 self._show_progress()
-                if not fit or "torch" in pending.readings:  # which it sends only with an error
+                torch_error = got(pending.read_into(ActiveTest()).torch)
+                if not fit or torch_error:
                     self._halt = self._halt or f"{target.label} failed a test"
                 elif has_newcomer(session, target):
                     stress.stopped, test.displaced = "a job has just started", True
@@ -79,7 +87,7 @@ class StressTest:
         session, gpu = self._session, target.gpu
         if not got(gpu.answered):
             return
-        session.ask_nvml("nvml.health.read_changes", gpu, gpu)
+        session.ask_nvml(nvml_health.read_changes, gpu)
         reasons, heat, ecc = got(gpu.clock_reasons) or 0, got(gpu.temperature), got(gpu.ecc)
         stress.clock_reasons |= reasons & self._last_reasons.get(gpu, 0)  # twice in a row
         self._last_reasons[gpu] = reasons
@@ -98,7 +106,7 @@ class StressTest:
             return False
         if session.pool.now() - self._log_read >= _LOG_INTERVAL:
             self._log_read = session.pool.now()
-            log = session.host.start("kernel.log.read_log", began=session.pool.began)
+            log = session.start_log()
             session.finish_optional(log, "kernel_log", session.pool.within(_ROUND))
         ours = {gpu.pci for gpu in session.evidence.gpus}
         lines = [line for line in got(session.evidence.host.kernel_log) or [] if line.age < 0]

@@ -1,16 +1,28 @@
 """What follows the quick test, on the devices that passed it and are still idle."""
 
-from gpudoctor.collect.full import test_memory_and_copies, test_peers
+from typing import TYPE_CHECKING
+
+from gpudoctor.collect.full import test_memory_and_copies
 from gpudoctor.collect.nccl.plan import may_be_due, test_nccl
 from gpudoctor.collect.occupancy import lock_name, lock_patience, still_idle
+from gpudoctor.collect.peers import test_peers
 from gpudoctor.collect.session import Session, in_parallel
 from gpudoctor.collect.stress import StressTest
 from gpudoctor.collect.torch import TorchJob
 from gpudoctor.model.gpu import Target
+from gpudoctor.model.nccl import Nccl
 from gpudoctor.model.readings import got
 from gpudoctor.model.request import Progress
 from gpudoctor.system.gpu_lock import gpu_locks
 from gpudoctor.workers.client import PendingCall
+from gpudoctor.workers.remote import RemoteModule
+
+if TYPE_CHECKING:
+    from gpudoctor.probes.nccl import host as nccl_host
+    from gpudoctor.probes.nvml import health as nvml_health
+else:
+    nccl_host = RemoteModule("nccl.host")
+    nvml_health = RemoteModule("nvml.health")
 
 _LAST_LOOK = 0.5  # seconds needed to read the counters again
 _MEMORY_SHARE = 1 / 3  # of a stress test's time, where tensor cores can have the rest
@@ -23,13 +35,13 @@ class Suites:
         self._torch = TorchJob(session) if request.python or request.deep else None
         # A --python that is no Python is a usage error, which must come before any test.
         self._import_path = self._torch.import_path() if self._torch else None
-        self._locating: PendingCall | None = None
+        self._locating: PendingCall[Nccl] | None = None
 
     def prepare(self) -> None:
         """Look for NCCL while the quick test runs."""
         if may_be_due(self._session.evidence):
             worker = self._session.pool.spawn("locate")
-            self._locating = worker.start("nccl.host.locate", import_path=self._import_path)
+            self._locating = worker.start(nccl_host.locate, import_path=self._import_path)
 
     def run(self) -> None:
         session = self._session
@@ -42,7 +54,7 @@ class Suites:
             self._run_locked()
         tested = {target.gpu for target in fit if got(target.gpu.answered)}
         answering = tested if session.pool.remaining > _LAST_LOOK else ()
-        in_parallel(lambda gpu: session.ask_nvml("nvml.health.read_changes", gpu, gpu), answering)
+        in_parallel(lambda gpu: session.ask_nvml(nvml_health.read_changes, gpu), answering)
 
     def _idle(self) -> list[Target]:
         session = self._session

@@ -4,14 +4,25 @@ import shutil
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from gpudoctor.collect.session import Session, Unanswered, in_parallel
 from gpudoctor.criteria.speed import shortfalls
 from gpudoctor.model.errors import UsageError
 from gpudoctor.model.gpu import Target
 from gpudoctor.model.readings import got
+from gpudoctor.model.replies import Interpreter
+from gpudoctor.model.results import ActiveTest
 from gpudoctor.model.torch_build import TorchBuild
 from gpudoctor.workers.client import PendingCall, Worker
+from gpudoctor.workers.remote import RemoteModule
+
+if TYPE_CHECKING:
+    from gpudoctor.probes.torch import job as torch_job
+    from gpudoctor.probes.torch import tensor_cores as torch_tensor_cores
+else:
+    torch_job = RemoteModule("torch.job")
+    torch_tensor_cores = RemoteModule("torch.tensor_cores")
 
 _BURST = 0.3  # seconds of products at the full level
 
@@ -23,8 +34,8 @@ class TorchJob:
         self._python = self._named or sys.executable
         self.build = session.evidence.torch = TorchBuild(self._python)
         self._workers = [session.pool.spawn("torch", python=self._python)]
-        self._greeting = self._workers[0].start("torch.job.greet")
-        self._description = self._workers[0].start("torch.job.describe")
+        self._greeting = self._workers[0].start(torch_job.greet)
+        self._description = self._workers[0].start(torch_job.describe)
         self._places: dict[Target, tuple[Worker, int]] = {}
 
     def import_path(self) -> list[str] | None:
@@ -34,7 +45,7 @@ class TorchJob:
         pool = self._session.pool
         answered = self._greeting.wait(pool.within(share=0.8))
         if self._greeting.state == "done":
-            return list(self._greeting.readings["import_path"])
+            return self._greeting.read_into(Interpreter()).import_path
         if answered or pool.remaining > 1:
             why = self._greeting.detail or "it gave no answer"
             name = shutil.which(self._named) or self._named
@@ -63,7 +74,7 @@ class TorchJob:
             visible = ",".join(target.device.uuid or "" for target in group)
             with suppress(Unanswered):
                 self._session.finish(
-                    self._workers[-1].start("torch.job.select", visible=visible), self.build
+                    self._workers[-1].start(torch_job.select, visible=visible), self.build
                 )
                 self._places |= {target: (self._workers[-1], n) for n, target in enumerate(group)}
         in_parallel(self._test, self._places)
@@ -71,21 +82,21 @@ class TorchJob:
             if shortfall.what == "tensor":
                 in_parallel(self._burst, [shortfall.target])
 
-    def load(self, target: Target) -> Callable[[float], PendingCall] | None:
+    def load(self, target: Target) -> Callable[[float], PendingCall[ActiveTest]] | None:
         """What starts a round of products on the device, if torch works there."""
         result = got(target.device.test.torch)
         if target not in self._places or result is None or result.error:
             return None
         worker, ordinal = self._places[target]
-        fixed = {"ordinal": ordinal, "small": target.device.test.plan != "sweep"}
-        return lambda seconds: worker.start("torch.tensor_cores.products", seconds=seconds, **fixed)
+        small = target.device.test.plan != "sweep"
+        return lambda seconds: worker.start(torch_tensor_cores.products, ordinal, small, seconds)
 
     def end(self) -> None:
         self._session.pool.kill(*self._workers)
 
     def _test(self, target: Target) -> None:
         worker, ordinal = self._places[target]
-        tensor = worker.start("torch.job.tensor", ordinal=ordinal)
+        tensor = worker.start(torch_job.tensor, ordinal=ordinal)
         self._session.finish(tensor, target.device.test, target.gpu)
         if self._session.evidence.request.deep:
             self._burst(target)

@@ -2,18 +2,28 @@
 
 from dataclasses import replace
 from functools import cached_property
+from typing import NamedTuple
 
-from gpudoctor.catalog.kernel_events import Event, parse_events
+from gpudoctor.catalog.kernel_events import Event, Kind, address_in, parse_line
+from gpudoctor.catalog.matching import kernel_messages, rank_messages
 from gpudoctor.catalog.messages import CATALOG
 from gpudoctor.criteria.occupancy import Usage, usage_of
 from gpudoctor.criteria.waking import SECONDS_TO_WAKE, gpus_to_wake
+from gpudoctor.diagnosis.citation import cite
+from gpudoctor.diagnosis.weight import Gravity, State, weigh
 from gpudoctor.model.evidence import Evidence, Stall
-from gpudoctor.model.gpu import Gpu, Target
-from gpudoctor.model.host import PciGpu
-from gpudoctor.model.logs import LogEvidence, Message
-from gpudoctor.model.readings import error_code, got
-from gpudoctor.model.report import GpuRef
-from gpudoctor.text.units import duration_text
+from gpudoctor.model.gpu import RECOVERY_NONE, RECOVERY_REBOOT, Gpu, Target
+from gpudoctor.model.host import LogLine, PciGpu
+from gpudoctor.model.logs import Message
+from gpudoctor.model.readings import Unavailable, got
+from gpudoctor.model.report import Finding, GpuRef
+from gpudoctor.text.units import HOUR
+
+
+class NvmlFailure(NamedTuple):
+    code: int | None
+    seen: list[str]
+    is_logged: bool = False
 
 
 class Context:
@@ -21,29 +31,100 @@ class Context:
         self.evidence = evidence
         self.host, self.driver, self.request = evidence.host, evidence.driver, evidence.request
         self.gpus, self.targets = evidence.gpus, evidence.targets
-        self.only_text = evidence.only_text
-        self.messages = [m for m in (evidence.text or LogEvidence()).messages if m.kind in CATALOG]
+        self.findings: list[Finding] = []  # the other rules', for one that is declared `last`
+
+    @cached_property
+    def _kernel_log(self) -> list[tuple[LogLine, Event | None]]:
+        """Since the driver was last loaded. A pasted log is about the past, so all of it counts."""
+        kept: list[tuple[LogLine, Event | None]] = []
+        for line in got(self.host.kernel_log) or []:
+            event = parse_line(line)
+            if event and event.kind == "loaded" and not line.quote:
+                kept = [entry for entry in kept if entry[0].quote]
+            else:
+                kept.append((line, event))
+        return kept
+
+    @cached_property
+    def events(self) -> list[Event]:
+        """Oldest first, and then those that were pasted."""
+        return [event for _, event in self._kernel_log if event]
+
+    def events_of(self, kind: Kind) -> list[Event]:
+        return [event for event in self.events if event.kind == kind]
+
+    def pasted_events(self, kind: Kind) -> list[Event]:
+        return [event for event in self.events_of(kind) if event.age is None]
+
+    @cached_property
+    def messages(self) -> list[Message]:
+        """From the logs, the kernel and the job's ranks: those that weigh anything."""
+        text, job = self.evidence.text, self.evidence.job
+        found = [message for message in (text.messages if text else []) if message.kind in CATALOG]
+        found += kernel_messages([line for line, event in self._kernel_log if not event])
+        found += rank_messages(job) if job else []
+        return list(filter(self.gravity, found))
+
+    def gravity(self, message: Message) -> Gravity | None:
+        entry = CATALOG[message.kind]
+        state = self.state_at(address_in(message.facts.get("pci", "")), message.age, entry.fault)
+        return weigh(entry.weight, message.age, state) if state else None
 
     def messages_of(self, *kinds: str) -> list[Message]:
-        """The messages of these kinds in the logs."""
-        return [message for message in self.messages if message.kind in kinds]
+        """Less the kernel's lines that the live evidence has since outweighed."""
+        return [
+            message
+            for message in self.messages
+            if message.kind in kinds and (message.age is None or self._is_an_error(message))
+        ]
 
-    def nvml_messages(self) -> list[Message]:
-        return [message for message in self.messages if CATALOG[message.kind].nvml]
+    def _is_an_error(self, message: Message) -> bool:
+        gravity = self.gravity(message)
+        return gravity is not None and gravity.severity == "error"
+
+    def state_at(self, address: str | None, age: float | None, fault: str) -> State | None:
+        """Of the GPU that a line names, or without an address of any. None if it is not ours."""
+        gpus = [gpu for gpu in self.gpus if address in (None, gpu.pci)]
+        if age is None:
+            return "recovered" if any(map(has_passed, gpus)) else "untested"
+        if not (address and gpus) and not self.evidence.whole_node:
+            return None
+        if not gpus:  # NVML may have dropped it for the very reason that the line gives
+            known = all(gpu.pci for gpu in self.gpus)
+            return "absent" if known and not self._is_given_away(address) else None
+        states = {self._state_of(gpu, age, fault) for gpu in gpus}
+        return (
+            "failing"
+            if "failing" in states
+            else "recovered"
+            if "recovered" in states
+            else "untested"
+        )
+
+    def _is_given_away(self, address: str | None) -> bool:
+        cards = [card for card in got(self.host.pci) or [] if address in (None, card.address)]
+        return bool(cards) and not any(card in self.cards for card in cards)
+
+    def _state_of(self, gpu: Gpu, age: float, fault: str) -> State:
+        if gpu.lost or any(map(self.is_driver_stall, self.stalls(gpu))):
+            return "failing"
+        answers = bool(got(gpu.answered))
+        if fault == "gpu-fell-off-bus" and answers:
+            return "recovered"
+        action = got(gpu.recovery_action)
+        # After a UVM fault every GPU asks for a reboot, which says nothing of this one's hardware.
+        if action not in (None, RECOVERY_NONE, RECOVERY_REBOOT):
+            return "failing"
+        tests = [target.device.test for target in gpu.targets]
+        if age < HOUR and any(test.failure or test.wrong_data for test in tests):
+            return "failing"
+        if action == RECOVERY_NONE or has_passed(gpu) or (fault == "gpu-init-failed" and answers):
+            return "recovered"
+        return "untested"
 
     @cached_property
     def usages(self) -> dict[Target, Usage]:
         return {target: usage_of(self.evidence, target) for target in self.targets}
-
-    @cached_property
-    def events(self) -> list[Event]:
-        """What the kernel logged since the driver was last loaded, oldest first.
-
-        A pasted log is about the past, so all of it counts.
-        """
-        events = parse_events(got(self.host.kernel_log) or [])
-        loads = [position for position, event in enumerate(events) if event.kind == "loaded"]
-        return events[loads[-1] + 1 :] if loads and not self.only_text else events
 
     @cached_property
     def fullest(self) -> "Context":
@@ -51,15 +132,15 @@ class Context:
         watch = self.evidence.watch
         return Context(replace(self.evidence, gpus=watch.fullest, watch=None)) if watch else self
 
-    def events_of(self, kind: str) -> list[Event]:
-        return [event for event in self.events if event.kind == kind]
-
-    @property
-    def nvml_error(self) -> int | None:
-        """Why NVML did not start. None also where CUDA listed the GPUs without it."""
-        if self.only_text:
-            return next((CATALOG[message.kind].nvml for message in self.nvml_messages()), None)
-        return None if self.gpus else error_code(self.driver.gpu_count)
+    @cached_property
+    def nvml_failure(self) -> NvmlFailure:
+        """Why NVML did not start, for us or else in a log. CUDA may list the GPUs without it."""
+        count = self.driver.gpu_count
+        if isinstance(count, Unavailable) and count.code is not None and not self.gpus:
+            return NvmlFailure(count.code, [f"NVML did not start: {count.why} ({count.code})."])
+        if logged := [message for message in self.messages if CATALOG[message.kind].nvml]:
+            return NvmlFailure(CATALOG[logged[0].kind].nvml, list(map(cite, logged)), True)
+        return NvmlFailure(None, ["NVML lists no GPU."])
 
     @property
     def cards(self) -> list[PciGpu]:
@@ -95,7 +176,7 @@ class Context:
 
     @property
     def has_slept(self) -> bool:
-        return self.host.has_slept or (self.only_text and bool(self.events_of("resumed")))
+        return self.host.has_slept or bool(self.pasted_events("resumed"))
 
     def refs_at(self, index: int | None) -> list[GpuRef]:
         return [ref(gpu) for gpu in self.gpus if gpu.index == index]
@@ -112,19 +193,5 @@ def unlisted(address: str) -> GpuRef:
     return GpuRef(None, None, address or None, None)
 
 
-def quote(event: Event) -> str:
-    if event.quote:
-        return str(event.quote)
-    when = "during this check" if event.age < 0 else f"{duration_text(event.age)} ago"
-    return f"Kernel log, {when}: {event.text[:220]}"
-
-
-def reset_command(gpu: Gpu) -> str:
-    if gpu.numbered or gpu.uuid:
-        return f"gpudoctor fix --reset-gpu {gpu.index if gpu.numbered else gpu.uuid}"
-    return reset_by_address(gpu.pci)
-
-
-def reset_by_address(address: str | None) -> str:
-    """Without one, a check on that machine says which GPU it is."""
-    return f"sudo nvidia-smi --gpu-reset -i {address}" if address else "gpudoctor check"
+def has_passed(gpu: Gpu) -> bool:
+    return any(target.device.test.passed for target in gpu.targets)

@@ -2,11 +2,13 @@
 
 import inspect
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, field
+from typing import NamedTuple
 
+from gpudoctor.diagnosis.citation import citations
 from gpudoctor.diagnosis.context import Context
-from gpudoctor.model.report import Action, Confidence, GpuRef, Severity
+from gpudoctor.model.report import Action, Confidence, Facts, GpuRef, Severity
 
 HEADINGS = ("What was seen", "Why it matters", "What to do", "When this is wrong", "Sources")
 
@@ -24,10 +26,26 @@ class Claim:
     commands: list[str] = field(default_factory=list)
     severity: Severity | None = None  # the rule's own, unless this case differs
     confidence: Confidence = "confirmed"
+    facts: Facts = field(default_factory=dict)  # those of the first line that it cites are added
+    ranks: list[int] = field(default_factory=list)
+    subject: str | None = None
+
+    @property
+    def is_pasted(self) -> bool:
+        return any(citation.quote for citation in citations(self.seen))
+
+
+class Remedy(NamedTuple):
+    """The next step after one kind of message."""
+
+    action: Action
+    advice: str = ""  # the page's own, if this is empty
+    command: str = ""
 
 
 Claims = Iterator[Claim]
 Judge = Callable[[Context], Claims]
+Names = tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -35,41 +53,74 @@ class Rule:
     id: str
     judge: Judge
     severity: Severity
-    reads: tuple[str, ...]
-    caused_by: tuple[str, ...]
-    follows: tuple[str, ...]
+    reads: Names
+    consults: Names
+    caused_by: Names
+    follows: Names
     spreads: bool
     blames_gpus: bool
+    action: Action
+    remedies: Mapping[str, Remedy]
+    check: str | None
+    last: bool
 
     @property
     def title(self) -> str:
-        return (inspect.getdoc(self.judge) or "").partition("\n")[0]
+        return (inspect.getdoc(self.judge) or self.id).partition("\n")[0]
 
     @property
     def sections(self) -> dict[str, str]:
+        """Empty under `python -OO`, which drops docstrings."""
         text = inspect.getdoc(self.judge) or ""
         parts = re.split(rf"^({'|'.join(HEADINGS)}):", text, flags=re.M)
         bodies = (" ".join(body.split()) for body in parts[2::2])
         return dict(zip(parts[1::2], bodies, strict=True))
+
+    def remedy(self, kind: str) -> Remedy:
+        remedy = self.remedies.get(kind, Remedy(self.action))
+        usual = self.sections.get("What to do", f"See {self.id} in docs/faults.md.")
+        return remedy._replace(advice=remedy.advice or usual)
 
 
 def rule(
     id: str,
     severity: Severity = "error",
     *,
-    reads: str = "",
-    caused_by: str = "",
-    follows: str = "",
+    reads: Names = (),
+    consults: Names = (),
+    caused_by: Names = (),
+    follows: Names = (),
     spreads: bool = False,
     blames_gpus: bool = True,
+    action: Action = "fix-setup",
+    remedies: Mapping[str, Remedy] | None = None,
+    check: str | None = None,
+    last: bool = False,
 ) -> Callable[[Judge], Rule]:
     """Declare a rule. Its docstring, under the fixed headings, is the fault's reference page.
 
-    reads: readings such as `gpu.ecc`; any that is unavailable is listed as not checked.
+    reads: readings that it needs, such as "gpu.ecc"; a missing one is listed as not checked.
+    consults: readings that only sharpen it. The tests refuse a read that is in neither.
     caused_by: the faults of which this one is a symptom when both concern the same GPU.
-    follows: further such faults, in a job's log, where one error sets off the next.
+    follows: further such faults, in a job's output, where one error sets off the next.
     spreads: on one GPU, this fault can be the cause of symptoms on the others.
     blames_gpus: a finding about the whole node also counts against each GPU.
+    action, remedies: the next step where only a message shows the fault, and for some kinds.
+    check: the node's own check that its errors and warnings fail.
+    last: it judges the other rules' findings too.
     """
-    inputs, causes, earlier = (tuple(names.split()) for names in (reads, caused_by, follows))
-    return lambda judge: Rule(id, judge, severity, inputs, causes, earlier, spreads, blames_gpus)
+    return lambda judge: Rule(
+        id,
+        judge,
+        severity,
+        reads,
+        consults,
+        caused_by,
+        follows,
+        spreads,
+        blames_gpus,
+        action,
+        remedies or {},
+        check,
+        last,
+    )

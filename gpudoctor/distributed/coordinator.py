@@ -7,32 +7,55 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, field, replace
 
-from gpudoctor.distributed.judging import Roll, judge
-from gpudoctor.distributed.pairing import SIZES, SLOW, RankResult, Round, first_pairs, second_pairs
+from gpudoctor import __version__
+from gpudoctor.criteria.pairing import SLOW, first_pairs, second_pairs
 from gpudoctor.distributed.rank_env import RankEnv
 from gpudoctor.distributed.store import Store, StoreLost
+from gpudoctor.fleet.job import report_on_job
 from gpudoctor.fleet.node_report import host_name, parse_node
-from gpudoctor.model.codec import ShapeError, decode, encode
-from gpudoctor.model.fleet import FleetReport, Node
+from gpudoctor.model.distributed import (
+    REDUCED_BYTES,
+    Backend,
+    JobEvidence,
+    JobRank,
+    RankResult,
+    Round,
+)
+from gpudoctor.model.evidence import Evidence
+from gpudoctor.model.fleet import FleetReport, JobRecord, Node, RankCheck
 from gpudoctor.model.report import exit_code
 from gpudoctor.model.request import Request
 from gpudoctor.pipeline import run_check
+from gpudoctor.system.clock import now_text
 from gpudoctor.workers.pool import WorkerPool
 
 # Shares of the timeout.
-_OWN_CHECK, _ROLL_CALL, _TAKE_OVER, _COLLECTIVE, _PAIRING, _TO_RECOVER = (
-    0.25,
-    0.3,
-    0.33,
-    0.15,
-    0.1,
-    0.09,
-)
+_OWN_CHECK, _ROLL_CALL, _TAKE_OVER = 0.25, 0.3, 0.33
+_COLLECTIVE, _PAIRING, _TO_RECOVER = 0.15, 0.1, 0.09
 _FAREWELL = 2.0
 _UNKNOWN = 3
+
+
+@dataclass
+class Arrival:
+    """What each rank tells the leader."""
+
+    rank: JobRank
+    check: Node
+    first_neighbour: int  # the ranks on its host, so that one that never comes can be placed
+    neighbours: int
+
+
+@dataclass
+class Order:
+    """What the leader tells each rank: to run in these groups, or to exit."""
+
+    groups: list[list[int]] = field(default_factory=list)
+    backend: Backend = "nccl"
+    seconds: float = 0.0
+    exit_code: int | None = None
 
 
 class Coordinator:
@@ -40,14 +63,16 @@ class Coordinator:
         self._request, self._env, self._show = request, env, show
         self._pool = WorkerPool(request.timeout)
         self._store = Store(self._pool, env, request.python or sys.executable)
-        self._roll = Roll(env.ranks, {env.rank: env.host})
+        self._job = JobEvidence([JobRank(number) for number in range(env.ranks)])
+        self._checks: dict[int, Node] = {}
+        self._evidence = Evidence(request, now_text(), env.host, __version__, job=self._job)
 
     def take_part(self) -> int:
         """Returns the exit code, which is the same on every rank that can still be reached."""
         try:
             return self._take_part()
         except StoreLost as lost:
-            self._roll.lost = str(lost)
+            self._job.lost = str(lost)
             return self._conclude(show=self._env.local_rank == 0)
         finally:
             self._pool.close()
@@ -57,114 +82,111 @@ class Coordinator:
 
     def _take_part(self) -> int:
         store, env = self._store, self._env
-        node, fit = self._check_own_gpu()
-        self._roll.checks[env.rank] = node
-        has_nccl = store.connect(self._by(_ROLL_CALL))
-        first = env.rank - env.local_rank
-        neighbours = (
-            [first, first + env.local_ranks] if env.local_ranks else [env.rank, env.rank + 1]
-        )
-        entry = {"node": encode(node), "fit": fit, "nccl": has_nccl, "neighbours": neighbours}
-        store.publish(f"rank/{env.rank}", entry | {"gpus": sorted(self._roll.gpus[env.host])})
-        if env.rank != 0 and store.gather(["leader"], self._by(_TAKE_OVER)):
+        own, node = self._check_own_gpu()
+        self._job.ranks[env.rank], self._checks[env.rank] = own, node
+        own.has_nccl = store.connect(self._by(_ROLL_CALL))
+        first = env.rank - env.local_rank if env.local_ranks else env.rank
+        store.publish(f"rank/{env.rank}", Arrival(own, node, first, env.local_ranks or 1))
+        if env.rank != 0 and store.gather(int, ["leader"], self._by(_TAKE_OVER)):
             return self._follow()
         return self._lead() if store.publish("leader", env.rank) == env.rank else self._follow()
 
-    def _check_own_gpu(self) -> tuple[Node, bool]:
+    def _check_own_gpu(self) -> tuple[JobRank, Node]:
         env, timeout = self._env, _OWN_CHECK * self._request.timeout
         own = replace(self._request, nccl=False, python=None, timeout=timeout, needs_room=True)
         own.local_rank, own.local_ranks = env.local_rank, env.local_ranks or 1
         report = run_check(own)
         node = parse_node(report.to_dict(), env.host)
-        self._roll.gpus[env.host] |= {gpu.uuid for gpu in report.gpus if gpu.uuid}
         tests = (target.device.test for target in report.evidence.targets)
         skipped = [test.why for test in tests if test.plan in ("skip", "tiny")]
         if skipped and node.verdict != "unhealthy":
-            node.verdict, node.reason = (
-                "unknown",
-                f"rank {env.rank}'s GPU got no load: {skipped[0]}",
-            )
-        return node, node.verdict in ("healthy", "degraded")
+            node.verdict = "unknown"
+            node.reason = f"rank {env.rank}'s GPU got no load: {skipped[0]}"
+        fit, gpus = (
+            node.verdict in ("healthy", "degraded"),
+            [gpu.uuid for gpu in report.gpus if gpu.uuid],
+        )
+        return JobRank(env.rank, env.host, arrived=True, fit=fit, gpus=gpus), node
 
     def _follow(self) -> int:
         for number in range(4):
-            plan = self._store.gather([f"plan/{number}"], self._pool.deadline).get(f"plan/{number}")
-            if plan is None:
+            key = f"order/{number}"
+            order = self._store.gather(Order, [key], self._pool.deadline).get(key)
+            if order is None:
                 raise StoreLost("the leading rank stopped answering")
-            if "exit" in plan:
-                return self._say_goodbye(int(plan["exit"]))
-            self._play(number, plan)
+            if order.exit_code is not None:
+                return self._say_goodbye(order.exit_code)
+            self._obey(number, order)
         return _UNKNOWN
 
-    def _play(self, number: int, plan: dict[str, Any]) -> None:
-        rank, backend = self._env.rank, plan["backend"]
-        for group in (group for group in plan["groups"] if rank in group):
-            name = f"group/{number}/{group[0]}"
-            result = self._store.run(backend, name, group, SIZES[backend], plan["seconds"])
+    def _obey(self, number: int, order: Order) -> None:
+        rank = self._env.rank
+        for group in (group for group in order.groups if rank in group):
+            name, size = f"group/{number}/{group[0]}", REDUCED_BYTES[order.backend]
+            result = self._store.run(order.backend, name, group, size, order.seconds)
             self._store.await_runner(self._pool.now() + 0.7 * _TO_RECOVER * self._request.timeout)
-            self._store.publish(f"result/{number}/{rank}", encode(result))
+            self._store.publish(f"result/{number}/{rank}", result)
 
     def _lead(self) -> int:
-        roll, fit = self._roll, self._call_the_roll()
-        if fit:
-            whole = self._round([fit], _COLLECTIVE)
-            seconds, hosts = whole.seconds(fit), {rank: roll.hosts[rank] for rank in fit}
-            silent = any(result.outcome == "silent" for result in whole.results.values())
-            thorough = self._request.deep and len(set(hosts.values())) > 2
-            if len(fit) > 2 and not silent and (seconds is None or seconds > SLOW or thorough):
-                self._round(
-                    second_pairs(self._round(first_pairs(hosts), _PAIRING), hosts), _PAIRING
-                )
+        if fit := self._call_the_roll():
+            self._run_rounds(fit)
         status = self._conclude(show=True)
         with suppress(StoreLost):
-            self._store.publish(f"plan/{len(roll.rounds)}", {"exit": status})
-            others = (f"heard/{rank}" for rank in roll.arrived - {self._env.rank})
-            self._store.gather(others, self._pool.now() + _FAREWELL)
+            self._store.publish(f"order/{len(self._job.rounds)}", Order(exit_code=status))
+            others = (f"heard/{rank}" for rank in self._checks if rank != self._env.rank)
+            self._store.gather(bool, others, self._pool.now() + _FAREWELL)
             self._store.publish("goodbye", True)
-            time.sleep(0.2 * self._env.serves)  # the store ends with this rank
+            if self._env.serves:
+                time.sleep(0.2)  # the store ends with this rank
         return status
+
+    def _run_rounds(self, fit: list[int]) -> None:
+        whole, everyones = self._round([fit], _COLLECTIVE), self._job.hosts
+        seconds, hosts = whole.seconds(fit), {rank: everyones[rank] for rank in fit}
+        silent = any(result.outcome == "silent" for result in whole.results)
+        thorough = self._request.deep and len(set(hosts.values())) > 2
+        if len(fit) > 2 and not silent and (seconds is None or seconds > SLOW or thorough):
+            first = self._round(first_pairs(hosts), _PAIRING)
+            self._round(second_pairs(first, hosts), _PAIRING)
 
     def _say_goodbye(self, status: int) -> int:
         """torchrun ends every rank, and its store, once one has failed. So all leave together."""
         with suppress(StoreLost):
             self._store.publish(f"heard/{self._env.rank}", True)
-            self._store.gather(["goodbye"], self._pool.now() + _FAREWELL + 1)
+            self._store.gather(bool, ["goodbye"], self._pool.now() + _FAREWELL + 1)
         return status
 
     def _call_the_roll(self) -> list[int]:
         """Returns the ranks that can join."""
-        roll, fit = self._roll, []
-        keys = {f"rank/{rank}": rank for rank in range(roll.ranks)}
-        for key, entry in self._store.gather(keys, self._by(_ROLL_CALL)).items():
-            rank, host = keys[key], host_name(entry["node"]["host"])
-            roll.checks[rank], roll.hosts[rank] = parse_node(entry["node"], host), host
-            roll.gpus[host] |= set(entry["gpus"])
-            start, end = entry["neighbours"]
-            for neighbour in range(max(0, start), min(end, roll.ranks)):
-                roll.hosts.setdefault(neighbour, host)
-            roll.cpu_only |= set() if entry["nccl"] else {rank}
-            fit += [rank] if entry["fit"] else []
-        if self._request.nccl is False or roll.cpu_only == roll.arrived:
-            roll.backend = "gloo"
-        return sorted(set(fit) - (roll.cpu_only if roll.backend == "nccl" else set()))
+        job = self._job
+        numbers = {f"rank/{rank.number}": rank.number for rank in job.ranks}
+        for key, arrival in self._store.gather(Arrival, numbers, self._by(_ROLL_CALL)).items():
+            number, host = numbers[key], host_name(arrival.check.host)
+            job.ranks[number] = replace(arrival.rank, number=number, host=host)
+            self._checks[number] = arrival.check
+            for neighbour in job.ranks[max(0, arrival.first_neighbour) :][: arrival.neighbours]:
+                neighbour.host = neighbour.host or host
+        if self._request.nccl is False or not any(one.has_nccl for one in job.ranks if one.arrived):
+            job.backend = "gloo"
+        return [
+            one.number for one in job.ranks if one.fit and (one.has_nccl or job.backend == "gloo")
+        ]
 
     def _round(self, groups: list[list[int]], share: float) -> Round:
-        number, timeout = len(self._roll.rounds), self._request.timeout
-        plan = {"groups": groups, "backend": self._roll.backend, "seconds": share * timeout}
+        number, timeout = len(self._job.rounds), self._request.timeout
+        order = Order(groups, self._job.backend, share * timeout)
         until = min(self._pool.deadline, self._pool.now() + (share + _TO_RECOVER) * timeout)
-        self._store.publish(f"plan/{number}", plan)
-        self._play(number, plan)
+        self._store.publish(f"order/{number}", order)
+        self._obey(number, order)
         keys = {rank: f"result/{number}/{rank}" for group in groups for rank in group}
-        said, results = self._store.gather(keys.values(), until), {}
-        for rank, key in keys.items():
-            results[rank] = RankResult("silent")
-            with suppress(ShapeError):
-                results[rank] = decode(RankResult, said.get(key), key)
-        self._roll.rounds.append(Round(groups, results))
-        return self._roll.rounds[-1]
+        said = self._store.gather(RankResult, keys.values(), until)
+        results = [said.get(key) or RankResult(rank, "silent") for rank, key in keys.items()]
+        self._job.rounds.append(Round(groups, results))
+        return self._job.rounds[-1]
 
     def _conclude(self, show: bool) -> int:
-        report = judge(self._roll, self._request)
+        checks = [RankCheck(rank, node) for rank, node in self._checks.items()]
+        report = report_on_job(JobRecord(self._evidence, checks))
         if show:
             self._show(report)
         return exit_code(report.verdict, report.findings, self._request)

@@ -5,15 +5,24 @@ import os
 import time
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from gpudoctor.catalog.nccl_warnings import first_warnings
-from gpudoctor.distributed.pairing import RankResult
 from gpudoctor.distributed.rank_env import RankEnv
+from gpudoctor.model.codec import decode, encode
+from gpudoctor.model.distributed import RankResult
 from gpudoctor.model.errors import UsageError
+from gpudoctor.model.replies import AllReduce, Interpreter, StoreValues
 from gpudoctor.workers.client import PendingCall, Worker
 from gpudoctor.workers.pool import WorkerPool
+from gpudoctor.workers.remote import RemoteModule
 
+if TYPE_CHECKING:
+    from gpudoctor.probes.torch import collective as torch_collective
+else:
+    torch_collective = RemoteModule("torch.collective")
+
+T = TypeVar("T")
 _POLL = 0.05
 _ANSWER = 5.0  # seconds that the store gets for one request
 
@@ -29,47 +38,46 @@ class Store:
         self._connection, self._runner = self._spawn("store"), self._spawn("rank")
         self._runner_connected = False
 
-    def _spawn(self, role: str) -> PendingCall:
+    def _spawn(self, role: str) -> PendingCall[Interpreter]:
         warnings = {} if "NCCL_DEBUG" in os.environ else {"NCCL_DEBUG": "WARN"}
-        return self._pool.spawn(role, warnings, self._python).start("torch.collective.prepare")
+        return self._pool.spawn(role, warnings, self._python).start(torch_collective.prepare)
 
     def connect(self, until: float) -> bool:
         """Returns whether this rank's torch has NCCL."""
-        self._finish(self._connection, until)
-        if self._connection.readings.get("missing"):
+        interpreter = _finish(self._connection, Interpreter(), until)
+        if not interpreter.has_torch:
             raise UsageError(
                 f"--distributed needs torch, and {self._python} has none; see --python"
             )
-        self._finish(self._connect(self._connection.worker, self._env.serves, until), until)
+        _finish(
+            self._connect(self._connection.worker, self._env.serves, until), StoreValues(), until
+        )
         self._runner.wait(until)
-        return bool(self._connection.readings["nccl"])
+        return interpreter.has_nccl
 
-    def _connect(self, worker: Worker, serves: bool, until: float) -> PendingCall:
+    def _connect(self, worker: Worker, serves: bool, until: float) -> PendingCall[StoreValues]:
         env, seconds = self._env, max(1, until - self._pool.now())
-        where = {
-            "address": env.address,
-            "port": env.port,
-            "prefix": f"gpudoctor/{env.attempt}",
-        }
-        return worker.start("torch.collective.connect", serves=serves, seconds=seconds, **where)
+        prefix = f"gpudoctor/{env.attempt}"
+        return worker.start(
+            torch_collective.connect, env.address, env.port, serves, prefix, seconds
+        )
 
-    def publish(self, key: str, value: object) -> Any:
+    def publish(self, key: str, value: object) -> object:
         """Returns the key's value, which is another rank's if that came first."""
         asked = self._connection.worker.start(
-            "torch.collective.publish", key=key, value=json.dumps(value)
+            torch_collective.publish, key, json.dumps(encode(value))
         )
-        return json.loads(self._finish(asked, self._pool.now() + _ANSWER)["value"])
+        return json.loads(_finish(asked, StoreValues(), self._pool.now() + _ANSWER).values[key])
 
-    def gather(self, keys: Iterable[str], until: float) -> dict[str, Any]:
-        """Those that have come by then."""
+    def gather(self, kind: type[T], keys: Iterable[str], until: float) -> dict[str, T]:
+        """The values that have come by then, and are of that kind."""
         waiting, found = set(keys), {}
         while True:
-            asked = self._connection.worker.start("torch.collective.fetch", keys=sorted(waiting))
-            for key, text in self._finish(asked, max(until, self._pool.now()) + _ANSWER)[
-                "values"
-            ].items():
+            asked = self._connection.worker.start(torch_collective.fetch, sorted(waiting))
+            reply = _finish(asked, StoreValues(), max(until, self._pool.now()) + _ANSWER)
+            for key, text in reply.values.items():
                 with suppress(ValueError):
-                    found[key] = json.loads(text)
+                    found[key] = decode(kind, json.loads(text), key)
                 waiting.discard(key)
             if not waiting or self._pool.now() >= until:
                 return found
@@ -79,17 +87,18 @@ class Store:
         self, backend: str, name: str, members: list[int], size: int, seconds: float
     ) -> RankResult:
         worker, until, env = self._runner.worker, self._pool.now() + seconds, self._env
-        pending = self._runner
+        pending: PendingCall[Any] = self._runner
+        reduced = AllReduce()
         if pending.wait(until) and not self._runner_connected:
             pending = self._connect(worker, False, until)
         if pending.wait(until) and pending.state == "done":
             self._runner_connected = True
-            where = {"rank": env.rank, "local_rank": env.local_rank, "members": members}
-            pending = worker.start(
-                "torch.collective.run", backend=backend, name=name, size=size, **where
+            pending = running = worker.start(
+                torch_collective.run, backend, name, members, env.rank, env.local_rank, size
             )
-            pending.wait(until)
-        result = _result(pending)
+            running.wait(until)
+            running.read_into(reduced)
+        result = _result(env.rank, pending, reduced)
         if result.outcome == "hung":
             result.seconds = seconds
         if pending.state != "done":
@@ -101,21 +110,22 @@ class Store:
         """A worker that is still importing torch must not look slow in the next round."""
         self._runner.wait(until)
 
-    @staticmethod
-    def _finish(pending: PendingCall, until: float) -> dict[str, Any]:
-        pending.wait(until)
-        if pending.state != "done":
-            why = pending.detail.partition("\n")[0][:200] or "time ran out"
-            raise StoreLost(f"{why}, while {pending.call}")
-        return pending.readings
+
+def _finish(pending: PendingCall[T], into: T, until: float) -> T:
+    pending.wait(until)
+    if pending.state != "done":
+        why = pending.detail.partition("\n")[0][:200] or "time ran out"
+        raise StoreLost(f"{why}, while {pending.call}")
+    return pending.read_into(into)
 
 
-def _result(pending: PendingCall) -> RankResult:
-    if "right" in pending.readings:
-        right = pending.readings["right"]
+def _result(rank: int, pending: PendingCall[Any], reduced: AllReduce) -> RankResult:
+    if reduced.right is not None:
         return RankResult(
-            "passed" if right else "wrong", "reducing", seconds=pending.readings["seconds"]
+            rank, "passed" if reduced.right else "wrong", "reducing", seconds=reduced.seconds
         )
     warnings = [f"NCCL WARN {one}" for one in first_warnings(pending.worker.output())]
     message = "\n".join([*warnings, pending.detail[:1000]]).strip()
-    return RankResult("hung" if pending.state == "running" else "failed", pending.call, message)
+    return RankResult(
+        rank, "hung" if pending.state == "running" else "failed", pending.call, message
+    )

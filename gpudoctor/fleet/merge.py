@@ -1,5 +1,6 @@
 """Nodes in, one report out."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,6 +12,7 @@ from gpudoctor.model.report import (
     WORST_FIRST,
     Finding,
     NotChecked,
+    common_facts,
     verdict_of,
     worst,
 )
@@ -21,6 +23,8 @@ from gpudoctor.text.units import HOUR, rate_text
 _SEVERITIES = ("error", "warning", "info")
 _COMPARED = {"driver": "driver", "vbios": "VBIOS", "gpu_count": "GPU count"}
 _DIFFERS = "The step differs from node to node. On each, this gives its own:"
+# An error's code is no figure. A list of figures, or one with its unit, counts as one.
+_FIGURES = re.compile(r"(?<![\w.(])(?<!Xid )\d(?:[\d.,]|(?:,| and) \d)*(?: [MG]iB)?")
 _SLOW = 0.85  # of the median
 
 
@@ -31,6 +35,11 @@ class Whole:
     findings: list[Finding] = field(default_factory=list)
     not_checked: list[NotChecked] = field(default_factory=list)
     collective: Collective | None = None
+
+    def add(self, other: "Whole") -> None:
+        self.findings += other.findings
+        self.not_checked += other.not_checked
+        self.collective = other.collective
 
 
 def merge(nodes: list[Node], whole: Whole | None = None) -> FleetReport:
@@ -64,18 +73,22 @@ def _mark_stale(nodes: list[Node]) -> None:
 
 def _shared(nodes: list[Node], homeless: Sequence[Finding]) -> list[SharedFinding]:
     groups: dict[tuple[object, ...], tuple[Finding, set[str]]] = {}
-    for host, found in (
-        *((None, finding) for finding in homeless),
-        *((node.host, finding) for node in nodes for finding in node.findings),
-    ):
-        cause = (found.caused_by or "").partition("/")[0]
-        # What is said about a rank is about that rank alone.
-        rank = found.key if found.key.partition("/")[2].startswith("rank") else ""
-        key = (found.id, found.severity, found.confidence, found.ignored, cause, rank)
-        first, hosts = groups.setdefault(key, (replace(found), set()))
-        hosts.update([host] if host else [])
-        if found.commands != first.commands:  # one node's GPU number would be wrong on the next
-            first.advice, first.commands = _DIFFERS, ["gpudoctor check"]
+    everywhere = [
+        *homeless,
+        *(finding for node in nodes for finding in node.findings if finding.ranks),
+    ]
+    causes_of_ranks = {finding.key: finding.id for finding in everywhere}
+    for host, findings in [(None, homeless), *((node.host, node.findings) for node in nodes)]:
+        ids = causes_of_ranks | {finding.key: finding.id for finding in findings}
+        for found in findings:
+            own = replace(
+                found, caused_by=found.caused_by and ids.get(found.caused_by, found.caused_by)
+            )
+            first, hosts = groups.setdefault(_likeness(own), (own, set()))
+            hosts.update([host] if host else [])
+            first.facts = common_facts([first.facts, own.facts])
+            if own.commands != first.commands:  # one node's GPU number would be wrong on the next
+                first.advice, first.commands = _DIFFERS, ["gpudoctor check"]
     shared = [
         SharedFinding(**vars(first), hosts=fold(hosts), host_count=len(hosts))
         for first, hosts in groups.values()
@@ -93,8 +106,14 @@ def _shared(nodes: list[Node], homeless: Sequence[Finding]) -> list[SharedFindin
     for one in shared:
         keys[one.id] += 1
         one.key = one.id if keys[one.id] == 1 else f"{one.id}#{keys[one.id]}"
-        one.caused_by = one.caused_by and one.caused_by.partition("/")[0]
     return shared
+
+
+def _likeness(found: Finding) -> tuple[object, ...]:
+    """Findings are shown as one only where the first's words are true of all, figures aside."""
+    weight = (found.severity, found.confidence, found.ignored)
+    words = _FIGURES.sub("#", found.summary)
+    return (found.id, weight, found.action, found.caused_by, tuple(found.ranks), words)
 
 
 def _oddities(nodes: list[Node]) -> Iterator[Oddity]:

@@ -8,6 +8,7 @@ from gpudoctor.model.fleet import Node
 from gpudoctor.model.report import (
     Action,
     Confidence,
+    Facts,
     Finding,
     GpuRef,
     Severity,
@@ -15,15 +16,17 @@ from gpudoctor.model.report import (
     verdict_of,
     worst,
 )
+from gpudoctor.text.decoding import decode_text
 
 LARGEST_ANSWER = 8 << 20
 _MOST_FINDINGS, _MOST_LINES, _LONGEST_TEXT = 64, 8, 500
+_MOST_FACTS, _MOST_RANKS = 16, 4096
 _OPENING = re.compile(r'\{\s*"')
 _MOST_TRIES = 32  # a banner may hold braces, or JSON of its own
 
 
 def find_document(data: bytes) -> dict[str, Any] | None:
-    text, position = data.decode(json.detect_encoding(data), errors="replace"), 0
+    text, position = "".join(decode_text([data])), 0
     for _ in range(_MOST_TRIES):
         if (opening := _OPENING.search(text, position)) is None:
             break
@@ -97,7 +100,26 @@ def _finding(found: dict[str, Any]) -> Finding:
         commands=_lines(found.get("commands")),
         caused_by=_text(found.get("caused_by")),
         ignored=found.get("ignored") is True,
+        facts=_facts(found.get("facts")),
+        ranks=_ranks(found),
+        subject=_text(found.get("subject")),
     )
+
+
+def _facts(value: object) -> Facts:
+    facts: Facts = {}
+    for name, fact in list(value.items())[:_MOST_FACTS] if isinstance(value, dict) else []:
+        if isinstance(fact, str) or (type(fact) in (int, float) and abs(fact) < 1e18):
+            facts[name[:64]] = fact[:_LONGEST_TEXT] if isinstance(fact, str) else fact
+    return facts
+
+
+def _ranks(found: dict[str, Any]) -> list[int]:
+    if isinstance(ranks := found.get("ranks"), list):
+        return [rank for rank in map(_whole, ranks[:_MOST_RANKS]) if rank is not None]
+    # Before there was a list, the first rank stood in the key.
+    first = re.fullmatch(r"[a-z-]+/rank(\d{1,6})", str(found.get("key")), re.A)
+    return [int(first[1])] if first else []
 
 
 def _was_not_tested(gpu: dict[str, Any]) -> bool:

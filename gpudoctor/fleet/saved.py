@@ -7,11 +7,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
+from gpudoctor.fleet.job import judge_job
 from gpudoctor.fleet.merge import Whole, merge
 from gpudoctor.fleet.node_report import find_document, host_name, parse_node
 from gpudoctor.model.codec import ShapeError, decode, encode
 from gpudoctor.model.errors import UsageError
-from gpudoctor.model.fleet import Collective, FleetReport, Node, SharedFinding
+from gpudoctor.model.fleet import Collective, FleetReport, JobRecord, Node, SharedFinding
 from gpudoctor.model.report import Finding, NotChecked
 from gpudoctor.report.load import LARGEST_REPORT
 from gpudoctor.system.clock import epoch_seconds
@@ -37,25 +38,39 @@ def _is_special(path: str) -> bool:
 def merge_files(files: Iterable[str]) -> FleetReport:
     """Of two reports from one host, the later counts."""
     nodes: dict[str, Node] = {}
-    whole = Whole()
-    for node in (node for file in files for node in _read(file, whole)):
-        earlier = nodes.get(node.host)
-        # A file that is no report has no time, and may well be the later.
-        if earlier is None or _made(node) >= _made(earlier):
-            nodes[node.host] = node
-    return merge(list(nodes.values()), whole)
+    jobs: list[JobRecord] = []
+    whole, count = Whole(), 0
+    for file in files:
+        count += 1
+        for node in _read(file, whole, jobs):
+            earlier = nodes.get(node.host)
+            # A file that is no report has no time, and may well be the later.
+            if earlier is None or _made(node) >= _made(earlier):
+                nodes[node.host] = node
+    report = merge(list(nodes.values()), whole)
+    report.evidence = jobs[0] if jobs and count == 1 else None
+    return report
 
 
-def _keep_the_rest(document: dict[str, Any], whole: Whole) -> None:
-    """What a saved report on many nodes says of no one of them."""
-    with suppress(ShapeError):
+def _many_nodes(document: dict[str, Any], whole: Whole, jobs: list[JobRecord]) -> list[Node]:
+    """The ranks' evidence is judged afresh. Without any, the saved findings stand."""
+    with suppress(ShapeError):  # a later release's, perhaps; the contract below still holds
+        jobs.append(decode(JobRecord, document.get("evidence"), "evidence"))
+        nodes, rest = judge_job(jobs[-1])
+        whole.add(rest)
+        return nodes
+    try:
         shared = decode(list[SharedFinding], document.get("findings", []), "findings")
-        whole.findings += [decode(Finding, encode(one), "") for one in shared if not one.hosts]
-        whole.not_checked += decode(list[NotChecked], document.get("not_checked", []), "")
-        whole.collective = decode(Collective | None, document.get("collective"), "")
+        findings = [decode(Finding, encode(one), "") for one in shared if not one.hosts]
+        gaps = decode(list[NotChecked], document.get("not_checked", []), "not_checked")
+        collective = decode(Collective | None, document.get("collective"), "collective")
+        whole.add(Whole(findings, gaps, collective))
+    except ShapeError as error:
+        whole.not_checked.append(NotChecked("a saved report's own findings", str(error), True))
+    return [parse_node(one) for one in document["nodes"] if isinstance(one, dict)]
 
 
-def _read(file: str, whole: Whole) -> Iterator[Node]:
+def _read(file: str, whole: Whole, jobs: list[JobRecord]) -> Iterator[Node]:
     name = host_name(os.path.splitext(os.path.basename(file))[0])
     try:
         with open(file, "rb") as source:
@@ -72,9 +87,8 @@ def _read(file: str, whole: Whole) -> Iterator[Node]:
         yield Node(
             name, "unknown", reason=f"its file is {'no whole report' if data.strip() else 'empty'}"
         )
-    elif isinstance(nodes := document.get("nodes"), list):
-        _keep_the_rest(document, whole)
-        yield from (parse_node(one) for one in nodes if isinstance(one, dict))
+    elif isinstance(document.get("nodes"), list):
+        yield from _many_nodes(document, whole, jobs)
     else:
         yield parse_node(document, None if document.get("host") else name)
 

@@ -49,8 +49,10 @@ def candidate(report: Report, target: Target, wanted: Wanted, shared_lease: bool
     gpu, memory = target.gpu, got(target.device.memory)
     usage = usage_of(report.evidence, target)
     # Another gpudoctor's test has all the memory, but only for a moment.
-    testing = usage.unexplained + sum(tester.memory or 0 for tester in usage.testers)
-    free = min(memory.total, memory.free + testing * bool(usage.testers)) if memory else None
+    testing = (
+        usage.unexplained + sum(one.memory or 0 for one in usage.testers) if usage.testers else 0
+    )
+    free = min(memory.total, memory.free + testing) if memory else None
     distances = {
         other.uuid: distance
         for other in report.evidence.gpus

@@ -47,7 +47,7 @@ def callers_environment() -> dict[str, str]:
 
 def keep_leases() -> None:
     """Make this process's leases last exactly as long as it does, whatever it becomes."""
-    if os.getpid() == 1:  # it would adopt the keeper; and when it ends, all else does
+    if os.getpid() == 1:  # it would adopt the holder; and when it ends, all else does
         for descriptor in leases.descriptors():
             os.set_inheritable(descriptor, True)
         return

@@ -1,4 +1,4 @@
-"""A sheet of pasted values, as the readings that the live check would have taken."""
+"""A record of pasted values, as the readings that the live check would have taken."""
 
 from contextlib import suppress
 
@@ -8,6 +8,7 @@ from gpudoctor.model.gpu import (
     COMPUTE_PROHIBITED,
     NVML_GPU_IS_LOST,
     POWER_BRAKE,
+    ROUTE_UNHEALTHY,
     Ecc,
     Fabric,
     Gpu,
@@ -30,12 +31,11 @@ _CLOCK_BITS = {
 }
 _RECOVERY = {"none": 0, "drainp2p": 3, "drainandreset": 4, "reset": 1, "reboot": 2}
 _FABRIC = {"notstarted": 1, "inprogress": 2, "completed": 3}
-_ROUTE_UNHEALTHY = 1 << 4
 # How nvidia-smi words the NVML errors that a failed registration leaves.
 _FABRIC_ERRORS = {"timeout": 10, "insufficientres": 23, "notinready": 27, "unknown": 999}
 # The values that each reading rests on, so that a finding can quote their lines.
 _SOURCES = {
-    "memory": ("used",),
+    "memory": ("used", "free"),
     "clients": ("processes",),
     "compute_mode": ("compute_mode",),
     "mig_mode": ("mig", "mig_pending"),
@@ -94,8 +94,8 @@ def _read_use(record: GpuRecord, gpu: Gpu) -> None:
     if "display" in record.values:
         gpu.display = record.is_on("display")
     if mode := _word(record, "compute_mode"):
-        gpu.compute_mode = {"e": COMPUTE_EXCLUSIVE, "p": COMPUTE_PROHIBITED}.get(mode[0], 0)
-        gpu.compute_mode *= not mode.startswith("err")
+        modes = {"e": COMPUTE_EXCLUSIVE, "p": COMPUTE_PROHIBITED}
+        gpu.compute_mode = 0 if mode.startswith("err") else modes.get(mode[0], 0)
     if "mig" in record.values:
         current = record.is_on("mig")
         known = _word(record, "mig_pending") in ("enabled", "disabled")
@@ -135,4 +135,4 @@ def _read_state(record: GpuRecord, gpu: Gpu) -> None:
         status = _word(record, "fabric_status")
         gpu.fabric = Fabric(state, next((n for w, n in _FABRIC_ERRORS.items() if w in status), 0))
         if _word(record, "route_unhealthy") == "true":
-            gpu.fabric.health = _ROUTE_UNHEALTHY
+            gpu.fabric.health = ROUTE_UNHEALTHY

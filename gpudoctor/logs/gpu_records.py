@@ -53,11 +53,13 @@ class GpuRecords:
     def __init__(self) -> None:
         self.gpus: list[GpuRecord] = []
         self.driver: dict[str, str] = {}
+        self.finds = 0
 
     def merge(self, new: GpuRecord) -> None:
         """Of several looks at one GPU, the last in which it was in use counts."""
         if not new.values:
             return
+        self.finds += 1
         old = next((record for record in self.gpus if _are_one(record, new)), None)
         if old is None:
             self.gpus += [new] if len(self.gpus) < _MOST_GPUS else []

@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator
 from gpudoctor.catalog.matching import Messages
 from gpudoctor.logs.gpu_readings import make_gpu
 from gpudoctor.logs.gpu_records import GpuRecords
-from gpudoctor.logs.parsers import host_tools, smi_csv, smi_query, smi_table
+from gpudoctor.logs.parsers import dmesg, fuser, lsmod, lspci, smi_csv, smi_query, smi_table
 from gpudoctor.logs.parsers.allocations import read_allocations
+from gpudoctor.logs.parsers.prompt import read_prompts
 from gpudoctor.logs.prefilter import Prefilter
 from gpudoctor.model.errors import UsageError
 from gpudoctor.model.evidence import Evidence
@@ -17,25 +18,35 @@ from gpudoctor.text.chunk import LogChunk
 
 LONGEST_LINE = 64 << 20
 _BLOCK = 16 << 10
-_UNFILTERED = 16  # blocks; a paste is read whole, which is quicker than making the sieve
+_UNFILTERED = 16  # blocks; a paste is read whole, which is quicker than making the filter
 _LONGEST_CHUNK = 32 * _BLOCK
 _MOST_ALLOCATIONS = 64
-_PHRASES = (*host_tools.PHRASES, *smi_csv.PHRASES, *smi_query.PHRASES, *smi_table.PHRASES)
+_PARSERS = (dmesg, fuser, lsmod, lspci, smi_csv, smi_query, smi_table)
+_PHRASES = [phrase for parser in _PARSERS for phrase in parser.PHRASES]
 
 
 class Reader:
     def __init__(self) -> None:
-        self._text = LogEvidence()
-        self._evidence = Evidence(Request("passive"), time="", hostname="", text=self._text)
+        self.text = LogEvidence()
+        self._evidence = Evidence(Request("passive"), time="", hostname="", text=self.text)
         self._records, self._messages = GpuRecords(), Messages()
         self._tables = smi_table.SmiTables(self._records, self._messages)
         self._queries = smi_query.SmiQueries(self._records)
-        self._tools = host_tools.HostTools(self._evidence.host, self._records, self._messages)
+        self._dmesg = dmesg.Dmesg(self._evidence.host)
+        self._lspci = lspci.Lspci(self._evidence.host, self._records, self._messages)
+        self._other_finds = 0
         self._prefilter: tuple[int, Prefilter] | None = None
 
+    @property
+    def finds(self) -> int:
+        """A number that grows with everything about GPUs that is read."""
+        messages = (one.count for one in self._messages.found.values() if one.kind != "host-memory")
+        parsed = self._dmesg.finds + self._lspci.finds + self._records.finds + self._other_finds
+        return sum(messages) + parsed
+
     def read(self, source: str, chunks: Iterable[bytes]) -> None:
-        """`chunks` are UTF-8, or at least ASCII where it matters."""
-        self._text.sources.append(source)
+        """`chunks` are UTF-8."""
+        self.text.sources.append(source)
         for chunk in self._log_chunks(source, _blocks(chunks)):
             if chunk.lines:
                 self._read_chunk(chunk)
@@ -43,7 +54,7 @@ class Reader:
         self._queries.finish()
 
     def evidence(self) -> Evidence:
-        evidence, text, records = self._evidence, self._text, self._records
+        evidence, text, records = self._evidence, self.text, self._records
         text.messages = list(self._messages.found.values())
         numbers = {record.number("index") for record in records.gpus}
         spare = (
@@ -61,19 +72,22 @@ class Reader:
         host.wsl = "windows" in records.driver
         lists = [record.all_listed for record in records.gpus if record.clients is not None]
         host.initial_pid_namespace = bool(lists) and all(lists) and not host.container
-        about_gpus = any(message.kind != "host-memory" for message in text.messages)
-        text.recognised = bool(
-            about_gpus or evidence.gpus or self._tools.recognised or text.allocations
-        )
+        text.recognised = self.finds > 0
         return evidence
 
     def _read_chunk(self, chunk: LogChunk) -> None:
-        for reader in (self._messages, self._tables, self._queries, self._tools):
-            reader.read(chunk)
+        host = self._evidence.host
+        for parser in (self._messages, self._tables, self._queries, self._dmesg, self._lspci):
+            parser.read(chunk)
         smi_csv.read_csv(chunk, self._records)
-        kept = self._text.allocations
+        read_prompts(chunk, host)
+        self._other_finds += lsmod.read_lsmod(chunk, host, self._messages) + fuser.read_fuser(
+            chunk, host
+        )
+        kept = self.text.allocations
         for allocation in read_allocations(chunk):
             kept[_MOST_ALLOCATIONS - 1 :] = [allocation]  # the first few, and the last
+            self._other_finds += 1
 
     def _catches(self, block: bytes) -> bool:
         settled = self._messages.settled
@@ -82,30 +96,40 @@ class Reader:
         return self._prefilter[1].catches(block)
 
     def _log_chunks(self, source: str, blocks: Iterator[bytes]) -> Iterator[LogChunk]:
-        """Each run of blocks that the sieve catches, with one more on either side."""
-        run, first_line, line, previous, after_catch = b"", 1, 1, b"", False
-        unended = False
-        for count, block in enumerate(blocks):
-            caught = count < _UNFILTERED or self._catches(block)
-            if caught and not run:
-                run, first_line = previous, line - previous.count(b"\n")
-            if caught or after_catch:
-                run, previous = run + block, b""
-            else:
-                if run:
-                    yield LogChunk(source, first_line, run, None)
-                run, previous = b"", block
-            line, after_catch = line + block.count(b"\n"), caught
+        """Each run of blocks that is wanted, cut where it grows too long."""
+        run, first_line = b"", 1
+        for line, block in self._wanted(blocks):
+            if run and block is None:
+                yield LogChunk(source, first_line, run, None)
+                run = b""
+            elif block is not None:
+                first_line = first_line if run else line
+                run += block
             if len(run) > _LONGEST_CHUNK:
                 # The end is read again with what follows, in case a table spans the cut.
                 cut = run.rfind(b"\n", 0, -_BLOCK) + 1
-                lines = run.count(b"\n", 0, cut)
-                yield LogChunk(source, first_line, run, first_line + lines - 1 if cut else None)
-                run, first_line = (run[cut:], first_line + lines) if cut else (run[-1024:], line)
-            unended = not block.endswith(b"\n")
-        self._text.lines += line - 1 + unended
+                last_line = first_line + run.count(b"\n", 0, cut) - 1
+                yield LogChunk(source, first_line, run, last_line if cut else None)
+                again = cut or len(run) - 1024
+                run, first_line = run[again:], first_line + run.count(b"\n", 0, again)
         if run:
             yield LogChunk(source, first_line, run, None)
+
+    def _wanted(self, blocks: Iterator[bytes]) -> Iterator[tuple[int, bytes | None]]:
+        """With its first line's number, each block that the filter catches and one on either side.
+
+        None stands for a block that is passed over.
+        """
+        line, block, after_a_catch = 1, b"\n", False
+        passed_over: tuple[int, bytes] | None = None
+        for count, block in enumerate(blocks):
+            caught = count < _UNFILTERED or self._catches(block)
+            if caught and passed_over:
+                yield passed_over
+            passed_over = None if caught or after_a_catch else (line, block)
+            yield line, None if passed_over else block
+            line, after_a_catch = line + block.count(b"\n"), caught
+        self.text.lines += line - 1 if block.endswith(b"\n") else line
 
 
 def _blocks(chunks: Iterable[bytes]) -> Iterator[bytes]:

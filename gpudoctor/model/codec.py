@@ -77,7 +77,7 @@ def _member(members: tuple[Any, ...], value: Any) -> Any:
         return NoneType
     if Unavailable in members and isinstance(value, dict) and "unavailable" in value:
         return Unavailable
-    return members[0]
+    return type(value) if type(value) in _NOUNS and type(value) in members else members[0]
 
 
 def _scalar(kind: type, value: Any, path: str) -> Any:

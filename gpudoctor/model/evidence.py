@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from gpudoctor.model.distributed import JobEvidence
 from gpudoctor.model.gpu import Gpu, Target
 from gpudoctor.model.host import Host
 from gpudoctor.model.logs import LogEvidence
@@ -12,8 +13,6 @@ from gpudoctor.model.request import Request
 from gpudoctor.model.results import CudaFailure
 from gpudoctor.model.torch_build import TorchBuild
 from gpudoctor.model.watch import WatchEvidence
-
-_DRIVER_CALLS = ("nvml", "cu", "dlopen libcuda", "open /dev/nvidia", "read /proc/driver/nvidia")
 
 
 @dataclass
@@ -59,10 +58,7 @@ class Stall:
     gpu: int | None = None
     pid: int = 0
     abandoned: bool = False  # the worker outlived SIGKILL
-
-    @property
-    def in_driver(self) -> bool:
-        return self.call.startswith(_DRIVER_CALLS)
+    in_driver: bool = False  # the call is the driver's, and not a step of our own
 
     def __str__(self) -> str:
         if self.outcome == "timed-out":
@@ -113,6 +109,7 @@ class Evidence:
     interrupted: bool = False
     text: LogEvidence | None = None
     watch: WatchEvidence | None = None
+    job: JobEvidence | None = None
 
     @property
     def only_text(self) -> bool:

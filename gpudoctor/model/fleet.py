@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from gpudoctor.model.evidence import Evidence
 from gpudoctor.model.report import Finding, NotChecked, Verdict
 
 
@@ -49,6 +50,20 @@ class Collective:
 
 
 @dataclass
+class RankCheck:
+    rank: int
+    node: Node
+
+
+@dataclass
+class JobRecord:
+    """All that a report of `--distributed` is made from."""
+
+    evidence: Evidence
+    checks: list[RankCheck]
+
+
+@dataclass
 class FleetReport:
     schema_version: int
     version: str
@@ -61,3 +76,4 @@ class FleetReport:
     exclude: str
     not_checked: list[NotChecked] = field(default_factory=list)
     collective: Collective | None = None
+    evidence: JobRecord | None = None

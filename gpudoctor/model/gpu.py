@@ -8,9 +8,12 @@ from gpudoctor.model.results import ActiveTest
 from gpudoctor.text.quote import Quote
 from gpudoctor.text.units import GIB
 
+ClientKind = Literal["compute", "graphics", "mps"]
 NVML_NO_PERMISSION, NVML_GPU_IS_LOST, NVML_UNKNOWN = 4, 15, 999
 COMPUTE_PROHIBITED, COMPUTE_EXCLUSIVE = 2, 3
-POWER_BRAKE = 0x80  # among the clock reasons
+RECOVERY_NONE, RECOVERY_REBOOT = 0, 2
+POWER_BRAKE, SLOWDOWNS = 0x80, 0x68  # among the clock reasons; the second are for heat or power
+ROUTE_UNHEALTHY = 1 << 4  # in the fabric's health mask
 CONTEXT_AT_MOST = 1536 << 20  # with its kernels loaded, on any version
 WORKER_PREFIX = "gpudoctor:"
 RESTART_FABRIC = (
@@ -42,7 +45,7 @@ class Client:
     """A process that NVML lists on a device."""
 
     pid: int
-    kind: Literal["compute", "graphics", "mps"]
+    kind: ClientKind
     memory: int | None
     state: Literal["live", "exiting", "gone"]
     name: str | None = None
@@ -208,6 +211,11 @@ class Gpu(Device):
     @property
     def label(self) -> str:
         return f"GPU {self.index if self.numbered else self.pci or '(number unknown)'}"
+
+    @property
+    def use_is_pasted(self) -> bool:
+        """Whether its memory and processes come from a paste, which may not show every process."""
+        return any(name in ("memory", "clients") or name.startswith("pid ") for name in self.quotes)
 
     @property
     def lost(self) -> bool:

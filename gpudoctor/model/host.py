@@ -148,7 +148,7 @@ class Host:
     seconds_asleep: float = 0.0
     suspends: int = 0
     sleep_setup: Reading[SleepSetup] = reading("sleep set-up")
-    kernel_log: Reading[list[LogLine]] = reading("kernel log")
+    kernel_log: Reading[list[LogLine]] = reading("kernel log", check="kernel-log")
     holders: Reading[HolderScan] = reading("device holders")
 
     @property

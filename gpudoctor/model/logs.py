@@ -19,12 +19,13 @@ SPLIT_LIMIT, EXPANDABLE, EXPANDABLE_RENAMED = ALLOCATOR_SETTINGS = (
 class Message:
     """One known message, however often it came. The quote is its first."""
 
-    kind: str  # a key of the table in known_messages
+    kind: str  # a key of the catalogue
     quote: Quote
     phase: Phase = "unknown"
     count: int = 1
     ranks: list[int] = field(default_factory=list)
     facts: dict[str, str] = field(default_factory=dict)
+    age: float | None = None  # known only for a kernel line that a check has read
 
     def __str__(self) -> str:
         ranks = f", from {len(self.ranks)} ranks" if len(self.ranks) > 1 else ""
@@ -54,5 +55,6 @@ class LogEvidence:
     alone: bool = True  # no live check stands beside it
     recognised: bool = False
     cut_short: list[str] = field(default_factory=list)  # sources that end in the middle
+    unread_reports: list[str] = field(default_factory=list)  # why, for each one inside a log
     messages: list[Message] = field(default_factory=list)
     allocations: list[FailedAllocation] = field(default_factory=list)

@@ -7,14 +7,6 @@ from gpudoctor.model.readings import Reading, reading
 
 MULTI_RANK = {"NCCL_MULTI_RANK_GPU_ENABLE": "1"}
 MULTI_RANK_SINCE = 23000
-SLOWEST_START = 60.0  # seconds; a healthy DGX B200 has taken 55
-_INVALID_USAGE = 5
-_MISFIT_SIGNS = (
-    "driver version is insufficient",
-    "not supported in the installed CUDA driver",
-    "no kernel image",
-    "invalid device function",
-)
 
 
 @dataclass
@@ -57,7 +49,7 @@ class Attempt:
     @property
     def was_disturbed(self) -> bool:
         """A rank was killed or stopped from outside, so there is no cause to search for."""
-        killed = any("SIGKILL" in r.message or "SIGTERM" in r.message for r in self.having("died"))
+        killed = any(rank.message in ("SIGKILL", "SIGTERM") for rank in self.having("died"))
         return killed or bool(self.having("stopped"))
 
     @property
@@ -77,6 +69,7 @@ class Nccl:
     layout: list[str] = field(default_factory=list)  # each rank's device
     unresolved: str | None = None  # a --ranks entry that names no visible device
     not_run: str | None = None
+    unfinished: bool = False  # it was due, and the check ended first
     library: str | None = None
     version: int | None = None
     multi_rank_enabled: bool = False
@@ -100,28 +93,6 @@ class Nccl:
     @property
     def can_share(self) -> bool:
         return (self.version or 0) >= MULTI_RANK_SINCE
-
-    @property
-    def rejected_layout(self) -> bool:
-        """Whether the real run failed because of which devices the ranks were on."""
-        failed = self.attempts[0].having("failed") if self.attempts else []
-        # In exclusive mode, a second rank fails at its context, before NCCL can object.
-        duplicate = any(rank.code in (_INVALID_USAGE, 46) for rank in failed)
-        return (self.shares_devices and duplicate) or (self.spans_mig and bool(failed))
-
-    @property
-    def library_misfits(self) -> bool:
-        """Whether this libnccl was built for a newer driver, or for other GPUs."""
-        said = self.attempts[0].messages if self.attempts else ""
-        return any(sign in said for sign in _MISFIT_SIGNS)
-
-    def may_be_slow(self, attempt: Attempt) -> bool:
-        """Whether it was given up while a healthy start could still have been under way."""
-        if not attempt.hung or attempt.was_disturbed or attempt.start_seconds is not None:
-            return False
-        starts = [one.start_seconds for one in self.attempts if one.start_seconds is not None]
-        enough = min(SLOWEST_START, 2.5 * max(starts)) if starts else SLOWEST_START
-        return attempt.seconds < 0.95 * enough
 
     @property
     def version_text(self) -> str:

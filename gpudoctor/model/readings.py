@@ -26,9 +26,12 @@ Reading = Union[T, Unavailable]  # noqa: UP007 - subscriptable on Python 3.10
 NOT_COLLECTED = Unavailable("not-collected")
 
 
-def reading(label: str) -> Any:
-    """A field that starts unread. `label` names it in the list of what was not checked."""
-    return field(default=NOT_COLLECTED, metadata={"label": label})
+def reading(label: str, check: str | None = None) -> Any:
+    """A field that starts unread. `label` names it in the list of what was not checked.
+
+    `check` is the one of the node's own checks that rests on it.
+    """
+    return field(default=NOT_COLLECTED, metadata={"label": label, "check": check})
 
 
 def got(value: Reading[T]) -> T | None:

@@ -14,8 +14,10 @@ SCHEMA_VERSION = 1
 Verdict = Literal["healthy", "degraded", "unhealthy", "unknown"]
 WORST_FIRST: tuple[Verdict, ...] = ("unhealthy", "unknown", "degraded", "healthy")
 Outcome = Literal["passed", "failed", "skipped", "unknown"]
+OUTCOMES_WORST_FIRST: tuple[Outcome, ...] = ("failed", "unknown", "passed", "skipped")
 Severity = Literal["error", "warning", "info"]
 Confidence = Literal["confirmed", "likely", "possible"]
+Facts = dict[str, str | int | float]
 Action = Literal[
     "none",
     "fix-job",
@@ -58,6 +60,9 @@ class Finding:
     commands: list[str]
     caused_by: str | None
     ignored: bool
+    facts: Facts = field(default_factory=dict)
+    ranks: list[int] = field(default_factory=list)  # those at fault, not their victims
+    subject: str | None = None  # what it is about, where that is no GPU
 
     @property
     def is_error(self) -> bool:
@@ -65,7 +70,9 @@ class Finding:
         return self.severity == "error" and not self.ignored
 
     def concerns(self, gpu: GpuRef) -> bool:
-        return not self.gpus or any(gpu.overlaps(own) for own in self.gpus)
+        if self.gpus:
+            return any(gpu.overlaps(own) for own in self.gpus)
+        return self.subject is None  # the whole node
 
 
 @dataclass
@@ -114,6 +121,7 @@ class Report:
     evidence: Evidence = field(repr=False)
     driver: str | None = None
     watch: Watched | None = None
+    checks: dict[str, Outcome] = field(default_factory=dict)  # the node's own
 
     @property
     def exit_code(self) -> int:
@@ -149,3 +157,12 @@ def verdict_of(findings: Iterable[Finding], unsure: bool) -> Verdict:
     if "error" in severities:
         return "unhealthy"
     return "unknown" if unsure else "degraded" if "warning" in severities else "healthy"
+
+
+def common_facts(several: list[Facts]) -> Facts:
+    first, *others = several
+    return {
+        name: value
+        for name, value in first.items()
+        if all(one.get(name) == value for one in others)
+    }

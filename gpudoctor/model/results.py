@@ -1,6 +1,6 @@
 """What the active tests found on one GPU or MIG instance."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from gpudoctor.model.readings import Reading, got, reading
@@ -88,6 +88,15 @@ class Stress:
 
 
 @dataclass
+class GpuTestResult:
+    """The one shape in which every test on a single device is judged."""
+
+    wrong: list[str] = field(default_factory=list)  # a sentence for each thing that was
+    incomplete: str | None = None  # why it does not prove all that it should
+    summary: str = ""  # where it can say more than the test's own
+
+
+@dataclass
 class ActiveTest:
     plan: Plan = "undecided"
     why: str = ""  # why the plan is not a sweep
@@ -97,6 +106,7 @@ class ActiveTest:
     compute: Reading[ComputeResult] = reading("compute test")
     copy: Reading[CopyResult] = reading("copy test")
     memory: Reading[MemoryResult] = reading("memory test")
+    results: dict[str, GpuTestResult] = field(default_factory=dict)  # of tests with no field here
     # The rest follow the quick test.
     displaced: bool = False  # a job, or another gpudoctor, took the device meanwhile
     late_failure: CudaFailure | None = None
@@ -131,9 +141,13 @@ class ActiveTest:
     @property
     def wrong_data(self) -> bool:
         compute, torch, tensor = got(self.compute), got(self.torch), got(self.tensor)
-        miscalculated = (compute and compute.wrong) or (torch and torch.wrong)
         return bool(
-            self.bad_memory or self.bad_copy or miscalculated or (tensor and tensor.is_wrong)
+            self.bad_memory
+            or self.bad_copy
+            or (compute and compute.wrong)
+            or (torch and torch.wrong)
+            or (tensor and tensor.is_wrong)
+            or any(result.wrong for result in self.results.values())
         )
 
     @property

@@ -1,6 +1,5 @@
 """Evidence about the torch in the job's interpreter."""
 
-import re
 from dataclasses import dataclass, field
 
 
@@ -18,23 +17,5 @@ class TorchBuild:
     library_is_stub: bool = False
 
     @property
-    def is_too_new(self) -> bool:
-        """Within one major version, a runtime may be newer than the driver."""
-        major = re.match(r"\d{1,3}", self.cuda or "")
-        return bool(major and self.library_version and int(major[0]) > self.library_version // 1000)
-
-    @property
     def can_try(self) -> bool:
         return self.cuda is not None and self.error is None
-
-    def has_kernels_for(self, capability: list[int]) -> bool:
-        wanted = tuple(capability)
-        for name in self.architectures:
-            if match := re.fullmatch(r"(sm|compute)_(\d{1,3})(\d)([a-z]?)", name):
-                built = (int(match[2]), int(match[3]))
-                # Machine code runs on later chips of its generation; PTX on any later chip.
-                portable = match[1] == "compute" and not match[4]
-                same_family = built[:1] == wanted[:1] and match[4] != "a"
-                if built == wanted or (built < wanted and (portable or same_family)):
-                    return True
-        return not self.architectures

@@ -6,6 +6,8 @@ from typing import Literal
 from gpudoctor.model.gpu import CONTEXT_AT_MOST, Gpu
 from gpudoctor.text.units import MIB
 
+Blame = Literal["none", "job", "machine", "unknown"]
+
 
 @dataclass
 class GpuUse:
@@ -65,7 +67,7 @@ class Watched:
     processes: list[ProcessUse] = field(default_factory=list)
     contexts: list[TracedContext] = field(default_factory=list)
     limiting_gpu: int | None = None
-    blame: Literal["none", "job", "machine", "unknown"] = "none"
+    blame: Blame = "none"
     blame_reason: str = ""
 
 

@@ -1,5 +1,5 @@
 """Code that runs in workers, where it may hang or crash.
 
-Probes send plain JSON values named after the model's fields. They do not import the model, which
-would add to every worker's start-up; the parent checks each value against its field's type.
+A probe's first parameter stands for an object of the model. Each field that the probe sets is sent
+to the parent at once, and so outlasts a hang or a crash. Fields cannot be read back.
 """

@@ -7,6 +7,7 @@ import syslog
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from gpudoctor.remediation import modules
 from gpudoctor.remediation.plan import (
@@ -33,12 +34,18 @@ class StepFailed(Exception):
     pass
 
 
+class Problem(NamedTuple):
+    sentences: list[str]
+    commands: Sequence[str] = ()
+
+
 class Executor:
     def __init__(self, privilege: Privilege, progress: Callable[[str], None]) -> None:
         self._privilege, self._progress = privilege, progress
         self._restores: list[Command] = []
         self.done: list[str] = []
-        self.problems: list[str] = []
+        self.commands_done: list[Command] = []
+        self.problems: list[Problem] = []
         self.notices: list[str] = []
         self.finished: list[Plan] = []
         self.interrupted = False
@@ -72,10 +79,11 @@ class Executor:
         for plan in plans:
             ends: list[Step] = [step for step in plan.steps if isinstance(step, EndProcess)]
             # Processes go together, so that the grace period is waited for once.
-            batches = [ends] * bool(ends) + [[step] for step in plan.steps if step not in ends]
+            batches = [ends] if ends else []
+            batches += [[step] for step in plan.steps if step not in ends]
             for position, batch in enumerate(batches):
                 if self.interrupted and not (position and _must_follow(batch[0])):
-                    self.problems.append(f"Interrupted before: {batch[0].title}.")
+                    self.problems.append(Problem([f"Interrupted before: {batch[0].title}."]))
                     return
                 if not self._attempt(batch):
                     return
@@ -93,17 +101,20 @@ class Executor:
             else:
                 self._end([each for each in batch if isinstance(each, EndProcess)])
         except StepFailed as failure:
-            recovery = f"\n{step.recovery}" if isinstance(step, Command) and step.recovery else ""
-            self.problems.append(f"Failed: {step.title}: {escape_control(failure)}{recovery}")
+            problem = Problem([f"Failed: {step.title}: {failure}"])
+            if isinstance(step, Command) and step.recovery:
+                problem = Problem([*problem.sentences, step.recovery], step.recovery_commands)
+            self.problems.append(problem)
             return False
         return True
 
     def _command(self, command: Command) -> None:
-        if command.title in self.done:
+        if command in self.commands_done:
             return  # two repairs may need the same service stopped
         if command.restore:
             self._restores.append(command.restore)
         self._run(command.argv, command.stdin)
+        self.commands_done.append(command)
         self.done.append(command.title)
 
     def _run(self, argv: Sequence[str], stdin: str | None = None) -> None:
@@ -136,7 +147,7 @@ class Executor:
                 f"Restart these containers, which have the old node: {list_text(containers, 64)}."
             )
         if moved:
-            unseen = "Restart any container that uses a GPU. " * self._privilege.needed
+            unseen = "Restart any container that uses a GPU. " if self._privilege.needed else ""
             self.notices.append(
                 f"The major number is now {major}. {unseen}Regenerate saved CDI specs."
             )

@@ -14,8 +14,8 @@ from gpudoctor.model.readings import got
 from gpudoctor.model.report import Report
 from gpudoctor.model.request import Level, Request
 from gpudoctor.pipeline import run_check
-from gpudoctor.remediation.choose import make_plans, smallest_repairs
-from gpudoctor.remediation.execute import Executor
+from gpudoctor.remediation.choose import Chosen, make_plans, smallest_repairs
+from gpudoctor.remediation.execute import Executor, Problem
 from gpudoctor.remediation.outcome import (
     NOT_REPAIRED,
     REPAIRED,
@@ -28,11 +28,12 @@ from gpudoctor.remediation.outcome import (
     what_changed,
     what_went_wrong,
 )
-from gpudoctor.remediation.plan import FixOptions, Plan
+from gpudoctor.remediation.plan import Plan
 from gpudoctor.remediation.privilege import Privilege
-from gpudoctor.remediation.repairs.ghosts import is_shown_clear
+from gpudoctor.remediation.repair import Consent
+from gpudoctor.remediation.repairs import REPAIRS
 from gpudoctor.remediation.script import as_script, as_text
-from gpudoctor.remediation.survey import read_host_state
+from gpudoctor.remediation.survey import HostState
 from gpudoctor.text.terminal import escape_control, wrap
 from gpudoctor.text.units import list_text
 
@@ -48,8 +49,8 @@ class Console(Protocol):
 
 @dataclass
 class Fix:
-    options: FixOptions
-    reset_names: list[str]
+    asked: dict[str, list[str]]  # by a repair's name, the GPUs that were named for it
+    consent: Consent
     dry_run: bool
     yes: bool
     timeout: float
@@ -64,8 +65,8 @@ class Fix:
         return outcome.code
 
     def _only_plan(self) -> int:
-        report, options = self._diagnose(self.options)
-        plans = make_plans(report, read_host_state(report, options, None), options)
+        report, chosen = self._diagnose()
+        plans = make_plans(HostState(report, None), chosen, self.consent)
         runs, refused = any(r.runs for r in plans), any(r.refusals for r in plans)
         outcome = FixResult(REPAIRED, []) if runs or refused else self._no_steps(report)
         script = as_script(report, plans, [*findings_text(report), *outcome.lines])
@@ -77,14 +78,11 @@ class Fix:
 
     def _repair(self) -> FixResult:
         privilege = Privilege(may_ask=self.console.is_terminal)
-        report, options = self._diagnose(replace(self.options, can_confirm=not self.yes))
-        plans = make_plans(report, read_host_state(report, options, privilege), options)
-        shown = [
-            *findings_text(
-                report, planned=bool(plans) and options == smallest_repairs(report, options)
-            ),
-            *as_text(plans, "sudo " * privilege.needed),
-        ]
+        self.consent = replace(self.consent, can_confirm=not self.yes)
+        report, chosen = self._diagnose()
+        plans = make_plans(HostState(report, privilege), chosen, self.consent)
+        shown = findings_text(report, planned=bool(plans) and chosen == smallest_repairs(report))
+        shown += as_text(plans, "sudo " if privilege.needed else "")
         agreed = [plan for plan in plans if plan.runs]
         refused = [plan.title for plan in plans if plan.refusals]
         if not agreed:
@@ -96,36 +94,34 @@ class Fix:
         executor = Executor(privilege, lambda text: self.console.tell(escape_control(text)))
         if obstacle := privilege.obstacle(executor.raised_commands(agreed)):
             return _stop(f"{obstacle} With --dry-run you get a script for whoever has root.")
-        look, current = self._plan_again(options, privilege)
+        look, current = self._plan_again(chosen, privilege)
         if _saw_less(report, look):
             return _stop("The driver did not answer when the machine was looked at again.")
         if changes := _changes(agreed, current, look):
             return _stop(f"The machine has changed since the plan was made. {' '.join(changes)}")
         keys = {(plan.kind, plan.gpu) for plan in agreed}
         still_due = [r for r in current if (r.kind, r.gpu) in keys and r.steps]
-        if still_due:
-            outcome = self._act(executor, still_due, report)
-        else:
-            outcome = self._no_longer_due(options)
+        outcome = self._act(executor, still_due, report) if still_due else self._no_longer_due()
         if refused:
             return FixResult(
                 NOT_REPAIRED, [*outcome.lines, *wrap(f"Refused: {list_text(refused)}.")]
             )
         return outcome
 
-    def _diagnose(self, options: FixOptions) -> tuple[Report, FixOptions]:
+    def _diagnose(self) -> tuple[Report, Chosen]:
         level: Level = "passive" if self._only_configures else "quick"
         report = run_check(
             Request(level, self.timeout, nccl=False, prove_busy=True, find_all_holders=True)
         )
-        indices = dict.fromkeys(_gpu_index(name, report) for name in self.reset_names)
-        options = replace(options, reset_gpus=tuple(indices))
-        return report, options if options.names_a_repair else smallest_repairs(report, options)
+        chosen = {
+            repair: tuple(dict.fromkeys(_gpu_index(repair, name, report) for name in names))
+            for repair, names in self.asked.items()
+        }
+        return report, chosen or smallest_repairs(report)
 
     @property
     def _only_configures(self) -> bool:
-        others = replace(self.options, survive_sleep=False).names_a_repair or self.reset_names
-        return self.options.survive_sleep and not others
+        return bool(self.asked) and all(REPAIRS[name].only_configures for name in self.asked)
 
     def _no_steps(self, report: Report) -> FixResult:
         if self._only_configures:
@@ -138,34 +134,31 @@ class Fix:
             self.console.agrees() and all(map(self.console.confirms, holders.values()))
         )
 
-    def _plan_again(
-        self, options: FixOptions, privilege: Privilege | None
-    ) -> tuple[Report, list[Plan]]:
+    def _plan_again(self, chosen: Chosen, privilege: Privilege | None) -> tuple[Report, list[Plan]]:
         report = run_check(
             Request("passive", self.timeout, find_all_holders=True, second_look=True)
         )
-        return report, make_plans(report, read_host_state(report, options, privilege), options)
+        return report, make_plans(HostState(report, privilege), chosen, self.consent)
 
-    def _no_longer_due(self, options: FixOptions) -> FixResult:
-        report, _ = self._diagnose(options)
+    def _no_longer_due(self) -> FixResult:
+        report, _ = self._diagnose()
         outcome = self._no_steps(report)
         gone = wrap(f"What was planned is no longer needed. {UNCHANGED}")
         return FixResult(outcome.code, [*gone, *findings_text(report), *outcome.lines])
 
     def _act(self, executor: Executor, plans: list[Plan], before: Report) -> FixResult:
-        reloads = any(plan.kind == "reload" for plan in plans)
         outcome = FixResult(NOT_REPAIRED, [])
         with executor.guarded():
             executor.carry_out(plans)
             # Verified before the services return, or they would make the GPU too busy to test.
             if executor.interrupted and not executor.problems:
                 executor.problems.append(
-                    "Interrupted before it was verified. Run `gpudoctor check`."
+                    Problem(["Interrupted before it was verified. Run `gpudoctor check`."])
                 )
             elif not executor.problems:
                 self.console.tell("Checking again...", "")
                 try:
-                    outcome = self._verify(plans, before, reloads)
+                    outcome = self._verify(plans, before)
                 except Exception as error:  # what was changed must still be told
                     why = f"Done, but it could not be verified ({error!r})."
                     outcome = FixResult(UNVERIFIED, wrap(why))
@@ -174,15 +167,17 @@ class Fix:
             return FixResult(NOT_REPAIRED, [*lines, *what_went_wrong(plans, executor)])
         return FixResult(outcome.code, [*lines, *outcome.lines])
 
-    def _verify(self, plans: list[Plan], before: Report, reloaded: bool) -> FixResult:
-        if any(plan.kind == "sleep" for plan in plans):
-            _, left = self._plan_again(FixOptions(survive_sleep=True), None)
+    def _verify(self, plans: list[Plan], before: Report) -> FixResult:
+        to_prove = [plan for plan in plans if not REPAIRS[plan.kind].only_configures]
+        if set_up := [plan.kind for plan in plans if plan not in to_prove]:
+            _, left = self._plan_again(dict.fromkeys(set_up, ()), None)
             if any(plan.steps or plan.refusals for plan in left):
-                return FixResult(NOT_REPAIRED, ["The sleep set-up is still not complete."])
-            if all(plan.kind == "sleep" for plan in plans):
+                return FixResult(NOT_REPAIRED, ["The set-up is still not complete."])
+            if not to_prove:
                 return FixResult(REPAIRED, ["The set-up is in place."])
+        reloaded = any(REPAIRS[plan.kind].reloads_uvm for plan in plans)
         request = Request("quick", self.timeout, nccl=False, prove_busy=True, after_reload=reloaded)
-        return verified(plans, before, run_check(request))
+        return verified(to_prove, before, run_check(request))
 
 
 def _stop(reason: str) -> FixResult:
@@ -203,7 +198,7 @@ def _changes(agreed: list[Plan], current: list[Plan], look: Report) -> list[str]
     for key in dict.fromkeys((plan.kind, plan.gpu) for plan in agreed):
         earlier = [plan for plan in agreed if (plan.kind, plan.gpu) == key]
         now = [plan for plan in current if (plan.kind, plan.gpu) == key]
-        if not now and not (earlier[0].kind == "ghosts" and is_shown_clear(look, earlier[0].gpu)):
+        if not now and not REPAIRS[earlier[0].kind].is_needless(earlier[0], look):
             changes.append(f"This can no longer be planned: {earlier[0].title}.")
         known = [step for plan in earlier for step in plan.steps]
         for plan in now:
@@ -212,14 +207,14 @@ def _changes(agreed: list[Plan], current: list[Plan], look: Report) -> list[str]
     return changes
 
 
-def _gpu_index(name: str, report: Report) -> int:
+def _gpu_index(option: str, name: str, report: Report) -> int:
     gpus = report.evidence.gpus
     if name.isdecimal() and (not gpus or any(gpu.index == int(name) for gpu in gpus)):
         return int(name)
     target = find_by_id(name, gpus)
     if target is None or target.instance:
         here = list_text(gpu.index for gpu in gpus) or "none"
-        raise UsageError(f"--reset-gpu: {name} does not name one whole GPU; GPUs here: {here}")
+        raise UsageError(f"--{option}: {name} does not name one whole GPU; GPUs here: {here}")
     return target.gpu.index
 
 

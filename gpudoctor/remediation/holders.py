@@ -2,9 +2,11 @@
 
 import re
 
-from gpudoctor.criteria.occupancy import is_display_server
+from gpudoctor.criteria.ghosts import is_display_server
 from gpudoctor.model.host import Holder
-from gpudoctor.remediation.plan import Command, EndProcess, FixOptions, HostState, Plan
+from gpudoctor.remediation.plan import Command, EndProcess, Plan
+from gpudoctor.remediation.repair import Consent, Planning
+from gpudoctor.remediation.survey import HostState
 
 # Units that host other people's work. Some, such as slurmd, hold the device themselves as well.
 _HOSTING = re.compile(
@@ -39,53 +41,62 @@ def end_step(holder: Holder) -> EndProcess:
     return EndProcess(f"End {holder.label}", holder.pid, holder.started)
 
 
-def clear_holders(
-    plan: Plan, holders: list[Holder], state: HostState, options: FixOptions, ended: set[int]
-) -> None:
-    """Add the steps that stop them, or the reasons why not. `ended` go in an earlier repair."""
+def clear_holders(plan: Plan, holders: list[Holder], planning: Planning) -> None:
+    """Add the steps that stop them, or the reasons why not."""
+    consent, services = planning.consent, []
+    steps = (step for earlier in planning.earlier if earlier.runs for step in earlier.steps)
+    ended_already = {step.pid for step in steps if isinstance(step, EndProcess)}
     plan.notes += [f"Held by {holder.whereabouts}." for holder in holders]
-    services: dict[str, None] = {}
     for holder in holders:
-        service = _own_service(holder, holders, state)
-        if holder.pid in ended:
+        if holder.pid in ended_already:
             continue
+        named = holder.pid in consent.stop
+        service = _own_service(holder, holders, planning.state)
         if reason := untouchable(holder):
             plan.refusals.append(reason)
-        elif service and (options.stop_holders or holder.pid not in options.stop):
-            services[service] = None
+        elif service and (consent.stop_holders or not named):
+            services.append(service)
         else:
-            plan.steps.append(end_step(holder))
-            if holder.pid in options.stop:
-                continue
-            if options.stop_holders and options.can_confirm:
-                plan.unconfirmed.append(holder)
-            else:
-                plan.refusals.append(
-                    f"{holder.label} may be someone's job. Close it, or add --stop {holder.pid}."
-                )
-    for service in services:
-        systemctl = state.tool("systemctl", plan)
-        start = Command(f"Start {service} again", (systemctl, "start", "--", service))
-        plan.steps.append(
-            Command(f"Stop {service}", (systemctl, "stop", "--", service), restore=start)
+            _end_process(plan, holder, consent)
+    for service in dict.fromkeys(services):
+        _stop_service(plan, service, planning)
+
+
+def _end_process(plan: Plan, holder: Holder, consent: Consent) -> None:
+    """It takes the user's word for this very process: its PID, or its name at the prompt."""
+    plan.steps.append(end_step(holder))
+    if holder.pid in consent.stop:
+        return
+    if consent.stop_holders and consent.can_confirm:
+        plan.unconfirmed.append(holder)
+    else:
+        plan.refusals.append(
+            f"{holder.label} may be someone's job. Close it, or add --stop {holder.pid}."
         )
-        if not options.stop_holders:
-            plan.refusals.append(f"{service} holds it. Add --stop-holders to stop and restart it.")
+
+
+def _stop_service(plan: Plan, service: str, planning: Planning) -> None:
+    systemctl = planning.state.tool("systemctl", plan)
+    start = Command(f"Start {service} again", (systemctl, "start", "--", service))
+    plan.steps.append(Command(f"Stop {service}", (systemctl, "stop", "--", service), restore=start))
+    if not planning.consent.stop_holders:
+        plan.refusals.append(f"{service} holds it. Add --stop-holders to stop and restart it.")
 
 
 def _own_service(holder: Holder, holders: list[Holder], state: HostState) -> str | None:
     """The holder's service, if that service is the holder and does not merely contain it."""
-    name = holder.unit or ""
-    unit = state.units.get(name)
-    if not unit or unit.transient or holder.container or _HOSTING.match(name):
+    name = holder.unit
+    if name is None or holder.container or _HOSTING.match(name):
         return None
-    if unit.main_pid not in (holder.pid, *holder.ancestors) or unit.main_pid in state.own_ancestors:
-        return None
+    unit = state.unit(name)
+    started_by_it = unit.main_pid in (holder.pid, *holder.ancestors)
+    runs_us = unit.main_pid in state.own_ancestors
     members = [other for other in holders if other.unit == name]
-    if len({member.user for member in members}) > 1:
+    several_users = len({member.user for member in members}) > 1
+    if unit.transient or not started_by_it or runs_us or several_users:
         return None
+    if any(member.pid == unit.main_pid for member in members):
+        return name
     # ollama leaves the GPU to a helper that is ollama too.
-    namesake = unit.main_name and all(
-        text.startswith(unit.main_name) for text in (name, *(member.name for member in members))
-    )
-    return name if namesake or any(member.pid == unit.main_pid for member in members) else None
+    names = (name, *(member.name for member in members))
+    return name if unit.main_name and all(one.startswith(unit.main_name) for one in names) else None

@@ -4,13 +4,25 @@ import os
 import re
 import stat
 from contextlib import suppress
+from dataclasses import dataclass
 
 from gpudoctor.model.host import CONTROL_NODE, UVM_NODE
-from gpudoctor.remediation.plan import ModuleFile, NodeSpec
-from gpudoctor.remediation.programs import run_program
+from gpudoctor.remediation.plan import NodeSpec
+from gpudoctor.remediation.programs import find_program, run_program
 from gpudoctor.system.procfs import device_majors, list_numbers, process, read_text
 
 UVM_FOLDER = "/sys/module/nvidia_uvm"
+
+
+@dataclass
+class ModuleFile:
+    """The file that modprobe would load."""
+
+    name: str
+    path: str
+    version: str = ""
+    kernel: str = ""
+    signed: bool = False
 
 
 def uvm_state() -> str | None:
@@ -52,11 +64,12 @@ def signatures_enforced() -> bool:
     return forced or "[none]" not in lockdown
 
 
-def find_module(name: str, tools: dict[str, str]) -> ModuleFile | str:
+def find_module(name: str) -> ModuleFile | str:
     """The file that `modprobe name` would load, or why there is none."""
-    if not {"modprobe", "modinfo"} <= set(tools):
+    modprobe, modinfo = find_program("modprobe"), find_program("modinfo")
+    if not (modprobe and modinfo):
         return "kmod is not installed"
-    shown = run_program((tools["modprobe"], "--show-depends", name))
+    shown = run_program((modprobe, "--show-depends", name))
     if shown.status != 0 or not shown.out.strip():
         return shown.complaint
     # Soft dependencies may follow the module itself, so look for it by name.
@@ -69,7 +82,7 @@ def find_module(name: str, tools: dict[str, str]) -> ModuleFile | str:
     )
     if found is None:
         return f"modprobe would do this instead: {shown.out.strip().splitlines()[-1]}"
-    info = run_program((tools["modinfo"], found[1]))
+    info = run_program((modinfo, found[1]))
     if info.status != 0:
         return info.complaint
     facts = dict(re.findall(r"^(\w+): +(.*)$", info.out, re.M))

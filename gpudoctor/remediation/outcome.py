@@ -5,18 +5,15 @@ from typing import NamedTuple
 
 from click import unstyle
 
-from gpudoctor.model.readings import got
 from gpudoctor.model.report import Report
 from gpudoctor.remediation.choose import root_causes
 from gpudoctor.remediation.execute import Executor
-from gpudoctor.remediation.modules import uvm_state
 from gpudoctor.remediation.plan import Plan
-from gpudoctor.remediation.repairs.ghosts import is_shown_clear
+from gpudoctor.remediation.repairs import REPAIRS
 from gpudoctor.report.formats.table import render_finding
 from gpudoctor.report.untested import sentences
 from gpudoctor.report.wording import subject
 from gpudoctor.text.terminal import escape_control, wrap
-from gpudoctor.text.units import size_text
 
 REPAIRED, NOT_REPAIRED, UNVERIFIED = 0, 1, 3
 UNCHANGED = "Nothing was changed."
@@ -37,7 +34,7 @@ def findings_text(report: Report, planned: bool = False) -> list[str]:
     if planned:
         fixable = [f for f in shown if f.is_error and "gpudoctor fix" in "".join(f.commands)]
         shown = [replace(f, advice="", commands=[]) if f in fixable else f for f in shown]
-    blocks = (render_finding(finding, subject(finding.gpus, report)) for finding in shown)
+    blocks = (render_finding(finding, subject(finding, report)) for finding in shown)
     return [unstyle(line) for block in blocks for line in (*block, "")]
 
 
@@ -64,51 +61,34 @@ def what_changed(plans: list[Plan], executor: Executor) -> list[str]:
     lines = [line for title in executor.done for line in wrap(title, "Done: ")] or [UNCHANGED]
     afterwards = [text for plan in executor.finished for text in plan.afterwards]
     lines += [line for notice in (*executor.notices, *afterwards) for line in wrap(notice)]
-    if undo := [command for plan in plans for command in plan.undo_commands(executor.done)]:
+    if undo := [
+        command for plan in plans for command in plan.undo_commands(executor.commands_done)
+    ]:
         lines += ["To undo it:", *(f"  {command}" for command in undo)]
     return lines
 
 
 def what_went_wrong(plans: list[Plan], executor: Executor) -> list[str]:
     lines = []
-    for text in (text for problem in executor.problems for text in problem.split("\n")):
-        is_command = text.startswith(("sudo ", "gpudoctor "))  # to be copied, so never wrapped
-        lines += [f"  {escape_control(text)}"] if is_command else wrap(text)
-    if any(plan.kind in ("reload", "nodes") for plan in plans):
-        state = {None: "NOT loaded", "Live": "loaded"}.get(uvm_state(), "stuck half way; reboot")
-        lines.append(f"nvidia_uvm is now {state}.")
-    return lines
+    for problem in executor.problems:
+        lines += [line for text in problem.sentences for line in wrap(text)]
+        # To be copied, so never wrapped.
+        lines += [f"  {escape_control(command)}" for command in problem.commands]
+    states = (REPAIRS[plan.kind].state_after_failure() for plan in plans)
+    return [*lines, *filter(None, dict.fromkeys(states))]
 
 
 def verified(plans: list[Plan], before: Report, after: Report) -> FixResult:
-    proofs = [_proof(plan, before, after) for plan in plans if plan.kind != "sleep"]
+    proofs = [REPAIRS[plan.kind].proof(plan, before, after) for plan in plans]
     lines = [line for proof in dict.fromkeys(proofs) if proof for line in wrap(proof)]
     if findings := findings_text(after):
         lines += ["", *findings]
     if after.verdict == "unhealthy":
-        stays = any(cause.id == "uvm-bad-state" for cause in root_causes(after))
-        reloaded = any(plan.kind == "reload" for plan in plans)
-        advice = "The reload did not cure it: reboot." if stays and reloaded else "See above."
+        hints = (REPAIRS[plan.kind].if_still_faulty(root_causes(after)) for plan in plans)
+        advice = next(filter(None, hints), "See above.")
         return FixResult(NOT_REPAIRED, [*lines, f"Still faulty. {advice}"])
     if not proofs or None in proofs or after.verdict == "unknown":
         why = next((f" ({gap.what}: {gap.why})" for gap in after.not_checked), "")
         return FixResult(UNVERIFIED, [*lines, *wrap(f"Done, but it could not be verified{why}.")])
     warning = ", with a warning" if after.verdict == "degraded" else ""
     return FixResult(REPAIRED, [*lines, f"Repaired and verified{warning}."])
-
-
-def _proof(plan: Plan, before: Report, after: Report) -> str | None:
-    targets = [t for t in after.evidence.targets if plan.gpu in (None, t.gpu.index)]
-    if plan.kind == "ghosts":
-        earlier = [t for t in before.evidence.targets if t.gpu.index == plan.gpu]
-        memories = [got(target.device.memory) for target in (*earlier, *targets)]
-        if None in memories or not is_shown_clear(after, plan.gpu):
-            return None
-        used = [memory.used for memory in memories if memory]
-        was, now = size_text(sum(used[: len(earlier)])), size_text(sum(used[len(earlier) :]))
-        return f"The memory came back: GPU {plan.gpu} had {was} in use, and now has {now}."
-    passed = [got(t.device.test.memory) for t in targets if t.device.test.passed]
-    size = sum(memory.verified for memory in passed if memory)
-    return (
-        f"CUDA works: a fresh process allocated and verified {size_text(size)}." if size else None
-    )

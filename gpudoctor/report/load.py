@@ -1,7 +1,6 @@
 """The evidence in a saved report."""
 
 import json
-import re
 from typing import Any
 
 from gpudoctor.model.codec import ShapeError, decode
@@ -12,16 +11,12 @@ from gpudoctor.model.report import SCHEMA_VERSION
 LARGEST_REPORT = 64 << 20
 
 
-def looks_like_a_report(beginning: bytes) -> bool:
-    """A job's own JSON may have a schema_version too."""
-    versioned = beginning.count(b'"schema_version"')
-    ours = b'"collected_by"' in beginning or (versioned and b'"verdict"' in beginning)
-    only = versioned == 1 and re.match(rb'\W{0,9}"schema_version"[^\n]*(?:\Z|\n(?!\{))', beginning)
-    return bool(ours or only)
+# How a report without `in_driver` shows that a call was the driver's.
+_DRIVER_CALLS = ("nvml", "cu", "dlopen libcuda", "open /dev/nvidia", "read /proc/driver/nvidia")
 
 
-def parse_report(data: bytes) -> Evidence:
-    document = _find_document(data.decode(json.detect_encoding(data), errors="replace"))
+def parse_report(text: str) -> Evidence:
+    document = _parse_json(text)
     if "schema_version" not in document:
         raise UsageError("it is JSON, but not a gpudoctor report: it has no schema_version")
     try:
@@ -40,28 +35,26 @@ def parse_report(data: bytes) -> Evidence:
         evidence: Evidence = decode(Evidence, document["evidence"], "evidence")
     except ShapeError as error:
         raise UsageError(f"the report is damaged: {error}") from None
+    _add_missing_codes(evidence, document["evidence"])
     return evidence
 
 
-def _find_document(text: str) -> dict[str, Any]:
-    """Look past what surrounds a pasted report: a login banner, a prompt, a code fence."""
-    text = text.replace("\N{NO-BREAK SPACE}", " ").lstrip("\ufeff")
-    if not text.strip():
-        raise UsageError("it is empty")
-    opening = re.compile(r"^[ \t]*(\{)\s*(?:\"|\}|\Z)", re.M)
-    start = opening.search(text)
-    if start is None:
-        if '"schema_version"' in text or '"evidence"' in text:
-            raise UsageError("the report is damaged: it does not begin with '{' on a line")
-        raise UsageError("it is not a saved report")
+def _parse_json(text: str) -> dict[str, Any]:
     try:
-        document, end = json.JSONDecoder().raw_decode(text, start.start(1))
+        document = json.JSONDecoder().raw_decode(text.lstrip())[0]
     except json.JSONDecodeError as error:
-        cut = error.pos >= len(text.rstrip()) or error.msg.startswith("Unterminated")
+        cut = error.pos >= len(text.strip()) or error.msg.startswith("Unterminated")
         why = "it is cut short" if cut else f"it is not valid JSON ({error.msg})"
-        raise UsageError(f"the report is damaged: {why} at line {error.lineno}") from None
+        raise UsageError(f"the report is damaged: {why} at its line {error.lineno}") from None
     except (RecursionError, ValueError):
         raise UsageError("the report is damaged: it is nested or numbered beyond reason") from None
-    if "schema_version" in document and '"schema_version"' in text[end:]:
-        raise UsageError("it holds more than one report; give one at a time")
-    return dict(document)
+    return document if isinstance(document, dict) else {}
+
+
+def _add_missing_codes(evidence: Evidence, saved: dict[str, Any]) -> None:
+    """Earlier releases saved these only as words."""
+    for stall, its in zip(evidence.stalls, saved.get("stalls", []), strict=True):
+        if "in_driver" not in its:
+            stall.in_driver = stall.call.startswith(_DRIVER_CALLS)
+    if evidence.nccl and "unfinished" not in saved["nccl"]:
+        evidence.nccl.unfinished = evidence.nccl.not_run == "it did not finish"

@@ -5,11 +5,6 @@ from gpudoctor.text.units import MIB, duration_text, size_text
 
 _FIGURES = ["Peak MiB", "Mean MiB", "Peak %", "Mean %"]
 _MOST_ROWS = 32
-_BLAME = {
-    "job": "The fault is the job's own.",
-    "machine": "The fault is the machine's.",
-    "unknown": "Whose fault it was cannot be told.",
-}
 Table = tuple[list[str], list[list[str]]]
 
 
@@ -29,7 +24,7 @@ def _figures(use: GpuUse | ProcessUse) -> list[str]:
 def tables(watched: Watched) -> list[Table]:
     gpus = [
         [
-            f"{use.index}{' MIG' * (use.uuid or '').startswith('MIG-')}",
+            f"{use.index} MIG" if (use.uuid or "").startswith("MIG-") else str(use.index),
             mib(use.total_bytes),
             *_figures(use),
         ]
@@ -56,8 +51,6 @@ def tables(watched: Watched) -> list[Table]:
 def sentences(watched: Watched) -> list[str]:
     ending = "" if watched.exit_code is None else f" The command exited with {watched.exit_code}."
     found = [f"Watched for {duration_text(watched.seconds)}.{ending}"]
-    if watched.blame != "none":
-        found.append(f"{_BLAME[watched.blame]} {watched.blame_reason}")
     for use in watched.gpus:
         if use.index == watched.limiting_gpu and use.total_bytes and len(watched.gpus) > 1:
             room = size_text(use.total_bytes - (use.peak_bytes or 0))

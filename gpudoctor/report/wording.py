@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gpudoctor.model.report import Finding, GpuRef, GpuReport, MigReport, Report
+from gpudoctor.model.report import Finding, GpuReport, MigReport, Report
 from gpudoctor.text.units import list_text
 
 
@@ -21,7 +21,8 @@ def title(report: Report) -> str:
     return list_text(names, most=3) or report.host
 
 
-def subject(gpus: list[GpuRef], report: Report, address: bool = True) -> str:
+def subject(finding: Finding, report: Report, address: bool = True) -> str:
+    gpus = finding.gpus
     slots = {part.uuid: part.slot for gpu in report.evidence.gpus for part in gpu.mig}
     names = [
         str(gpu.pci if gpu.index is None else gpu.index)
@@ -31,7 +32,7 @@ def subject(gpus: list[GpuRef], report: Report, address: bool = True) -> str:
     if len(gpus) == 1:
         known = address and gpus[0].pci and gpus[0].index is not None
         return f"GPU {names[0]}" + (f" ({gpus[0].pci})" if known else "")
-    return f"GPUs {list_text(names, most=16)}" if gpus else ""
+    return f"GPUs {list_text(names, most=16)}" if gpus else finding.subject or ""
 
 
 def next_step(finding: Finding) -> tuple[str, list[str]]:

@@ -1,6 +1,6 @@
-"""Turns on a GPU, so that two gpudoctors do not fail each other's allocation.
+"""A lock on each GPU, so that two gpudoctors do not fail each other's allocation.
 
-A turn is a bound name in the abstract socket namespace. Unlike a lock file it works between users
+It is a bound name in the abstract socket namespace. Unlike a lock file it works between users
 and across private /tmp directories, and it cannot outlive its holder.
 """
 

@@ -1,7 +1,7 @@
 """Leases: a device is a job's from when it is picked until the job ends.
 
-Like a turn, a lease is an abstract socket name. The name says who holds it, and the kernel lists
-all such names, so there is no file to go stale or to be tampered with.
+Like a GPU's lock, a lease is an abstract socket name. The name says who holds it, and the kernel
+lists all such names, so there is no file to go stale or to be tampered with.
 """
 
 import os
@@ -54,30 +54,32 @@ def obstacles(shared: bool) -> dict[str, Listed]:
 
 def take(uuids: list[str], shared: bool) -> bool:
     """All or none, and without waiting, so that two takers cannot deadlock."""
+    inherited = [lease.uuid for lease in listed() if lease.ours]
     taken: list[str] = []
-    depths = [lease.uuid for lease in listed() if lease.ours]
+    kept = False
     try:
         for uuid in sorted(uuids):
             tokens: list[socket.socket] = []
-            if _held.setdefault(uuid, tokens) is not tokens:
-                break
+            if _held.setdefault(uuid, tokens) is not tokens:  # another thread has it
+                return False
             taken.append(uuid)
-            names = [f"lease/{uuid}/{'shared' if shared else 'sole'}/{identity()}"]
-            if not shared:  # the list is no snapshot, so let the kernel decide between sole takers
-                names.insert(0, f"sole/{uuid}/{depths.count(uuid)}")
-            while names and (token := bind(names[0])):
+            for name in _names(uuid, shared, depth=inherited.count(uuid)):
+                if (token := bind(name)) is None:
+                    return False
                 tokens.append(token)
-                del names[0]
-            if names:
-                break
-        else:
-            rivals = (one for one in listed() if not one.ours and not (shared and one.shared))
-            if not any(rival.uuid in uuids for rival in rivals):
-                taken = []
-                return True
-        return False
+        rivals = (one for one in listed() if not one.ours and not (shared and one.shared))
+        kept = not any(rival.uuid in uuids for rival in rivals)
+        return kept
     finally:
-        release(taken)
+        if not kept:
+            release(taken)
+
+
+def _names(uuid: str, shared: bool, depth: int) -> list[str]:
+    """The list is no snapshot, so sole takers also race for one name, which the kernel decides."""
+    if shared:
+        return [f"lease/{uuid}/shared/{identity()}"]
+    return [f"sole/{uuid}/{depth}", f"lease/{uuid}/sole/{identity()}"]
 
 
 def release(uuids: list[str]) -> None:

@@ -10,6 +10,10 @@ import threading
 import time
 from functools import cache
 
+TYPE_CHECKING = False  # importing `typing` would delay the workers
+if TYPE_CHECKING:
+    from typing import Literal
+
 _PF_EXITING, _PF_FORKNOEXEC, _PF_KTHREAD = 0x4, 0x40, 0x200000
 _SIGKILL_BIT = 1 << 8
 _LOOK_EVERY, _LONGEST_BLOCK, _MOST_LOOKS = 0.1, 0.5, 50
@@ -78,8 +82,7 @@ class Task:
         found = (_read_task(f"{tasks}/{tid}") for tid in list_numbers(tasks))
         return [task for task in found if task and task.state not in "ZX"]
 
-    def life(self) -> str:
-        """One of live, exiting and gone."""
+    def life(self) -> 'Literal["live", "exiting", "gone"]':
         if not self.dying and self.state not in "ZX":
             return "live"
         threads = self.threads()
@@ -97,19 +100,9 @@ class Task:
         found = re.search(r"([0-9a-f]{12})[0-9a-f]{52}|lxc\.payload\.([^/\n]+)", self._cgroups())
         return found and (found[1] or found[2])
 
-    def describe(self) -> dict[str, object]:
-        """The fields of the model's `Holder` that anyone may read."""
+    def unit(self) -> str | None:
         units = re.findall(r"/([^/\n]+\.(?:service|scope))(?=/|$)", self._cgroups(), re.M)
-        return {
-            "pid": self.pid,
-            "name": self.name,
-            "user": self.user(),
-            "started": self.started,
-            "ancestors": self.ancestors(),
-            "stuck": self._is_stuck(),
-            "unit": units[-1] if units else None,
-            "container": self.container(),
-        }
+        return units[-1] if units else None
 
     def _cgroups(self) -> str:
         return read_text(f"{self.directory}/cgroup") or ""
@@ -122,7 +115,7 @@ class Task:
             parent = process(parent.parent)
         return chain
 
-    def _is_stuck(self) -> bool:
+    def is_stuck(self) -> bool:
         """Any disk read passes through state D, so the same thread must be there each time."""
         waiting = [thread for thread in self.threads() if thread.state == "D"]
         for pause in (0.005, 0.02):

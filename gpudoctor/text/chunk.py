@@ -10,17 +10,18 @@ from itertools import accumulate
 from gpudoctor.text.quote import Quote
 
 _LONGEST_QUOTE = 300
-_ESCAPES = re.compile(r"(?:\x1b|\^\[|\\u001b|\\x1b|\\033|#033|\u241b)\[[0-9;?]{0,20}[A-Za-z]|\x00")
+_ESCAPES = re.compile(r"(?:\x1b|\^\[|\\u001b|\\x1b|\\033|#033|\u241b)\[[0-9;?]{0,20}[A-Za-z]")
+_COLOURS = re.compile(r"\x1b\[[0-9;]{0,20}m")  # unlike those, never part of a JSON string
 _PLAIN = {
-    **{0xDC00 + byte: byte for byte in range(0x80, 0x100)},  # not UTF-8, so Latin-1
-    **dict.fromkeys((0xA0, 0xDCA0, 0x202F, 0x3000, *range(0x2000, 0x200B)), 0x20),
+    # U+FFFD is a byte that was not UTF-8, such as Latin-1's no-break space.
+    **dict.fromkeys((0xA0, 0xFFFD, 0x202F, 0x3000, *range(0x2000, 0x200B)), 0x20),
     **dict.fromkeys((0xFEFF, 0x200B, 0xAD), None),
 }
 _TIME = r"\d\d:\d\d:\d\d(?:[.,]\d{1,9})?"
 _PREFIXES = (
     r">+",
     rf"\d{{4}}-\d\d-\d\d[T ]{_TIME}(?:Z|[+-]\d\d:?\d\d)?:?(?: std(?:out|err) [FP])?",
-    rf"(?:\S{{3,5}} +\d\d? {_TIME} )?[\w.-]{{1,64}} (?:kernel|[\w.-]{{1,40}}\[\d+\]):(?= )",
+    rf"(?:\S.{{1,3}}\S +\d\d? {_TIME} )?[\w.-]{{1,64}} (?:kernel|[\w.-]{{1,40}}\[\d+\]):(?= )",
     rf"(?:[A-Z]{{4,8}} |[EWI])\d\d-?\d\d {_TIME}(?: +\d+)? \[?[\w./]{{1,80}}:\d+\]",
     _TIME,
     r"\[(?![^]]{0,100}(?:CUDA|NV|GPU))[^][]{1,120}\](?:<std(?:out|err)>)?:?",
@@ -62,12 +63,12 @@ class Joined:
 
 class LogChunk:
     def __init__(self, source: str, first_line: int, data: bytes, last_line: int | None) -> None:
-        """What begins after `last_line` is only context: the next passage has it too."""
+        """What begins after `last_line` is only context: the next chunk has it too."""
         self.source = source
         self.numbers: list[int] = []
         self.raw: list[str] = []
         self._quotes: dict[tuple[int, int, str], Quote] = {}
-        text = _plain(data.decode(errors="surrogateescape"))
+        text = _plain(data.decode(errors="replace"))
         if re.search(r"&(?:gt|lt|quot|nbsp|#39|#x27);", text):
             from html import unescape
 
@@ -76,7 +77,7 @@ class LogChunk:
             for part in filter(None, _parts(line)):
                 self.numbers.append(number)
                 self.raw.append(part)
-        self.lines = [line[m.end() :] if (m := _PREFIX.match(line)) else line for line in self.raw]
+        self.lines = list(map(_without_prefix, self.raw))
         self._owned = len(self.raw) if last_line is None else bisect_right(self.numbers, last_line)
 
     @cached_property
@@ -132,12 +133,25 @@ class LogChunk:
             place = text.lower().find(around.lower()[:12])
             start = max(0, min(place - _LONGEST_QUOTE // 4, len(text) - _LONGEST_QUOTE))
             end = start + _LONGEST_QUOTE
-            text = f"{'...' * bool(start)}{text[start:end]}{'...' * (end < len(text))}"
+            before, after = "..." if start else "", "..." if end < len(text) else ""
+            text = f"{before}{text[start:end]}{after}"
         return Quote(self.source, self.numbers[row], text)
 
     def rank(self, row: int) -> int | None:
         match = _RANK.search(self.raw[row][:200])
         return int(match[1] or match[2]) if match else None
+
+
+def as_printed(line: str) -> str:
+    """One saved line, less what a logger has put around it."""
+    if line.startswith('{"') and (inner := _unwrap(line)):
+        line = inner
+    return _without_prefix(_COLOURS.sub("", line).translate(_PLAIN)).rstrip()
+
+
+def _without_prefix(line: str) -> str:
+    prefix = _PREFIX.match(line)
+    return line[prefix.end() :] if prefix else line
 
 
 def _plain(text: str) -> str:

@@ -3,16 +3,22 @@
 import threading
 import time
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
-from gpudoctor.model.codec import decode
-from gpudoctor.model.gpu import Client, Memory
-from gpudoctor.model.readings import got
+from gpudoctor.model.readings import Unavailable, got
+from gpudoctor.model.replies import DeviceSample, SampleReply
 from gpudoctor.model.report import Report
 from gpudoctor.model.request import Request
 from gpudoctor.pipeline import run_check
 from gpudoctor.watch.stats import DeviceStats, Sample, Stats
 from gpudoctor.workers.client import PendingCall, Worker
 from gpudoctor.workers.pool import WorkerPool
+from gpudoctor.workers.remote import RemoteModule
+
+if TYPE_CHECKING:
+    from gpudoctor.probes.nvml import sampling as nvml_sampling
+else:
+    nvml_sampling = RemoteModule("nvml.sampling")
 
 _SHORTEST_INTERVAL, _INTERVAL_A_DEVICE = 0.2, 0.06
 _THOROUGH_EVERY = 5
@@ -32,7 +38,7 @@ class Sampler:
         self.unanswered: dict[str, str] = {}  # by device
         self.started = threading.Event()  # there is a first sample, or never will be
         self._stop = threading.Event()
-        self._asked: dict[DeviceStats, PendingCall] = {}
+        self._asked: dict[DeviceStats, PendingCall[SampleReply]] = {}
         self._thread = threading.Thread(target=self._run, name="gpudoctor watch", daemon=True)
         self._thread.start()
 
@@ -72,11 +78,10 @@ class Sampler:
             for device in devices:
                 if device not in self._asked:
                     instance, index = device.target.instance, device.target.gpu.index
-                    place = {"index": index, "slot": instance.slot if instance else None}
-                    ask = worker.start(
-                        "nvml.sampling.sample", named=named, thorough=thorough, **place
+                    slot = instance.slot if instance else None
+                    self._asked[device] = worker.start(
+                        nvml_sampling.sample, index, slot, named, thorough
                     )
-                    self._asked[device] = ask
             self._gather()
             self.started.set()
             if last:
@@ -91,29 +96,20 @@ class Sampler:
                     self.unanswered[device.target.label] = f"{pending.call} did not return"
                 continue
             del self._asked[device]
-            if "held" in pending.readings:
-                self._keep(device, pending)
+            sample = pending.read_into(SampleReply()).sample
+            if not isinstance(sample, Unavailable):
+                self._keep(device, sample)
+            elif pending.state == "done":
+                self.unanswered[device.target.label] = sample.why
             else:
-                why = pending.readings.get("error") or f"{pending.detail} in {pending.call}"
-                self.unanswered[device.target.label] = why
+                self.unanswered[device.target.label] = f"{pending.detail} in {pending.call}"
         self.stats.end_round()
 
-    def _keep(self, device: DeviceStats, pending: PendingCall) -> None:
-        readings = pending.readings
-        for facts in readings["new"]:
-            client = decode(
-                Client, {"kind": "compute", "memory": None, "state": "live"} | facts, ""
-            )
+    def _keep(self, device: DeviceStats, sample: DeviceSample) -> None:
+        for client in sample.new:
             if not client.is_gpudoctor:
                 device.meet(client, self._job in (None, client.pid, *client.ancestors))
-        loads = readings.get("loads")
-        device.add(
-            Sample(
-                time.monotonic() - self.began,
-                Memory(**readings["memory"]) if readings["memory"] else None,
-                {pid: size or 0 for pid, size in readings["held"]},
-                readings["utilisation"],
-                None if loads is None else dict(loads),
-                readings.get("ecc"),
-            )
-        )
+        held = {one.pid: one.value for one in sample.held}
+        loads = None if sample.loads is None else {one.pid: one.value for one in sample.loads}
+        seconds = time.monotonic() - self.began
+        device.add(Sample(seconds, sample.memory, held, sample.utilisation, loads, sample.ecc))

@@ -2,14 +2,18 @@
 
 import os
 import time
+from typing import TYPE_CHECKING
 
 from gpudoctor.system.procfs import Task, list_numbers, process, read_text
+
+if TYPE_CHECKING:
+    from gpudoctor.model.evidence import AbandonedWorker
 
 _LEAST_WAIT = 3.0
 _YOUNG = 60.0  # seconds; the driver does not let go of a worker while it wakes or shuts down GPUs
 
 
-def find_abandoned(patience: float) -> list[dict[str, object]]:
+def find_abandoned(patience: float) -> list[Task]:
     """Those still there after a wait: a worker that is merely exiting goes before then."""
     began = time.monotonic()
     suspects = [
@@ -24,17 +28,14 @@ def find_abandoned(patience: float) -> list[dict[str, object]]:
             break
         suspects = [task.pid for task in tasks]
         time.sleep(0.01)
-    return [
-        {
-            "pid": task.pid,
-            "name": task.name,
-            "age": _age(task),
-            "waiting_in": next(
-                filter(None, (_waiting_in(thread.directory) for thread in task.threads())), None
-            ),
-        }
-        for task in tasks
-    ]
+    return tasks
+
+
+def describe(task: Task) -> "AbandonedWorker":
+    from gpudoctor.model.evidence import AbandonedWorker  # not before the workers have started
+
+    places = (_waiting_in(thread.directory) for thread in task.threads())
+    return AbandonedWorker(task.pid, task.name, _age(task), next(filter(None, places), None))
 
 
 def _age(task: Task) -> float:

@@ -10,7 +10,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable, Mapping
-from typing import Any, Literal
+from typing import Any, Concatenate, Generic, Literal, ParamSpec, TypeVar
 
 from gpudoctor.system.forks import no_forks
 from gpudoctor.system.procfs import process
@@ -34,16 +34,21 @@ _PIPE_SIZE, _KEPT_OUTPUT, _LONGEST_REPLY = 1 << 16, 8192, 1 << 24
 State = Literal["running", "done", "crashed", "killed", "failed"]
 
 
-class PendingCall:
-    """One request, and what has come back of it so far."""
+T = TypeVar("T")
+P = ParamSpec("P")
+
+
+class PendingCall(Generic[T]):
+    """One call of a probe that fills in a `T`, and what has come back of it so far."""
 
     def __init__(self, worker: "Worker") -> None:
         self.worker = worker
         self.state: State = "running"
         self.detail = ""
         self.call = "starting the worker"
+        self.in_driver = False
         self.since = worker.clock.now()
-        self.readings: dict[str, Any] = {}
+        self._readings: dict[str, Any] = {}
         self._ended = threading.Event()
 
     def wait(self, until: float, gives_up: Callable[[], bool] = lambda: False) -> bool:
@@ -60,6 +65,16 @@ class PendingCall:
     def seconds(self) -> float:
         """Spent in its present call."""
         return self.worker.clock.now() - self.since
+
+    def read_into(self, target: T) -> T:
+        """Set the fields that have come so far, each checked against its type."""
+        from gpudoctor.model.codec import assign  # the first workers start before the model loads
+
+        assign(target, self._readings)
+        return target
+
+    def add_readings(self, readings: dict[str, Any]) -> None:
+        self._readings = {**self._readings, **readings}  # another thread may be reading the old
 
     def end(self, state: State, detail: str = "") -> None:
         if self.state == "running":
@@ -79,7 +94,7 @@ class Worker:
             environment["PYTHONPATH"] = None
         self.pid, self.clock = 0, clock
         self._process: subprocess.Popen[bytes] | None = None
-        self._requests: dict[int, PendingCall] = {}  # only those under way: `watch` asks for weeks
+        self._requests: dict[int, PendingCall[Any]] = {}  # only those under way
         self._numbers = itertools.count()
         self._fate: tuple[State, str] | None = None
         self._lock = threading.Lock()
@@ -90,15 +105,18 @@ class Worker:
         threading.Thread(target=self._run, args=(command, variables), daemon=True).start()
         self._started.wait()
 
-    def start(self, function: str, **arguments: object) -> PendingCall:
-        """Call `module.function` of the probes package in the worker."""
-        pending = PendingCall(self)
+    def start(
+        self, probe: Callable[Concatenate[T, P], None], /, *arguments: P.args, **keywords: P.kwargs
+    ) -> PendingCall[T]:
+        """Call a function of a `RemoteModule` in the worker."""
+        pending: PendingCall[T] = PendingCall(self)
+        request = [probe.__module__, probe.__name__, arguments, keywords]
         with self._lock:
             if self._fate:
                 pending.end(*self._fate)
             elif self._process and self._process.stdin:
                 self._requests[number := next(self._numbers)] = pending
-                line = json.dumps([number, function, arguments]) + "\n"
+                line = json.dumps([number, *request]) + "\n"
                 with contextlib.suppress(BrokenPipeError):  # the reader reports its death
                     self._process.stdin.write(line.encode())
         return pending
@@ -184,10 +202,11 @@ class Worker:
             pending = self._requests[number]
         except (ValueError, TypeError, KeyError):
             return  # a foreign interpreter may print before the worker takes over
-        if kind == "calling":
+        if kind in ("calling", "calling-driver"):
             pending.call, pending.since = payload, self.clock.now()
+            pending.in_driver = kind == "calling-driver"
         elif kind == "readings":
-            pending.readings = {**pending.readings, **payload}
+            pending.add_readings(payload)
         else:
             pending.end(kind, payload or "")
             del self._requests[number]

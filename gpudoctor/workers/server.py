@@ -17,18 +17,21 @@ _current = threading.local()
 _write_lock = threading.Lock()
 
 
+class _Readings:
+    """A probe's first argument. It sends each field that is set."""
+
+    def __setattr__(self, name: str, value: object) -> None:
+        _send("readings", {name: value})
+
+
 def calling(name: str) -> None:
-    """Name a call before making it, so that the parent knows where a hang or a crash happened."""
+    """Name a step before taking it, so that the parent knows where a hang or a crash happened."""
     _send("calling", name)
 
 
-def put(**readings: object) -> None:
-    """Hand readings to the parent at once, so that they outlast this process."""
-    _send("readings", readings)
-
-
-def unavailable(reason: str, detail: str = "", code: int | None = None) -> dict[str, object]:
-    return {"unavailable": reason, "detail": detail, "code": code}
+def calling_driver(name: str) -> None:
+    """As `calling`, where a hang or a crash is the driver's fault."""
+    _send("calling-driver", name)
 
 
 def serve(role: str) -> None:
@@ -46,12 +49,18 @@ def serve(role: str) -> None:
     os._exit(0)
 
 
-def _answer(replies: int, request: int, function: str, arguments: dict[str, object]) -> None:
+def _answer(
+    replies: int,
+    request: int,
+    module: str,
+    function: str,
+    arguments: list[object],
+    keywords: dict[str, object],
+) -> None:
     _current.replies, _current.request = replies, request
-    module, _, name = f"gpudoctor.probes.{function}".rpartition(".")
     try:
         __import__(module)
-        getattr(sys.modules[module], name)(**arguments)
+        getattr(sys.modules[module], function)(_Readings(), *arguments, **keywords)
     except BaseException as error:
         _send("failed", f"{type(error).__name__}: {error}")
     else:
@@ -59,7 +68,7 @@ def _answer(replies: int, request: int, function: str, arguments: dict[str, obje
 
 
 def _send(kind: str, payload: object) -> None:
-    data = json.dumps([_current.request, kind, payload]).encode() + b"\n"
+    data = json.dumps([_current.request, kind, payload], default=vars).encode() + b"\n"
     with _write_lock:
         while data:
             data = data[os.write(_current.replies, data) :]

@@ -42,7 +42,7 @@ def rates():
     load.run(1)  # until the power cap has settled the clock
     pairs = [
         (
-            load.run(1)["rate"],
+            load.run(1).rate,
             per_second(lambda: torch.matmul(load.left, load.right, out=load.product), 1),
         )
         for _ in range(3)

@@ -6,8 +6,6 @@ then returns the run. Each decorator asserts the whole set of findings, so none 
 
 from functools import wraps
 
-FIRED, SPARED = set(), set()
-
 
 def _scenario(expected, verdict=None):
     expected = {fault.replace("_", "-"): severity for fault, severity in expected.items()}
@@ -31,12 +29,9 @@ def _scenario(expected, verdict=None):
 
 
 def fires(fault, severity="error", verdict=None, **others):
-    FIRED.add(fault)
     return _scenario({fault: severity, **others}, verdict)
 
 
 def spares(*faults, verdict=None, **others):
     """A look-alike of these faults. It is healthy, unless other findings are named."""
-    if "error" not in others.values():
-        SPARED.update(faults)
     return _scenario(others, verdict)

@@ -5,7 +5,7 @@ from gpudoctor.catalog.messages.entry import CHECK_TORCH, NO_DRIVER, Entry, Phra
 _CODE = r"[:=(]{0,2}(?:code=?)?(?P<code>\d{1,3})(?![.:]?\d*[gmk]i?b)"
 
 
-def _cuda(text: str) -> Phrase:
+def _cuda(text: str, then: str = r"(?!:kill)") -> Phrase:
     """For words that mean a CUDA error only when something has just said so."""
     lead = (
         r"(?:cuda(?:runtime|driver)?(?:error|failure|exception|initialization)|cudasuccess|cudaerr"
@@ -13,13 +13,13 @@ def _cuda(text: str) -> Phrase:
         r"|cudacheckfail.{0,120}|alreadysetanerror|cudadriver|cuda)"
     )
     filler = r"(?:[^a-z]|error|failed|failure|returned|status|with|code|vs){0,24}"
-    return Phrase(text, after=lead + filler, then=r"(?!:kill)")
+    return Phrase(text, after=lead + filler, then=then, example=f"CUDA error: {text}")
 
 
 MESSAGES = {
     "cuda-number": Entry(
         tuple(
-            Phrase(text, _CODE)
+            Phrase(text, _CODE, example=f"{text}: 999")
             for text in (
                 *("CUDA error", "cuda runtime error", "Cuda failure", "cudaSetDevice err"),
                 *("cuInit err", "cuInit failed", "cuInit returned", "cudart init failure"),
@@ -48,18 +48,29 @@ MESSAGES = {
             "driver version is insufficient for CUDA runtime",
             "cudaErrorInsufficientDriver",
             Phrase(
-                "NVIDIA driver on your system is too old", r"(?:\(foundversion(?P<api>\d{4,5})\))?"
+                "NVIDIA driver on your system is too old",
+                r"(?:\(foundversion(?P<api>\d{4,5})\))?",
+                example="The NVIDIA driver on your system is too old (found version 11040).",
             ),
             "not supported in the installed CUDA driver",
             "PTX was compiled with an unsupported toolchain",
             "CUDA_ERROR_UNSUPPORTED_PTX_VERSION",
             "cudaErrorUnsupportedPtxVersion",
-            Phrase("unsatisfied condition:", r"(?:cuda|driver)=?\d|brand="),
+            Phrase(
+                "unsatisfied condition:",
+                r"(?:cuda|driver)=?\d|brand=",
+                example="requirement error: unsatisfied condition: cuda>=12.4",
+            ),
             "your nvidia driver is too old or missing",
             "unsupported CUDA version: driver",
             "CUDA driver is too old",
             "NVIDIA driver too old",
-            Phrase("built for NVIDIA Driver Release", r".{0,160}compatibilitymodeisunavailable"),
+            Phrase(
+                "built for NVIDIA Driver Release",
+                r".{0,160}compatibilitymodeisunavailable",
+                example="This container was built for NVIDIA Driver Release 550.54 or later, but "
+                "version 470.57 was detected and compatibility mode is UNAVAILABLE.",
+            ),
         ),
         cuda=35,
     ),
@@ -86,30 +97,47 @@ MESSAGES = {
             "No visible GPU devices",
         ),
         cuda=100,
-        suspects=f"invalid-visible-devices {NO_DRIVER}",
+        suspects=("invalid-visible-devices", *NO_DRIVER),
     ),
     "cuda-ordinal": Entry(
         (
             # A context is asked for on a device already found, so there it means a taken one.
-            Phrase("invalid device ordinal", after=r"(?<!ctxretain:cudaerrorinvaliddevice:)"),
-            Phrase("CUDA_ERROR_INVALID_DEVICE", r"(?!function|pointer)", r"(?<!ctxretain:)"),
-            Phrase("adjusted local rank", r"\d+isoutofbounds"),
+            Phrase(
+                "invalid device ordinal",
+                after=r"(?<!ctxretain:cudaerrorinvaliddevice:)",
+                example="CUDA error: invalid device ordinal",
+            ),
+            Phrase(
+                "CUDA_ERROR_INVALID_DEVICE",
+                r"(?!function|pointer)",
+                r"(?<!ctxretain:)",
+                example="cuDeviceGet failed: CUDA_ERROR_INVALID_DEVICE",
+            ),
+            Phrase(
+                "adjusted local rank",
+                r"\d+isoutofbounds",
+                example="DP adjusted local rank 2 is out of bounds.",
+            ),
             "AssertionError: Invalid device id",
             "is larger than the number of available GPUs",
             "number of required GPUs exceeds the total number",
             "CUDA_VISIBLE_DEVICES is set to empty string",
             "but torch.cuda.device_count() is",
             "device >= 0 && device < num_gpus",
-            near("requestedgpu", "but your machine only has"),
-            Phrase("invalid literal for int() with base 10:", r"(?:gpu|mig)[0-9a-f]{8}"),
+            near(
+                "requestedgpu",
+                "but your machine only has",
+                example="You requested gpu: [0, 1] But your machine only has: [0]",
+            ),
+            Phrase(
+                "invalid literal for int() with base 10:",
+                r"(?:gpu|mig)[0-9a-f]{8}",
+                example="invalid literal for int() with base 10: 'GPU-1a2b3c4d'",
+            ),
         ),
         cuda=101,
         fault="invalid-visible-devices",
-        summary="The job asked for a GPU that is not among those it can see.",
-        advice="Ordinals count from 0 among the visible GPUs: with CUDA_VISIBLE_DEVICES=2,3, use "
-        "cuda:0 and cuda:1. Start no more ranks than GPUs, and give torch.load a map_location.",
-        command="nvidia-smi -L; printenv CUDA_VISIBLE_DEVICES",
-        action="fix-job",
+        meaning="The job asked for a GPU that is not among those it can see.",
     ),
     "cuda-no-kernels": Entry(
         (
@@ -117,9 +145,21 @@ MESSAGES = {
             "CUDA_ERROR_NO_BINARY_FOR_GPU",
             "cudaErrorNoKernelImageForDevice",
             "invalid device function",
-            Phrase("with CUDA capability sm_", r"(?P<sm>\d{2,3})isnotcompatible"),
-            Phrase("which is of cuda capability", r"(?P<capability>\d{1,2}\.\d)"),
-            Phrase("which is of compute capability", r"(?:\(cc\))?(?P<capability>\d{1,2}\.\d)"),
+            Phrase(
+                "with CUDA capability sm_",
+                r"(?P<sm>\d{2,3})isnotcompatible",
+                example="RTX 5080 with CUDA capability sm_120 is not compatible",
+            ),
+            Phrase(
+                "which is of cuda capability",
+                r"(?P<capability>\d{1,2}\.\d)",
+                example="Found GPU0 Tesla K40m which is of cuda capability 3.5.",
+            ),
+            Phrase(
+                "which is of compute capability",
+                r"(?:\(cc\))?(?P<capability>\d{1,2}\.\d)",
+                example="Found GPU0 Tesla P40 which is of compute capability (CC) 6.1.",
+            ),
             "no longer supports this GPU",
             "is only supported on GPUs with compute capability",
             "only supports Ampere GPUs or newer",
@@ -134,11 +174,12 @@ MESSAGES = {
             "too old to be supported by the triton",
         ),
         cuda=209,
+        fault="torch-arch-unsupported",
     ),
     "cuda-bad-image": Entry(
         ("device kernel image is invalid", "CUDA_ERROR_INVALID_IMAGE"),
-        suspects="driver-too-old torch-arch-unsupported",
-        command=CHECK_TORCH,
+        suspects=("driver-too-old", "torch-arch-unsupported"),
+        decided_by=CHECK_TORCH,
     ),
     "cuda-ecc": Entry(
         (
@@ -150,10 +191,6 @@ MESSAGES = {
         ),
         cuda=214,
         fault="ecc-uncorrectable",
-        advice="Stop the GPU's jobs and reset it; if the error returns, contact the vendor. On "
-        "that machine, this says which GPU it is:",
-        command="gpudoctor check",
-        action="reset-gpu",
     ),
     "cuda-no-peer": Entry(
         (
@@ -165,11 +202,14 @@ MESSAGES = {
             "P2P is disabled between NVLINK connected GPUs",
             "P2P test failed",
             "support faster communication broadband via P2P",
-            Phrase("Verification error @ element", r"\d+:val="),
+            Phrase(
+                "Verification error @ element",
+                r"\d+:val=",
+                example="Verification error @ element 1: val = 0.000000, ref = 4.000000",
+            ),
         ),
         cuda=217,
         fault="nccl-p2p-broken",
-        command="export NCCL_P2P_DISABLE=1",
     ),
     "cuda-nvlink": Entry(
         (
@@ -182,24 +222,27 @@ MESSAGES = {
     "cuda-contained": Entry(
         ("Invalid access of peer GPU memory over nvlink", "CUDA_ERROR_CONTAINED"),
         cuda=226,
-        suspects="nvlink-error app-gpu-fault ecc-uncorrectable",
+        suspects=("nvlink-error", "app-gpu-fault", "ecc-uncorrectable"),
     ),
     "cuda-system-call": Entry(
-        ("OS call failed or operation not supported", "CUDA_ERROR_OPERATING_SYSTEM"), cuda=304
+        ("OS call failed or operation not supported", "CUDA_ERROR_OPERATING_SYSTEM"),
+        cuda=304,
+        fault="device-permission",
     ),
     "cuda-assert": Entry(
         (
             "device-side assert triggered",
             "CUDA_ERROR_ASSERT",
-            Phrase("Assertion", r".{0,200}?failed", after=r"block:[\d,]+thread:[\d,]+"),
+            Phrase(
+                "Assertion",
+                r".{0,200}?failed",
+                after=r"block:[\d,]+thread:[\d,]+",
+                example="block: [0,0,0], thread: [3,0,0] Assertion `t < n_classes` failed.",
+            ),
         ),
         cuda=710,
         fault="app-gpu-fault",
-        summary="An assertion failed in one of the job's kernels.",
-        advice="Usually a label or an index is out of range. Run that batch on the CPU for a plain "
-        "error, or set this before the job to get the true line:",
-        command="export CUDA_LAUNCH_BLOCKING=1",
-        action="fix-job",
+        meaning="An assertion failed in one of the job's kernels.",
     ),
     "cuda-bad-access": Entry(
         (
@@ -218,15 +261,15 @@ MESSAGES = {
             "CUDA_ERROR_LAUNCH_TIMEOUT",
             "not supported on global/shared address space",
             "CUDA Exception: Warp",
-            Phrase("Invalid __global__", r"(?:read|write|atomic)ofsize"),
+            Phrase(
+                "Invalid __global__",
+                r"(?:read|write|atomic)ofsize",
+                example="Invalid __global__ read of size 4 bytes",
+            ),
         ),
         cuda=700,
         fault="app-gpu-fault",
-        summary="One of the job's kernels made a GPU fault.",
-        advice="This is usually the application's bug; if it happens on one GPU alone, suspect the "
-        "GPU. Run it under compute-sanitizer, or set this before the job to get the true line:",
-        command="export CUDA_LAUNCH_BLOCKING=1",
-        action="fix-job",
+        meaning="One of the job's kernels made a GPU fault.",
     ),
     "cuda-launch": Entry(
         ("unspecified launch failure", "CUDA_ERROR_LAUNCH_FAILED", "cudaErrorLaunchFailure"),
@@ -258,7 +301,7 @@ MESSAGES = {
     ),
     "cuda-unknown": Entry(
         (
-            _cuda("unknown error")._replace(then=r"(?!\(\d)"),
+            _cuda("unknown error", then=r"(?!\(\d)"),
             "CUDA_ERROR_UNKNOWN",
         ),
         cuda=999,

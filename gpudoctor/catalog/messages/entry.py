@@ -1,14 +1,25 @@
-"""The shape of an entry in the table."""
+"""The shape of an entry in the catalogue."""
 
+from dataclasses import KW_ONLY, dataclass
 from typing import NamedTuple
 
-from gpudoctor.model.report import Action, Severity
+from gpudoctor.catalog.weights import Weight
 
 
-class Phrase(NamedTuple):
+@dataclass(frozen=True)
+class Phrase:
     text: str
     then: str = ""  # must follow; its named groups become the message's facts
     after: str = ""  # must come just before
+    _: KW_ONLY
+    example: str  # which is its test
+
+
+class Decider(NamedTuple):
+    """What tells a message's several meanings apart."""
+
+    command: str
+    lead: str = "The text cannot decide. On that machine, this will:"
 
 
 class Entry(NamedTuple):
@@ -17,20 +28,27 @@ class Entry(NamedTuple):
     cuda: int | None = None
     nvml: int | None = None
     fault: str = ""
-    suspects: str = ""
+    suspects: tuple[str, ...] = ()
+    decided_by: Decider = Decider("gpudoctor check")
+    unless: tuple[str, ...] = ()  # kinds of message beside which it says nothing
     harmless: str = ""  # or why it is no fault
-    # Where these are empty, the rule's own words are used.
-    summary: str = ""
-    advice: str = ""
-    command: str = ""  # for suspects, the one that tells them apart
-    action: Action = "fix-setup"
-    severity: Severity = "error"
+    meaning: str = ""  # where it says more than its fault's title
+    weight: Weight = "fatal"
+
+    @property
+    def faults(self) -> tuple[str, ...]:
+        return (self.fault,) if self.fault else self.suspects
 
 
-def near(context: str, text: str) -> Phrase:
-    return Phrase(text, after=f"(?:{context}).{{0,160}}")
+def near(context: str, text: str, example: str) -> Phrase:
+    return Phrase(text, after=f"(?:{context}).{{0,160}}", example=example)
 
 
 PCI = r"(?P<pci>[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2})\.\d"
-NO_DRIVER = "driver-not-loaded container-no-gpu no-gpu"
-CHECK_TORCH = "gpudoctor check --python python"
+NO_DRIVER = ("driver-not-loaded", "container-no-gpu", "no-gpu")
+CHECK_TORCH = Decider("gpudoctor check --python python")
+FULL_CHECK = Decider("gpudoctor check --level full")
+KERNEL_LOG = Decider("sudo dmesg | gpudoctor explain")
+NCCL_WARNINGS = Decider(
+    "export NCCL_DEBUG=WARN", "Set this before the job, and explain its new log:"
+)

@@ -7,42 +7,58 @@ MESSAGES = {
     "too-large": Entry(
         (
             "CUDA out of memory. Tried to allocate",
-            near("allocationondevice", "would exceed allowed memory"),
+            near(
+                "allocationondevice",
+                "would exceed allowed memory",
+                example="Allocation on device 0 would exceed allowed memory.",
+            ),
             "OutOfMemoryError: Allocation on device",
             "OutOfMemoryError: CUDA out of memory",
-            Phrase("OOM when allocating tensor", r"(?!.{0,160}device:cpu)"),
             Phrase(
-                "ran out of memory trying to allocate", r"(?!.{0,160}notafailure)", r"gpu\d+bfc\)"
+                "OOM when allocating tensor",
+                r"(?!.{0,160}device:cpu)",
+                example="OOM when allocating tensor with shape[64,512] on /device:GPU:0",
             ),
-            Phrase("RESOURCE_EXHAUSTED:", r"outofmemory|failedtoallocate|oom"),
+            Phrase(
+                "ran out of memory trying to allocate",
+                r"(?!.{0,160}notafailure)",
+                r"gpu\d+bfc\)",
+                example="Allocator (GPU_0_bfc) ran out of memory trying to allocate 2.1GiB",
+            ),
+            Phrase(
+                "RESOURCE_EXHAUSTED:",
+                r"outofmemory|failedtoallocate|oom",
+                example="RESOURCE_EXHAUSTED: failed to allocate request for 1.5GiB",
+            ),
             "Out of memory while trying to allocate",
             "OutOfMemoryError: Out of memory allocating",
             "OutOfMemoryError: out of memory to allocate",
             "Failed to allocate memory for requested buffer",
             "Out of memory error on GPU",
             "cudaMalloc failed: out of memory",
-            Phrase("unable to allocate CUDA", r"\d{1,2}buffer"),
+            Phrase(
+                "unable to allocate CUDA",
+                r"\d{1,2}buffer",
+                example="unable to allocate CUDA0 buffer",
+            ),
             "No available memory for the cache blocks",
             "tokens that can be stored in KV cache",
             "larger than the available KV cache memory",
             "try to increase --mem-fraction-static",
             "Dst tensor is not initialized",
-            Phrase("ResourceExhaustedError", r".{0,1400}?failedtoallocatememory"),
+            Phrase(
+                "ResourceExhaustedError",
+                r".{0,1400}?failedtoallocatememory",
+                example="ResourceExhaustedError: Graph execution error: failed to allocate memory",
+            ),
         ),
         fault="out-of-memory",
-        summary="The job needs more GPU memory than it could get.",
-        advice="Use a smaller batch, context or model, or a larger GPU. The message does not say "
-        "whether others had some of the memory; this does:",
-        command="gpudoctor check",
-        action="fix-job",
+        meaning="The job needs more GPU memory than it could get.",
     ),
     "taken-at-start": Entry(
         ("on startup is less than desired GPU memory utilization",),
         fault="gpu-occupied",
-        summary="Too much of the GPU was already in use when vLLM started.",
-        advice="Lower --gpu-memory-utilization, or see what has the memory:",
-        command="gpudoctor check",
-        action="end-processes",
+        meaning="Too much of the GPU was already in use when vLLM started.",
     ),
     "library-cannot-start": Entry(
         (
@@ -58,12 +74,12 @@ MESSAGES = {
             "DNN library initialization failed",
             "Failed to CUDA calloc",
         ),
-        suspects="out-of-memory gpu-occupied app-gpu-fault torch-failed",
-        command=CHECK_TORCH,
+        suspects=("out-of-memory", "gpu-occupied", "app-gpu-fault", "torch-failed"),
+        decided_by=CHECK_TORCH,
     ),
     # torch asks NVML who has the memory only once an allocation has failed, and MIG may refuse.
     "allocator-assert": Entry(
-        ("NVML_SUCCESS == r INTERNAL ASSERT FAILED",), suspects="out-of-memory gpu-occupied"
+        ("NVML_SUCCESS == r INTERNAL ASSERT FAILED",), suspects=("out-of-memory", "gpu-occupied")
     ),
     "library-failed": Entry(
         (
@@ -71,14 +87,18 @@ MESSAGES = {
             "CUDNN_STATUS_EXECUTION_FAILED",
             "CUDNN_STATUS_MAPPING_ERROR",
         ),
-        suspects="app-gpu-fault out-of-memory torch-arch-unsupported",
-        command=CHECK_TORCH,
+        suspects=("app-gpu-fault", "out-of-memory", "torch-arch-unsupported"),
+        decided_by=CHECK_TORCH,
     ),
     "host-memory": Entry(
         (
             *("Out of memory: Kill", "oom-kill event", "oom_kill event"),
             "model requires more system memory",
-            Phrase("DefaultCPUAllocator:", r"(?:cantallocate|notenough)"),
+            Phrase(
+                "DefaultCPUAllocator:",
+                r"(?:cantallocate|notenough)",
+                example="DefaultCPUAllocator: can't allocate memory",
+            ),
         ),
         harmless="the host's memory ran out, not a GPU's",
     ),
@@ -91,7 +111,6 @@ MESSAGES = {
             "CUDA initialized before forking",
         ),
         fault="cuda-fork",
-        action="fix-job",
     ),
     "cpu-build": Entry(
         (
@@ -102,45 +121,62 @@ MESSAGES = {
             "Distributed package doesn't have NCCL built in",
             "has no attribute '_cuda_setDevice",
             "has no attribute '_cuda_getDeviceCount",
-            Phrase("Could not run 'aten::empty", r"[a-z.]{0,14}withargumentsfromthecudabackend"),
-            Phrase("PyTorch version:", r"\d[\d.]{2,8}cpu"),
-        )
+            Phrase(
+                "Could not run 'aten::empty",
+                r"[a-z.]{0,14}withargumentsfromthecudabackend",
+                example="Could not run 'aten::empty_strided' with arguments from the 'CUDA' "
+                "backend.",
+            ),
+            Phrase("PyTorch version:", r"\d[\d.]{2,8}cpu", example="PyTorch version: 2.4.1+cpu"),
+        ),
+        fault="torch-cpu-only",
     ),
     "cpu-jax": Entry(
         ("but a CUDA-enabled jaxlib is not installed",),
         fault="torch-cpu-only",
-        summary="JAX was installed without CUDA.",
-        command="python -m pip install --upgrade 'jax[cuda12]'",
+        meaning="JAX was installed without CUDA.",
     ),
     "cuda-unavailable": Entry(
         (
             "but torch.cuda.is_available() is False",
             "Torch is not able to use GPU",
             "Is CUDA available: False",
-            Phrase("torch.cuda.is_available()", r"\)?false"),
+            Phrase(
+                "torch.cuda.is_available()",
+                r"\)?false",
+                example=">>> torch.cuda.is_available()\nFalse",
+            ),
         ),
-        suspects="torch-cpu-only driver-not-loaded container-no-gpu uvm-bad-state",
-        command=CHECK_TORCH,
+        suspects=("torch-cpu-only", "driver-not-loaded", "container-no-gpu", "uvm-bad-state"),
+        decided_by=CHECK_TORCH,
     ),
     "device-refused": Entry(
-        (Phrase("Invalid CUDA 'device", r"=?[\d,]{1,30}requested"),),
-        suspects="invalid-visible-devices torch-cpu-only",
-        command=CHECK_TORCH,
+        (
+            Phrase(
+                "Invalid CUDA 'device",
+                r"=?[\d,]{1,30}requested",
+                example="Invalid CUDA 'device=0,1' requested.",
+            ),
+        ),
+        suspects=("invalid-visible-devices", "torch-cpu-only"),
+        decided_by=CHECK_TORCH,
     ),
     "mixed-libraries": Entry(
         (
             "cuDNN version incompatibility",
             "undefined symbol: __nvJitLink",
             "undefined symbol: nccl",
-            Phrase("ImportError: libcu", r"(?:dnn|dart|blas|sparse|pti|fft)"),
+            Phrase(
+                "ImportError: libcu",
+                r"(?:dnn|dart|blas|sparse|pti|fft)",
+                example="ImportError: libcudnn.so.9: cannot open shared object file",
+            ),
             "ImportError: libnccl.so",
             "Cannot dlopen some GPU libraries",
             "Could not load library libcudnn",
         ),
         fault="torch-failed",
-        summary="The framework's CUDA libraries are missing, or of mixed versions.",
-        advice="Take other CUDA versions out of LD_LIBRARY_PATH. For the install command:",
-        command=CHECK_TORCH,
+        meaning="The framework's CUDA libraries are missing, or of mixed versions.",
     ),
     "loader-shm": Entry(
         (
@@ -148,11 +184,13 @@ MESSAGES = {
             "might be caused by insufficient shared memory",
             "is killed by signal: Bus error",
             "unable to write to file </torch_",
-            Phrase("unable to allocate shared memory", r"\(shm\)"),
+            Phrase(
+                "unable to allocate shared memory",
+                r"\(shm\)",
+                example="unable to allocate shared memory(shm) for file </torch_81_3>",
+            ),
         ),
         fault="shm-too-small",
-        summary="The DataLoader's workers ran out of shared memory.",
-        advice="Start the container with --shm-size=8g, or in Kubernetes mount an emptyDir with "
-        "medium: Memory at /dev/shm. Fewer workers need less.",
+        meaning="The DataLoader's workers ran out of shared memory.",
     ),
 }

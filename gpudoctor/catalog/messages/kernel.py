@@ -1,53 +1,85 @@
-"""The kernel and its modules. Xids and their like go through parse/kernel_log."""
+"""The kernel and its modules. Xids and their like are in catalog/kernel_events."""
 
-from gpudoctor.catalog.messages.entry import PCI, Entry, Phrase, near
+from gpudoctor.catalog.messages.entry import (
+    FULL_CHECK,
+    KERNEL_LOG,
+    PCI,
+    Decider,
+    Entry,
+    Phrase,
+    near,
+)
 
+# A check keeps the kernel's lines that begin with one of these.
+LINE_PREFIXES = (
+    "NVRM",
+    "nvidia",
+    "PM: suspend e",
+    "PM: hibernation: hib",
+    "Lockdown",
+    "Loading of",
+)
+_FATAL = r"=uncorrect(?:ed|able)\(fatal"
 _MODULE = r"nvidia[a-z0-9]{0,20}(?:\.ko[.a-z]{0,4})?:?"
 
 MESSAGES = {
     "module-unsigned": Entry(
         tuple(
-            Phrase(text, after=_MODULE)
+            Phrase(text, after=_MODULE, example=f"could not insert 'nvidia': {text}")
             for text in (
                 *("Key was rejected by service", "Required key not available"),
                 "Operation not permitted",
             )
         ),
         fault="kernel-module-rejected",
-        summary="The kernel refused NVIDIA's module, which is not signed with a key that it "
+        meaning="The kernel refused NVIDIA's module, which is not signed with a key that it "
         "trusts.",
-        advice="Under Secure Boot, install a signed module or enrol the key with mokutil --import.",
-        command="mokutil --sb-state",
+        weight="startup",
     ),
     "module-unbuilt": Entry(
         (
             Phrase(
-                "not found in directory /lib/modules", after="modulenvidia(?!uvm)[a-z0-9]{0,12}"
+                "not found in directory /lib/modules",
+                after="modulenvidia(?!uvm)[a-z0-9]{0,12}",
+                example="FATAL: Module nvidia-current not found in directory /lib/modules/6.1.0",
             ),
             "FATAL: Module nvidia not found",
-            Phrase("Failed to find module 'nvidia", r"(?!uvm|peermem|fs|drm)"),
+            Phrase(
+                "Failed to find module 'nvidia",
+                r"(?!uvm|peermem|fs|drm)",
+                example="Failed to find module 'nvidia'",
+            ),
             *(
-                Phrase(text, after=_MODULE)
+                Phrase(text, after=_MODULE, example=f"could not insert 'nvidia': {text}")
                 for text in (
                     "Exec format error",
                     "Invalid module format",
                     "Unknown symbol in module",
                 )
             ),
-            near("nvidia", "Bad return status for module build on kernel"),
+            near(
+                "nvidia",
+                "Bad return status for module build on kernel",
+                example="Building nvidia/550.54: Bad return status for module build on kernel: "
+                "6.8.0",
+            ),
         ),
         fault="kernel-module-rejected",
-        summary="There is no NVIDIA module that fits the running kernel.",
-        advice="Install this kernel's headers, then build the module and load it:",
-        command="sudo dkms autoinstall && sudo modprobe nvidia",
+        meaning="There is no NVIDIA module that fits the running kernel.",
+        weight="startup",
     ),
     "module-no-device": Entry(
         (
-            Phrase("could not insert 'nvidia", r"[a-z0-9]{0,16}:(?:nosuchdevice|invalidargument)"),
+            Phrase(
+                "could not insert 'nvidia",
+                r"[a-z0-9]{0,16}:(?:nosuchdevice|invalidargument)",
+                example="could not insert 'nvidia': No such device",
+            ),
             "Unable to load the kernel module 'nvidia.ko",
         ),
-        suspects="kernel-module-rejected driver-not-loaded no-gpu",
-        command="sudo dmesg | gpudoctor explain",
+        suspects=("kernel-module-rejected", "driver-not-loaded", "no-gpu"),
+        decided_by=KERNEL_LOG,
+        weight="startup",
     ),
     "rival-driver": Entry(
         (
@@ -56,10 +88,8 @@ MESSAGES = {
             "Nouveau kernel driver is currently in use",
         ),
         fault="driver-not-loaded",
-        summary="Another driver has the GPU, so NVIDIA's cannot take it.",
-        advice="Blacklist nouveau in modprobe.d, rebuild the initramfs, and reboot. To see who "
-        "has it:",
-        command="lspci -k -d 10de:",
+        meaning="Another driver has the GPU, so NVIDIA's cannot take it.",
+        weight="startup",
     ),
     "probe-failed": Entry(
         (
@@ -68,24 +98,50 @@ MESSAGES = {
             "None of the NVIDIA graphics adapters were initialized",
             "Failed to initialize the NVIDIA GPU",
             "Failed to allocate NvKmsKapiDevice",
-            Phrase("Direct firmware load for nvidia/", r".{0,40}gsp", rf"nvidia{PCI}:"),
+            Phrase(
+                "Direct firmware load for nvidia/",
+                r".{0,40}gsp",
+                rf"nvidia{PCI}:",
+                example="nvidia 0000:1a:00.0: Direct firmware load for "
+                "nvidia/550.54/gsp_ga10x.bin failed",
+            ),
         ),
-        suspects="gpu-init-failed kernel-module-rejected gpu-fell-off-bus",
-        command="sudo dmesg | gpudoctor explain",
+        suspects=("gpu-init-failed", "kernel-module-rejected", "gpu-fell-off-bus"),
+        decided_by=KERNEL_LOG,
+        weight="startup",
     ),
     "gsp-not-started": Entry(
         ("unexpected WPR2 already up", "Cannot initialize GSP firmware RM"),
         fault="gpu-init-failed",
-        summary="The GPU's firmware did not start.",
-        advice="Power the machine off and on. A restart may leave the firmware as it is.",
-        action="reboot",
+        meaning="The GPU's firmware did not start.",
+        weight="startup",
     ),
     "pcie-errors": Entry(
-        (Phrase("PCIe Bus Error: severity", after=rf"nvidia{PCI}:(?:aer:)?"),),
+        (
+            Phrase(
+                "PCIe Bus Error: severity",
+                rf"(?!{_FATAL})",
+                after=rf"nvidia{PCI}:(?:aer:)?",
+                example="nvidia 0000:1a:00.0: PCIe Bus Error: severity=Corrected, type=Physical "
+                "Layer",
+            ),
+        ),
         fault="pcie-degraded",
-        summary="The GPU's PCIe link reports errors.",
-        severity="warning",
-        action="inspect-hardware",
+        meaning="The GPU's PCIe link reports errors.",
+        weight="routine",
+    ),
+    "pcie-fatal": Entry(
+        (
+            Phrase(
+                "PCIe Bus Error: severity",
+                _FATAL,
+                rf"nvidia{PCI}:(?:aer:)?",
+                example="nvidia 0000:1a:00.0: PCIe Bus Error: severity=Uncorrected (Fatal)",
+            ),
+        ),
+        fault="pcie-degraded",
+        meaning="The GPU's PCIe link had a fatal error.",
+        weight="inspect",
     ),
     "overheated": Entry(
         (
@@ -94,19 +150,22 @@ MESSAGES = {
             "exceeded user-specified maximum allowed temperature",
         ),
         fault="thermal-throttle",
-        action="inspect-hardware",
-        severity="warning",
+        weight="routine",
     ),
     "wrong-results": Entry(
-        (Phrase("GPUs: GPU 0:", r".{0,160}?faulty"),),  # gpu-burn
-        suspects="compute-mismatch memory-corruption",
-        command="gpudoctor check --level full",
+        (
+            Phrase(
+                "GPUs: GPU 0:", r".{0,160}?faulty", example="Tested 2 GPUs: GPU 0: OK GPU 1: FAULTY"
+            ),
+        ),
+        suspects=("compute-mismatch", "memory-corruption"),
+        decided_by=FULL_CHECK,
     ),
     "narrow-link": Entry(
         (),  # from the lspci reader
-        suspects="pcie-degraded",
-        command="gpudoctor check --level full",
-        severity="warning",
+        suspects=("pcie-degraded",),
+        decided_by=FULL_CHECK,
+        weight="routine",
     ),
     "remap-failed": Entry(
         (
@@ -114,19 +173,26 @@ MESSAGES = {
             "row remapping failure has been detected",
         ),
         fault="row-remap-failed",
-        action="inspect-hardware",
+        weight="inspect",
     ),
     "mig-pending": Entry(
-        (Phrase("MIG mode is in pending", rf"(?:en|dis)ablestate(?:forgpu{PCI})?"),),
+        (
+            Phrase(
+                "MIG mode is in pending",
+                rf"(?:en|dis)ablestate(?:forgpu{PCI})?",
+                example="MIG mode is in pending enable state for GPU 00000000:1A:00.0",
+            ),
+        ),
         fault="mig-mode-pending",
-        action="reset-gpu",
-        severity="warning",
+        weight="routine",
     ),
     "mig-starred": Entry(
         (),  # from the table reader
-        suspects="mig-mode-pending",
-        command="nvidia-smi --query-gpu=index,mig.mode.current,mig.mode.pending --format=csv",
-        severity="warning",
+        suspects=("mig-mode-pending",),
+        decided_by=Decider(
+            "nvidia-smi --query-gpu=index,mig.mode.current,mig.mode.pending --format=csv"
+        ),
+        weight="routine",
     ),
     "mig-empty": Entry(
         (
@@ -137,31 +203,36 @@ MESSAGES = {
             "No compute instances found",
         ),
         fault="mig-no-instances",
-        command="sudo nvidia-smi mig -cgi 0 -C",
     ),
     "no-card": Entry(
-        ("NVRM: No NVIDIA GPU found", "No NVIDIA graphics adapter found"), fault="no-gpu"
+        ("NVRM: No NVIDIA GPU found", "No NVIDIA graphics adapter found"),
+        fault="no-gpu",
+        weight="startup",
     ),
     "no-address-space": Entry(
         (
             "I/O region assigned to your NVIDIA device is invalid",
             "64-bit BAR mapped above 4GB",
-            Phrase("NVRM: BAR", r"[01]is0m"),
+            Phrase("NVRM: BAR", r"[01]is0m", example="NVRM: BAR1 is 0M @ 0x0 (PCI:0000:1a:00.0)"),
         ),
         fault="gpu-init-failed",
-        summary="The firmware gave the GPU no address space.",
-        advice="Turn on Above 4G Decoding in the BIOS, or boot with pci=realloc.",
+        meaning="The firmware gave the GPU no address space.",
+        weight="startup",
     ),
     "no-power": Entry(
         (
-            "does not have the necessary power cables connected",
+            Phrase(
+                "does not have the necessary power cables connected",
+                after=rf"(?:gpu{PCI}:gpu)?",
+                example="NVRM: GPU 0000:1a:00.0: GPU does not have the necessary power cables "
+                "connected.",
+            ),
             "insufficient external power",
             "GPU because it is insufficiently powered",
         ),
         fault="gpu-init-failed",
-        summary="The GPU's power cables are not delivering.",
-        advice="Check its power cables and the supply.",
-        action="inspect-hardware",
+        meaning="The GPU's power cables are not delivering.",
+        weight="inspect",
     ),
     "gsp-silent": Entry(
         (
@@ -170,26 +241,45 @@ MESSAGES = {
             "rpcRecvPoll timedout",
         ),
         fault="gsp-timeout",
-        action="reset-gpu",
+        weight="reset",
     ),
     "driver-stuck": Entry(
         (
-            Phrase("blocked for more than", after=r"task(?:nvidia|nv|uvm)[a-z0-9/]{0,14}:\d+"),
+            Phrase(
+                "blocked for more than",
+                after=r"task(?:nvidia|nv|uvm)[a-z0-9/]{0,14}:\d+",
+                example="task nvidia-smi:4410 blocked for more than 120 seconds.",
+            ),
             "Error while waiting for GPU progress",
             "GPU is probably locked",
             "Failed to query display engine channel state",
-            Phrase("soft lockup - CPU", r"\d+stuckfor\d+snvidia"),
-            Phrase("blocked for more than", r".{0,1400}?/0x[0-9a-f]{1,5}nvidia"),
+            Phrase(
+                "soft lockup - CPU",
+                r"\d+stuckfor\d+snvidia",
+                example="soft lockup - CPU#3 stuck for 22s! [nvidia-smi:4410]",
+            ),
+            Phrase(
+                "blocked for more than",
+                r".{0,1400}?/0x[0-9a-f]{1,5}nvidia",
+                example="task python:81 blocked for more than 120 "
+                "seconds.\nos_acquire_rwlock_write+0x35/0x60 [nvidia]",
+            ),
             Phrase(
                 "nvidia-smi",
                 after=r"\d(?:pts/\d+|tty\d)?dl?(?:[a-z]{3}\d\d|\d\d:\d\d)\d+:\d\d[/a-z]{0,12}",
+                example="ann 4410 0.0 0.0 9120 4100 pts/2 D+ 10:22 0:00 nvidia-smi",
             ),
         ),
-        suspects="driver-hung gsp-timeout gpu-fell-off-bus",
+        suspects=("driver-hung", "gsp-timeout", "gpu-fell-off-bus"),
+        weight="reboot",
     ),
     "kernel-oops": Entry(
         tuple(
-            Phrase(text, r".{0,900}?rip:0010:[a-z0-9.]{4,70}/0x[0-9a-f]{1,5}nvidia")
+            Phrase(
+                text,
+                r".{0,900}?rip:0010:[a-z0-9.]{4,70}/0x[0-9a-f]{1,5}nvidia",
+                example=f"{text}\nRIP: 0010:_nv000111rm+0x1c/0x2f0 [nvidia]",
+            )
             for text in (
                 "kernel NULL pointer dereference",
                 "unable to handle page fault",
@@ -197,74 +287,110 @@ MESSAGES = {
             )
         ),
         fault="driver-crashed",
-        summary="The kernel crashed inside NVIDIA's module.",
-        advice="Reboot. If it happens again, install another release of the driver.",
-        action="reboot",
+        meaning="The kernel crashed inside NVIDIA's module.",
+        weight="reboot",
     ),
     "sleep-refused": Entry(
         ("attempted without driver procfs suspend interface",),
         fault="sleep-unsafe",
-        summary="The driver is set to preserve memory, but nothing tells it of a sleep.",
-        command="gpudoctor fix --survive-sleep",
-        severity="warning",
+        unless=("resume-refused",),
+        meaning="The driver is set to preserve memory, but nothing tells it of a sleep.",
+        weight="routine",
     ),
     "resume-refused": Entry(
-        (Phrase("nv_pmops_freeze", r".{0,600}?(?:failedtoloadimage|resumefailed)"),),
+        (
+            Phrase(
+                "nv_pmops_freeze",
+                r".{0,600}?(?:failedtoloadimage|resumefailed)",
+                example="nvidia 0000:1a:00.0: PM: pci_pm_freeze(): nv_pmops_freeze returns "
+                "-5\nPM: hibernation: Failed to load image",
+            ),
+        ),
         fault="sleep-unsafe",
-        summary="The driver, loaded from the initramfs, refused to resume from hibernation.",
-        advice="Take the nvidia modules out of the initramfs, and rebuild it.",
-        severity="warning",
+        meaning="The driver, loaded from the initramfs, refused to resume from hibernation.",
+        weight="routine",
     ),
     "sleep-failed": Entry(
-        (Phrase("nv_pmops_suspend", r".{0,24}returns[1-9]"),),
-        suspects="sleep-unsafe",
-        severity="warning",
+        (
+            Phrase(
+                "nv_pmops_suspend",
+                r".{0,24}returns[1-9]",
+                example="nvidia 0000:1a:00.0: PM: pci_pm_suspend(): nv_pmops_suspend returns -5",
+            ),
+        ),
+        suspects=("sleep-unsafe",),
+        weight="routine",
     ),
     "uvm-missing": Entry(
         (
-            Phrase("/dev/nvidia-uvm", r"(?:tools)?[:(,]{0,2}(?:[a-z]{0,18}\)=1enoent\()?nosuch"),
+            Phrase(
+                "/dev/nvidia-uvm",
+                r"(?:tools)?[:(,]{0,2}(?:[a-z]{0,18}\)=1enoent\()?nosuch",
+                example="cannot access '/dev/nvidia-uvm': No such file or directory",
+            ),
             "Module nvidia-uvm not found",
             "Could not load UVM kernel module",
             "UVM kernel module loading failed",
-            Phrase("could not insert 'nvidia", r"[a-z0-9]{0,10}uvm"),
+            Phrase(
+                "could not insert 'nvidia",
+                r"[a-z0-9]{0,10}uvm",
+                example="could not insert 'nvidia_uvm': Unknown symbol in module",
+            ),
         ),
         fault="uvm-node-broken",
-        command="gpudoctor fix",
     ),
     "uvm-refuses": Entry(
-        (Phrase("/dev/nvidia-uvm", r".{0,24}?input/outputerror"),),
+        (
+            Phrase(
+                "/dev/nvidia-uvm",
+                r".{0,24}?input/outputerror",
+                example="cat: /dev/nvidia-uvm: Input/output error",
+            ),
+        ),
         fault="uvm-bad-state",
-        command="gpudoctor fix --reset-uvm",
-        action="reload-uvm",
     ),
     "uvm-in-use": Entry(
         ("Module nvidia_uvm is in use",),
-        suspects="uvm-bad-state",
-        command="gpudoctor fix --reset-uvm --dry-run",
+        suspects=("uvm-bad-state",),
+        decided_by=Decider("gpudoctor fix --reset-uvm --dry-run"),
     ),
     "iommu-fault": Entry(
-        (Phrase("AMD-Vi: Event logged [IO_PAGE_FAULT", after=rf"nvidia{PCI}:"),),
+        (
+            Phrase(
+                "AMD-Vi: Event logged [IO_PAGE_FAULT",
+                after=rf"nvidia{PCI}:",
+                example="nvidia 0000:1a:00.0: AMD-Vi: Event logged [IO_PAGE_FAULT domain=0x000f "
+                "address=0xb0139068]",
+            ),
+        ),
         fault="nccl-p2p-broken",
-        summary="The IOMMU is blocking a GPU's transfers.",
-        advice="Boot with iommu=pt, or on bare metal turn ACS off. Until then:",
-        command="export NCCL_P2P_DISABLE=1",
+        meaning="The IOMMU is blocking a GPU's transfers.",
+        weight="job",
     ),
     "iommu-fault-of-some-device": Entry(
         (
             *(
-                Phrase(f"DMAR: [DMA {way}", r"[a-z]{0,7}requestdevice(?!(?:0x)?00:)")
+                Phrase(
+                    f"DMAR: [DMA {way}",
+                    r"[a-z]{0,7}requestdevice(?!(?:0x)?00:)",
+                    example=f"DMAR: [DMA {way} NO_PASID] Request device [1a:00.0] fault addr 0",
+                )
                 for way in ("Write", "Read")
             ),
-            Phrase("Event logged [IO_PAGE_FAULT device=", r"(?!(?:0000:)?00:)"),
+            Phrase(
+                "Event logged [IO_PAGE_FAULT device=",
+                r"(?!(?:0000:)?00:)",
+                example="AMD-Vi: Event logged [IO_PAGE_FAULT device=1a:00.0 domain=0x000f]",
+            ),
         ),
-        suspects="nccl-p2p-broken",
-        command="gpudoctor check --level full",
-        severity="info",
+        suspects=("nccl-p2p-broken",),
+        decided_by=FULL_CHECK,
+        weight="note",
     ),
     "acs-on": Entry(
         (),  # from the lspci reader
-        suspects="nccl-p2p-broken",
-        command="gpudoctor check --level full",
-        severity="info",
+        suspects=("nccl-p2p-broken",),
+        decided_by=FULL_CHECK,
+        weight="note",
     ),
 }

@@ -1,9 +1,12 @@
 """NCCL and torch.distributed."""
 
-from gpudoctor.catalog.messages.entry import Entry, Phrase, near
+from gpudoctor.catalog.messages.entry import NCCL_WARNINGS, Decider, Entry, Phrase, near
 
 _FOR_GOOD = r"(?!.{0,200}?,retrying)"  # NCCL also reports each try that it will repeat
-_EVERY_LOG = "Another rank may simply have died first, so give this every rank's log:"
+_EVERY_LOG = Decider(
+    "gpudoctor explain LOG...",
+    "Another rank may simply have died first, so give this every rank's log:",
+)
 
 MESSAGES = {
     "nccl-shm": Entry(
@@ -12,36 +15,50 @@ MESSAGES = {
             "while creating shared memory segment",
             "posix_fallocate failed",
             "while attaching to shared memory segment",
-            near("nccl", "unable to allocate shared memory"),
-            Phrase("Bus error: nonexistent physical address", r".{0,600}?ncclshm"),
+            near(
+                "nccl",
+                "unable to allocate shared memory",
+                example="NCCL WARN unable to allocate shared memory",
+            ),
+            Phrase(
+                "Bus error: nonexistent physical address",
+                r".{0,600}?ncclshm",
+                example="Bus error: nonexistent physical address\n 3 0x6b0c4 ncclShmOpen()",
+            ),
         ),
         fault="shm-too-small",
-        advice="Start the container with --shm-size=1g --ulimit memlock=-1, or in Kubernetes mount "
-        "an emptyDir with medium: Memory at /dev/shm. On a host, clear out /dev/shm.",
     ),
     "nccl-duplicate": Entry(
         (
             Phrase(
-                "Duplicate GPU detected", r"(?::rank(?P<one>\d{1,6})andrank(?P<other>\d{1,6}))?"
+                "Duplicate GPU detected",
+                r"(?::rank(?P<one>\d{1,6})andrank(?P<other>\d{1,6}))?",
+                example="Duplicate GPU detected : rank 0 and rank 1 both on CUDA device 1a000",
             ),
             "Multiple Ranks are using the same GPU",
         )
     ),
     "nccl-usage": Entry(
-        (near("nccl", "invalid usage"), "ncclInvalidUsage"),
-        suspects="nccl-duplicate-gpu mig-nccl-unsupported",
-        command="export NCCL_DEBUG=WARN",
+        (
+            near("nccl", "invalid usage", example="NCCL error in: a.cpp:9, invalid usage"),
+            "ncclInvalidUsage",
+        ),
+        suspects=("nccl-duplicate-gpu", "mig-nccl-unsupported"),
+        decided_by=NCCL_WARNINGS,
     ),
     "nccl-memlock": Entry(
         (
-            Phrase("Call to ibv_reg_", r"(?:mr|dmabufmr)[a-z0-9]{0,6}failed"),
-            Phrase("Call to ibv_create_", r"[cq]{1,2}p?failed"),
+            Phrase(
+                "Call to ibv_reg_",
+                r"(?:mr|dmabufmr)[a-z0-9]{0,6}failed",
+                example="Call to ibv_reg_mr_iova2 failed with error Cannot allocate memory",
+            ),
+            Phrase(
+                "Call to ibv_create_", r"[cq]{1,2}p?failed", example="Call to ibv_create_qp failed"
+            ),
         ),
         fault="nccl-network",
-        summary="NCCL cannot register memory with the network adapter.",
-        advice="The limit on locked memory is the usual cause. Lift it in the job's script, or "
-        "give the container --ulimit memlock=-1:",
-        command="ulimit -l unlimited",
+        meaning="NCCL cannot register memory with the network adapter.",
     ),
     "nccl-no-route": Entry(
         (
@@ -49,99 +66,180 @@ MESSAGES = {
             "Socket creation failed",
             "no usable listening interface found",
             "No interface found in the same subnet",
-            near("ncclwarn", "Message truncated"),
-            near("ncclwarn", "Failed to initialize any NET plugin"),
-            near("nccl", "no interface found"),
-            Phrase("Net : Connect to", r"[0-9.:a-z]{7,70}failed"),
-            near("ncclwarn", "Call to connect"),
-            near("ncclwarn", "No route to host"),
-            near("ncclwarn", "Network is unreachable"),
-            Phrase("socketStartConnect:", _FOR_GOOD),
-            Phrase("socketPollConnect", _FOR_GOOD),
-            near("ncclwarn", "exceeded error retry count"),
-            Phrase("Call to recv from", r".{0,80}?connectiontimedout"),
+            near(
+                "ncclwarn",
+                "Message truncated",
+                example="NCCL WARN Message truncated : received 1024 bytes instead of 256",
+            ),
+            near(
+                "ncclwarn",
+                "Failed to initialize any NET plugin",
+                example="NCCL WARN Failed to initialize any NET plugin",
+            ),
+            near("nccl", "no interface found", example="NCCL WARN NET/Socket : no interface found"),
+            Phrase(
+                "Net : Connect to",
+                r"[0-9.:a-z]{7,70}failed",
+                example="Net : Connect to 10.1.1.2<4401> failed : Connection refused",
+            ),
+            near(
+                "ncclwarn",
+                "Call to connect",
+                example="NCCL WARN Call to connect returned Connection refused",
+            ),
+            near(
+                "ncclwarn",
+                "No route to host",
+                example="NCCL WARN connect failed : No route to host",
+            ),
+            near(
+                "ncclwarn",
+                "Network is unreachable",
+                example="NCCL WARN connect failed : Network is unreachable",
+            ),
+            Phrase(
+                "socketStartConnect:",
+                _FOR_GOOD,
+                example="socketStartConnect: Connect to 10.1.1.2<4401> failed",
+            ),
+            Phrase(
+                "socketPollConnect",
+                _FOR_GOOD,
+                example="socketPollConnect: connect returned Connection refused",
+            ),
+            near(
+                "ncclwarn",
+                "exceeded error retry count",
+                example="NCCL WARN connect returned Connection refused, exceeded error retry "
+                "count (35)",
+            ),
+            Phrase(
+                "Call to recv from",
+                r".{0,80}?connectiontimedout",
+                example="Call to recv from 10.1.1.2<4401> failed : Connection timed out",
+            ),
             "Gloo connectFullMesh failed",
-            Phrase("client socket has failed to connect", r".{0,120}?noroutetohost"),
+            Phrase(
+                "client socket has failed to connect",
+                r".{0,120}?noroutetohost",
+                example="The client socket has failed to connect to [n1]:29500 (errno: 113 - No "
+                "route to host).",
+            ),
             "The client socket has timed out",
         ),
         fault="nccl-network",
-        summary="The ranks cannot reach each other.",
-        advice="Open the firewall between the nodes, and set NCCL_SOCKET_IFNAME in the job to an "
-        "interface that they share, from these:",
-        command="ip -brief address",
+        meaning="The ranks cannot reach each other.",
     ),
     "nccl-rdma": Entry(
         (
-            Phrase("NET/IB : Got completion", r"(?:from|witherror)"),
-            Phrase("NET/IB : Got async", r"(?:event:)?(?:porterror|fatal|error)"),
-            Phrase("Call to ibv_modify_qp failed", _FOR_GOOD),
-            near("ncclwarn", "network IB not found"),
+            Phrase(
+                "NET/IB : Got completion",
+                r"(?:from|witherror)",
+                example="NET/IB : Got completion from peer 10.1.1.2<4401> with error 12",
+            ),
+            Phrase(
+                "NET/IB : Got async",
+                r"(?:event:)?(?:porterror|fatal|error)",
+                example="NET/IB : Got async event : port error",
+            ),
+            Phrase(
+                "Call to ibv_modify_qp failed",
+                _FOR_GOOD,
+                example="Call to ibv_modify_qp failed with error Invalid argument",
+            ),
+            near(
+                "ncclwarn", "network IB not found", example="NCCL WARN Error: network IB not found."
+            ),
             "Call to ibv_open_device failed",
-            Phrase("NET/OFI Request", r".{0,20}completedwitherror"),
+            Phrase(
+                "NET/OFI Request",
+                r".{0,20}completedwitherror",
+                example="NET/OFI Request 0x7f3c1a2b4c00 completed with error. RC: 5.",
+            ),
         ),
         fault="nccl-network",
-        summary="InfiniBand or RoCE traffic between the ranks fails.",
-        advice="Check the ports with ibstat, and NCCL_IB_HCA. If the job runs with this set, the "
-        "fault is in that network:",
-        command="export NCCL_IB_DISABLE=1",
+        meaning="InfiniBand or RoCE traffic between the ranks fails.",
     ),
     "port-taken": Entry(
         (
-            Phrase("failed to listen on any local network address", r".{0,240}alreadyinuse"),
-            near("tcpstore|initprocessgroup", "Address already in use"),
+            Phrase(
+                "failed to listen on any local network address",
+                r".{0,240}alreadyinuse",
+                example="failed to listen on any local network address. port: 29500, message: "
+                "address already in use",
+            ),
+            near(
+                "tcpstore|initprocessgroup",
+                "Address already in use",
+                example="store = TCPStore(host, port)\nRuntimeError: Address already in use",
+            ),
         ),
         fault="nccl-network",
-        summary="The job's rendezvous port is taken, often by an earlier run.",
-        advice="End that run, or give torchrun another --master-port, or --standalone.",
-        action="fix-job",
+        meaning="The job's rendezvous port is taken, often by an earlier run.",
     ),
     "nccl-watchdog": Entry(
         (
             Phrase(
-                "caught collective operation timeout", r"(?::worknccl\(seqnum=(?P<step>\d{1,12}),)?"
+                "caught collective operation timeout",
+                r"(?::worknccl\(seqnum=(?P<step>\d{1,12}),)?",
+                example="Watchdog caught collective operation timeout: WorkNCCL(SeqNum=812, "
+                "OpType=ALLREDUCE)",
             ),
             "NCCL watchdog got stuck",
             "watchdog got stuck for",
             "Heartbeat monitor timed out",
-            Phrase("retrieving ncclUniqueId from", r".{0,200}time(?:d)?out"),
+            Phrase(
+                "retrieving ncclUniqueId from",
+                r".{0,200}time(?:d)?out",
+                example="retrieving ncclUniqueId from [0] via c10d key-value store, but got "
+                "error: Socket Timeout",
+            ),
             "Timed out initializing process group",
             "NCCL timeout in communicator initialization",
             "dump signal due to a collective timeout",
             "Timeout at NCCL work",
         ),
+        fault="nccl-timeout",
     ),
     "rank-late": Entry(
         (
             "failed to pass monitoredBarrier",
-            Phrase("Timed out waiting", r"\d+msfor(?:recv|send)operation"),
+            Phrase(
+                "Timed out waiting",
+                r"\d+msfor(?:recv|send)operation",
+                example="Timed out waiting 1800000ms for recv operation to complete",
+            ),
             "Some NCCL operations have failed or timed out",
         ),
-        suspects="nccl-timeout nccl-network",
-        advice=_EVERY_LOG,
-        command="gpudoctor explain LOG...",
+        suspects=("nccl-timeout", "nccl-network"),
+        decided_by=_EVERY_LOG,
     ),
     "ranks-disagree": Entry(
         ("Detected mismatch between collectives on ranks",),
         fault="nccl-failed",
-        summary="The ranks called different collectives.",
-        advice="Look for a branch, or a tensor's shape, that differs between ranks. The "
-        "message names both calls.",
-        action="fix-job",
+        meaning="The ranks called different collectives.",
     ),
     "nccl-peer-gone": Entry(
         (
             "remote process exited or there was a network error",
             "ncclRemoteError",
             *(
-                near("ncclwarn", f"Connection {how} peer")
+                near(
+                    "ncclwarn",
+                    f"Connection {how} peer",
+                    example=f"NCCL WARN Connection {how} peer n2<4401>",
+                )
                 for how in ("closed by remote", "reset by")
             ),
-            near("ncclwarn", "Socket recv failed"),
+            near(
+                "ncclwarn",
+                "Socket recv failed",
+                example="NCCL WARN Socket recv failed while polling for opId=0x7f3c",
+            ),
             "NCCL communicator was aborted",
         ),
-        suspects="nccl-network nccl-failed",
-        advice=_EVERY_LOG,
-        command="gpudoctor explain LOG...",
+        suspects=("nccl-network", "nccl-failed"),
+        decided_by=_EVERY_LOG,
     ),
     "rendezvous": Entry(
         (
@@ -151,24 +249,40 @@ MESSAGES = {
             "RendezvousConnectionError",
             "RendezvousTimeoutError",
         ),
-        suspects="nccl-network nccl-timeout",
-        advice="A rank that never started looks the same as a blocked port. Launched as the job "
-        "is, this names it:",
-        command="python -m gpudoctor check --distributed",
+        suspects=("nccl-network", "nccl-timeout"),
+        decided_by=Decider(
+            "python -m gpudoctor check --distributed",
+            "A rank that never started looks the same as a blocked port. Launched as the job "
+            "is, this names it:",
+        ),
     ),
     "nccl-system": Entry(
-        (near("nccl", "unhandled system error"), "ncclSystemError"),
-        suspects="shm-too-small nccl-network nccl-failed",
-        command="export NCCL_DEBUG=WARN",
+        (
+            near(
+                "nccl",
+                "unhandled system error",
+                example="NCCL error in: a.cpp:9, unhandled system error",
+            ),
+            "ncclSystemError",
+        ),
+        suspects=("shm-too-small", "nccl-network", "nccl-failed"),
+        decided_by=NCCL_WARNINGS,
     ),
     "nccl-cuda": Entry(
-        (near("nccl", "unhandled cuda error"), "ncclUnhandledCudaError"),
-        suspects="nccl-failed nccl-p2p-broken driver-too-old out-of-memory",
-        command="export NCCL_DEBUG=WARN",
+        (
+            near(
+                "nccl",
+                "unhandled cuda error",
+                example="NCCL error in: a.cpp:9, unhandled cuda error",
+            ),
+            "ncclUnhandledCudaError",
+        ),
+        suspects=("nccl-failed", "nccl-p2p-broken", "driver-too-old", "out-of-memory"),
+        decided_by=NCCL_WARNINGS,
     ),
     "nccl-internal": Entry(
         ("ncclInternalError", "ncclInvalidArgument"),
-        suspects="nccl-failed nccl-network",
-        command="export NCCL_DEBUG=WARN",
+        suspects=("nccl-failed", "nccl-network"),
+        decided_by=NCCL_WARNINGS,
     ),
 }

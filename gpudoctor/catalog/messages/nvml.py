@@ -1,10 +1,14 @@
 """NVML's errors, as nvidia-smi, pynvml and container runtimes print them."""
 
-from gpudoctor.catalog.messages.entry import NO_DRIVER, PCI, Entry, Phrase, near
+from gpudoctor.catalog.messages.entry import KERNEL_LOG, NO_DRIVER, PCI, Entry, Phrase, near
 
 
 def _nvml(text: str) -> Phrase:
-    return Phrase(text, after=r"nvml(?:init)?(?:[^a-z]|error|failed|with|v2){0,12}")
+    return Phrase(
+        text,
+        after=r"nvml(?:init)?(?:[^a-z]|error|failed|with|v2){0,12}",
+        example=f"Failed to initialize NVML: {text}",
+    )
 
 
 MESSAGES = {
@@ -22,9 +26,7 @@ MESSAGES = {
     "nvml-stub": Entry(
         ("in GDK package is a stub library",),
         fault="driver-library-mismatch",
-        summary="The toolkit's stub of NVML was loaded in place of the driver's library.",
-        advice="Take CUDA's stubs folder out of the library path. To find it:",
-        command="printenv LD_LIBRARY_PATH; ldconfig -p | grep nvidia-ml",
+        meaning="The toolkit's stub of NVML was loaded in place of the driver's library.",
     ),
     "nvml-no-driver": Entry(
         (
@@ -47,12 +49,21 @@ MESSAGES = {
     ),
     "nvml-denied": Entry(
         (
-            Phrase("Insufficient Permissions", after=r"nvml[^/]{0,40}"),
+            Phrase(
+                "Insufficient Permissions",
+                after=r"nvml[^/]{0,40}",
+                example="Failed to initialize NVML: Insufficient Permissions",
+            ),
             "NVMLError_NoPermission",
-            Phrase("could not open the device file /dev/nvidia", r"[a-z0-9]{1,9}\((?:perm|oper)"),
+            Phrase(
+                "could not open the device file /dev/nvidia",
+                r"[a-z0-9]{1,9}\((?:perm|oper)",
+                example="could not open the device file /dev/nvidiactl (Permission denied).",
+            ),
             Phrase(
                 "/dev/nvidia",
                 r"(?:ctl|\d{1,2})(?:,[a-z]{5,24}\)=1e(?:acces|perm)|:permissiondenied)",
+                example='openat(AT_FDCWD, "/dev/nvidiactl", O_RDWR|O_CLOEXEC) = -1 EACCES',
             ),
         ),
         nvml=4,
@@ -61,42 +72,72 @@ MESSAGES = {
     "nvml-unknown": Entry(
         (
             "Failed to initialize NVML: Unknown Error",
-            near("nvmlinit", "NVMLError_Unknown"),
-            Phrase("nvml error: unknown error", after="initializationerror:"),
+            near(
+                "nvmlinit",
+                "NVMLError_Unknown",
+                example="nvmlInit()\npynvml.NVMLError_Unknown: Unknown Error",
+            ),
+            Phrase(
+                "nvml error: unknown error",
+                after="initializationerror:",
+                example="initialization error: nvml error: unknown error",
+            ),
         ),
         nvml=999,
     ),
     "nvml-unusable": Entry(
-        ("Can't initialize NVML",),  # torch says this, and goes on
-        suspects="driver-library-mismatch container-lost-gpu driver-not-loaded",
-        severity="warning",
+        ("Can't initialize NVML",),
+        suspects=("driver-library-mismatch", "container-lost-gpu", "driver-not-loaded"),
+        weight="routine",
     ),
     "gpu-lost": Entry(
         (
             Phrase(
                 "Unable to determine the device handle for GPU",
                 rf"(?:\d{{1,2}}:)?(?:{PCI})?:(?:gpuislost|unknownerror|notfound)",
+                example="Unable to determine the device handle for GPU1: 0000:1B:00.0: Unknown "
+                "Error",
             ),
-            Phrase("GPU is lost", after=r"(?:error|failed|nvml).{0,40}"),
+            Phrase(
+                "GPU is lost",
+                after=r"(?:error|failed|nvml).{0,40}",
+                example="nvmlDeviceGetMemoryInfo failed: GPU is lost",
+            ),
             "Reboot the system to recover this GPU",
             "fallen off the bus",
-            Phrase("Refused to change power state, currently in D3", after=rf"nvidia{PCI}:"),
-            Phrase("Unable to change power state from D3cold", after=rf"nvidia{PCI}:"),
+            Phrase(
+                "Refused to change power state, currently in D3",
+                after=rf"nvidia{PCI}:",
+                example="nvidia 0000:1a:00.0: Refused to change power state, currently in D3",
+            ),
+            Phrase(
+                "Unable to change power state from D3cold",
+                after=rf"nvidia{PCI}:",
+                example="nvidia 0000:1a:00.0: Unable to change power state from D3cold to D0, "
+                "device inaccessible",
+            ),
             "error getting device handle for index",
         ),
         fault="gpu-fell-off-bus",
-        action="reboot",
+        weight="reboot",
     ),
-    "gpu-needs-reset": Entry(("GPU requires reset",), fault="reset-required", action="reset-gpu"),
+    "gpu-needs-reset": Entry(("GPU requires reset",), fault="reset-required", weight="reset"),
     "smi-no-devices": Entry(
-        ("No devices were found", Phrase("No devices found", after="nvidiasmi.{0,8}")),
-        suspects="gpu-init-failed gpu-fell-off-bus container-no-gpu no-gpu",
-        command="sudo dmesg | gpudoctor explain",
+        (
+            "No devices were found",
+            Phrase(
+                "No devices found",
+                after="nvidiasmi.{0,8}",
+                example="$ nvidia-smi -L\nNo devices found.",
+            ),
+        ),
+        suspects=("gpu-init-failed", "gpu-fell-off-bus", "container-no-gpu", "no-gpu"),
+        decided_by=KERNEL_LOG,
     ),
     "smi-errors": Entry(
         (),  # from the table reader
-        suspects="gsp-timeout reset-required gpu-fell-off-bus",
-        command="sudo dmesg | gpudoctor explain",
+        suspects=("gsp-timeout", "reset-required", "gpu-fell-off-bus"),
+        decided_by=KERNEL_LOG,
     ),
     "no-driver": Entry(
         (
@@ -110,7 +151,11 @@ MESSAGES = {
             "Waiting for gres.conf file /dev/nvidia",
             "stat gres.conf file /dev/nvidia",
             "/proc/driver/nvidia/version: No such file",
-            Phrase("cannot access '/dev/nvidia", r"(?:0|ctl)?:nosuch"),
+            Phrase(
+                "cannot access '/dev/nvidia",
+                r"(?:0|ctl)?:nosuch",
+                example="ls: cannot access '/dev/nvidia*': No such file or directory",
+            ),
             "no NVIDIA GPU device is present",
             "Failed to query NVIDIA devices",
             "Failed to initialize the NVIDIA kernel module",
@@ -125,6 +170,6 @@ MESSAGES = {
             "unable to find libcuda.so DSO",
             "cuInit: UNKNOWN ERROR (303)",
         ),
-        suspects=f"cuda-library-missing {NO_DRIVER}",
+        suspects=("cuda-library-missing", *NO_DRIVER),
     ),
 }

@@ -1,11 +1,21 @@
 """One NCCL attempt: a killable process for each rank, taken through each step together."""
 
+from typing import TYPE_CHECKING
+
 from gpudoctor.catalog.nccl_warnings import first_warnings
 from gpudoctor.collect.session import Session
 from gpudoctor.collect.startup import FAST_CONTEXT
-from gpudoctor.model.codec import assign
 from gpudoctor.model.nccl import Attempt, Nccl, NcclRank
+from gpudoctor.model.replies import NcclStep
 from gpudoctor.workers.client import PendingCall
+from gpudoctor.workers.remote import RemoteModule
+
+if TYPE_CHECKING:
+    from gpudoctor.probes.nccl import host as nccl_host
+    from gpudoctor.probes.nccl import rank as nccl_rank
+else:
+    nccl_host = RemoteModule("nccl.host")
+    nccl_rank = RemoteModule("nccl.rank")
 
 _ENVIRONMENT = {
     **FAST_CONTEXT,
@@ -34,7 +44,7 @@ class AttemptRunner:
     def __init__(
         self, session: Session, nccl: Nccl, numbers: list[int], settings: dict[str, str]
     ) -> None:
-        self._session, self._library, self._now = session, nccl.library, session.pool.now
+        self._session, self._library, self._now = session, nccl.library or "", session.pool.now
         self.attempt = Attempt(
             [NcclRank(number, nccl.layout[number]) for number in numbers], settings
         )
@@ -54,13 +64,15 @@ class AttemptRunner:
         if attempt.passed:
             attempt.start_seconds = round(self._now() - began, 2)
             patience = max(patience, 2 * attempt.start_seconds)
-        steps = {"barrier": 1, "all_reduce": 1, **({"bandwidth": 5} if measure else {})}
-        for step, length in steps.items():
+        steps = [("barrier", nccl_rank.barrier, 1), ("all-reduce", nccl_rank.all_reduce, 1)]
+        if measure:
+            steps.append(("bandwidth", nccl_rank.bandwidth, 5))
+        for name, probe, length in steps:
             if attempt.passed:
-                calls = [worker.start(f"nccl.rank.{step}") for worker in self._workers]
+                calls = [worker.start(probe) for worker in self._workers]
                 until = self._session.pool.within(length * patience, share=0.7)
-                attempt.passed = self._step(step.replace("_", "-"), calls, until)
-                rates = [call.readings.get("bus_bandwidth", 0) for call in calls]
+                attempt.passed = self._step(name, calls, until)
+                rates = [call.read_into(NcclStep()).bus_bandwidth for call in calls]
                 attempt.bus_bandwidth = min(rates) or None
         attempt.seconds = round(self._now() - began, 2)
         self._end()
@@ -69,7 +81,7 @@ class AttemptRunner:
     def _join(self, until: float) -> bool:
         starts = [
             worker.start(
-                "nccl.rank.start", library=self._library, ordinal=ordinal, makes_id=not number
+                nccl_rank.start, library=self._library, ordinal=ordinal, makes_id=not number
             )
             for number, (worker, (_, ordinal)) in enumerate(
                 zip(self._workers, self._places, strict=True)
@@ -77,11 +89,14 @@ class AttemptRunner:
         ]
         if not self._step("start", starts, until):
             return False
-        shared = {"unique_id": starts[0].readings["unique_id"], "count": len(starts)}
-        joins = [w.start("nccl.rank.join", number=n, **shared) for n, w in enumerate(self._workers)]
+        unique_id = starts[0].read_into(NcclStep()).unique_id
+        joins = [
+            worker.start(nccl_rank.join, unique_id, number, len(starts))
+            for number, worker in enumerate(self._workers)
+        ]
         return self._step("join", joins, until)
 
-    def _step(self, name: str, calls: list[PendingCall], until: float) -> bool:
+    def _step(self, name: str, calls: list[PendingCall[NcclStep]], until: float) -> bool:
         stopped_for = [0] * len(calls)
         while (running := [c for c in calls if c.state == "running"]) and self._now() < until:
             running[0].wait(min(until, self._now() + _POLL))
@@ -100,25 +115,28 @@ class AttemptRunner:
         pool = self._session.pool
         if not self.attempt.passed:
             pids = [worker.pid for worker in self._workers]
-            self._session.host.start("nccl.host.remove_segments", pids=pids).wait(pool.within(0.3))
+            self._session.host.start(nccl_host.remove_segments, pids=pids).wait(pool.within(0.3))
         # Killed, not closed: ncclCommDestroy takes half a second, and can hang.
         pool.kill(*self._workers)
 
 
-def _went_wrong(call: PendingCall) -> bool:
-    return (
-        call.state not in ("running", "done") or "outcome" in call.readings or not call.worker.alive
-    )
+def _has_died(call: PendingCall[NcclStep]) -> bool:
+    return call.state not in ("running", "done") or not call.worker.alive
 
 
-def _record(rank: NcclRank, step: str, call: PendingCall, stopped: bool) -> None:
-    rank.step, rank.call = step, call.call
-    if call.state not in ("running", "done") or not call.worker.alive:
+def _went_wrong(call: PendingCall[NcclStep]) -> bool:
+    reply = call.read_into(NcclStep())
+    return _has_died(call) or reply.failure is not None or reply.wrong_element is not None
+
+
+def _record(rank: NcclRank, step: str, call: PendingCall[NcclStep], stopped: bool) -> None:
+    rank.step, rank.call, reply = step, call.call, call.read_into(NcclStep())
+    if _has_died(call):
         rank.outcome, rank.message = "died", call.detail or call.worker.last_words
-    elif "outcome" in call.readings:
-        assign(
-            rank, {k: v for k, v in call.readings.items() if k in ("outcome", "code", "message")}
-        )
+    elif reply.failure:
+        rank.outcome, rank.code, rank.message = "failed", reply.failure.code, reply.failure.name
+    elif reply.wrong_element is not None:
+        rank.outcome, rank.message = "wrong", f"element {reply.wrong_element:,} of the sum is wrong"
     elif call.state == "done":
         rank.outcome = "ready"
     else:

@@ -4,7 +4,8 @@ from contextlib import suppress
 
 from gpudoctor.collect.nccl.attempt import AttemptRunner
 from gpudoctor.collect.session import Session, in_parallel
-from gpudoctor.model.nccl import SLOWEST_START, Nccl
+from gpudoctor.criteria.nccl import SLOWEST_START, may_be_slow
+from gpudoctor.model.nccl import Nccl
 
 _P2P, _SHM = {"NCCL_P2P_DISABLE": "1"}, {"NCCL_SHM_DISABLE": "1"}
 _SWITCHES = (
@@ -47,7 +48,7 @@ class Bisection:
         join_by = pool.within(max(SLOWEST_START, 1.2 * first.seconds), share=0.9)
         again = AttemptRunner(self._session, self._nccl, self._everyone, {}).run(join_by, patience)
         self._nccl.attempts.append(again)
-        if self._nccl.may_be_slow(again):
+        if may_be_slow(self._nccl, again):
             raise _OutOfTime
         return not again.passed
 

@@ -3,11 +3,19 @@
 import os
 import sys
 import tempfile
+from typing import TYPE_CHECKING
 
 from gpudoctor.collect.nccl.attempt import placement
 from gpudoctor.collect.session import Session, stall_of
 from gpudoctor.model.nccl import Gloo
 from gpudoctor.model.readings import Reading, Unavailable
+from gpudoctor.model.replies import AllReduce
+from gpudoctor.workers.remote import RemoteModule
+
+if TYPE_CHECKING:
+    from gpudoctor.probes.torch import job as torch_job
+else:
+    torch_job = RemoteModule("torch.job")
 
 
 def try_gloo(session: Session, layout: list[str]) -> Reading[Gloo]:
@@ -17,11 +25,8 @@ def try_gloo(session: Session, layout: list[str]) -> Reading[Gloo]:
         for number in range(len(layout)):
             visible, ordinal = placement(layout, number)
             changes = {"CUDA_VISIBLE_DEVICES": visible, "GLOO_SOCKET_IFNAME": "lo"}
-            place = {"number": number, "count": len(layout), "ordinal": ordinal}
-            worker = pool.spawn("gloo", changes, python)
-            calls.append(
-                worker.start("torch.job.gloo", store=os.path.join(folder, "store"), **place)
-            )
+            worker, store = pool.spawn("gloo", changes, python), os.path.join(folder, "store")
+            calls.append(worker.start(torch_job.gloo, store, number, len(layout), ordinal))
         until = pool.within(share=0.9)
         # One rank's failure would leave the others waiting for it.
         while pool.now() < until and all(c.state in ("running", "done") for c in calls):
@@ -29,7 +34,8 @@ def try_gloo(session: Session, layout: list[str]) -> Reading[Gloo]:
                 break
         unfinished = [stall_of(call) for call in calls if call.state != "done"]
         pool.kill(*(call.worker for call in calls))
-    if any(call.readings.get("missing") for call in calls):
+    results = [call.read_into(AllReduce()) for call in calls]
+    if not all(result.has_torch for result in results):
         return Unavailable(
             "unsupported", "torch is not installed; name its interpreter with --python"
         )
@@ -37,6 +43,6 @@ def try_gloo(session: Session, layout: list[str]) -> Reading[Gloo]:
         return Gloo(False, False, errors[0].detail.partition("\n")[0][:300])
     if unfinished:
         return Unavailable("timed-out", str(unfinished[0]))
-    right = all(call.readings["right"] for call in calls)
-    on_gpu = all(call.readings["on_gpu"] for call in calls)
+    right = all(result.right for result in results)
+    on_gpu = all(result.on_gpu for result in results)
     return Gloo(right, on_gpu, "" if right else "the sum was wrong")

@@ -1,6 +1,7 @@
 """Whether NCCL is due, on which ranks, and what to try if it fails."""
 
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from gpudoctor.collect.inventory import at_ordinal
 from gpudoctor.collect.nccl.attempt import AttemptRunner
@@ -8,13 +9,19 @@ from gpudoctor.collect.nccl.bisect import Bisection
 from gpudoctor.collect.nccl.gloo import try_gloo
 from gpudoctor.collect.occupancy import still_idle
 from gpudoctor.collect.session import Session, Unanswered
+from gpudoctor.criteria.nccl import SLOWEST_START, library_misfits, rejected_layout
 from gpudoctor.criteria.visible_devices import find_by_id
-from gpudoctor.model.codec import assign
 from gpudoctor.model.evidence import Evidence
 from gpudoctor.model.gpu import Target
-from gpudoctor.model.nccl import MULTI_RANK, SLOWEST_START, Nccl
+from gpudoctor.model.nccl import MULTI_RANK, Nccl
 from gpudoctor.text.units import count_text
 from gpudoctor.workers.client import PendingCall
+from gpudoctor.workers.remote import RemoteModule
+
+if TYPE_CHECKING:
+    from gpudoctor.probes.nccl import host as nccl_host
+else:
+    nccl_host = RemoteModule("nccl.host")
 
 _PATIENCE = 3.0  # the first collective also sets up every connection
 
@@ -25,22 +32,23 @@ def may_be_due(evidence: Evidence) -> bool:
     return request.insists_on_nccl or by_default
 
 
-def test_nccl(session: Session, locating: PendingCall, idle: list[Target]) -> None:
+def test_nccl(session: Session, locating: PendingCall[Nccl], idle: list[Target]) -> None:
     evidence, request = session.evidence, session.evidence.request
-    nccl = evidence.nccl = Nccl(not_run="it did not finish")
+    nccl = evidence.nccl = Nccl(not_run="it did not finish", unfinished=True)
     targets = _planned(evidence, nccl) if request.ranks else [t for t in idle if not t.instance]
     if not targets and not request.ranks and request.nccl:
         targets = idle[:1]  # only MIG instances, which NCCL takes one at a time
     nccl.layout = [target.device.uuid or "" for target in targets]
     located = locating.wait(session.pool.within(share=0.5))
-    assign(nccl, locating.readings)
+    locating.read_into(nccl)
     if not located or not session.pool.remaining:
         return
-    nccl.not_run = _obstacle(evidence, nccl, targets, idle)
-    if nccl.not_run is None:
-        nccl.not_run = "it did not finish"
+    obstacle = _obstacle(evidence, nccl, targets, idle)
+    if obstacle is None:
         _run(session, nccl, targets)
-    elif request.active and set(targets) <= set(idle) and (nccl.shares_devices or nccl.spans_mig):
+        return
+    nccl.not_run, nccl.unfinished = obstacle, False
+    if request.active and set(targets) <= set(idle) and (nccl.shares_devices or nccl.spans_mig):
         nccl.gloo = try_gloo(session, nccl.layout)
 
 
@@ -67,6 +75,7 @@ def _run(session: Session, nccl: Nccl, targets: list[Target]) -> None:
     first = AttemptRunner(session, nccl, everyone, {}).run(join_by, patience, measure)
     if pool.closed:
         return
+    nccl.unfinished = False
     if not first.passed and set(still_idle(session, targets)) != set(targets):
         nccl.not_run = "a job has just started"
         return
@@ -74,19 +83,19 @@ def _run(session: Session, nccl: Nccl, targets: list[Target]) -> None:
     if first.passed:
         return
     request = session.evidence.request
-    if nccl.library_misfits and not (request.insists_on_nccl or request.python):
+    if library_misfits(nccl) and not (request.insists_on_nccl or request.python):
         # Nobody said that a job uses this copy, so it must not drain the node.
         nccl.attempts, nccl.not_run = [], f"{nccl.library} does not fit this driver or GPU"
         return
     addresses = sorted({target.gpu.pci for target in targets if target.gpu.pci})
     with suppress(Unanswered):
-        session.finish(session.host.start("nccl.host.read_suspects", addresses=addresses), nccl)
-    if nccl.rejected_layout:
+        session.finish(session.host.start(nccl_host.read_settings, addresses=addresses), nccl)
+    if rejected_layout(nccl):
         if nccl.can_share and not nccl.multi_rank_enabled:
             runner = AttemptRunner(session, nccl, everyone, MULTI_RANK)
             nccl.attempts.append(runner.run(pool.within(share=0.35), _PATIENCE))
         nccl.gloo = try_gloo(session, nccl.layout)
-    elif not (first.was_disturbed or nccl.library_misfits):
+    elif not (first.was_disturbed or library_misfits(nccl)):
         Bisection(session, nccl).run()
 
 

@@ -1,141 +1,205 @@
-"""Which fault each CUDA error belongs to. One error code has many causes; each gets one owner."""
+"""Which faults a CUDA error can mean: the one classifier, for our own tests and for logs."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
-from gpudoctor.catalog.messages import CATALOG
-from gpudoctor.diagnosis.analysis.messages import FAULT_OF_CODE, is_decided, suspects_of
+from gpudoctor.catalog.codes import (
+    FAULT_OF_CODE,
+    INVALID_DEVICE,
+    LAUNCH_FAILED,
+    NO_DEVICE,
+    NO_PTX_COMPILER,
+    NOT_INITIALIZED,
+    OPERATING_SYSTEM,
+    OUT_OF_MEMORY,
+    UNAVAILABLE,
+    UNKNOWN,
+)
+from gpudoctor.catalog.messages.entry import Entry
+from gpudoctor.diagnosis.analysis.device_nodes import (
+    blocked_nodes,
+    lost_cgroup_rules,
+    uvm_node_problem,
+)
 from gpudoctor.diagnosis.analysis.xids import reload_cannot_cure
-from gpudoctor.diagnosis.context import Context, ref
-from gpudoctor.model.gpu import COMPUTE_EXCLUSIVE, Target
-from gpudoctor.model.host import CONTROL_NODE, UVM_NODE
-from gpudoctor.model.logs import Message
+from gpudoctor.diagnosis.context import Context
+from gpudoctor.model.gpu import COMPUTE_EXCLUSIVE, COMPUTE_PROHIBITED, Target
+from gpudoctor.model.logs import Phase
 from gpudoctor.model.readings import got
-from gpudoctor.model.report import GpuRef
-from gpudoctor.model.results import CudaFailure
 
-OUT_OF_MEMORY, UNAVAILABLE, NO_DEVICE, INVALID_DEVICE = 2, 46, 100, 101
-OPERATING_SYSTEM, LAUNCH_FAILED, UNKNOWN = 304, 719, 999
-NOT_THE_GPU = "not-the-gpu"  # no finding: the test could not run, so the verdict is unknown
-
-# These four mean that the PTX compiler is missing or off.
-_BY_CODE = FAULT_OF_CODE | dict.fromkeys((209, 218, 221, 223), NOT_THE_GPU)
-_NVIDIA_MAJOR, _CONTROL_MINOR = 195, 255
+Faults = tuple[str, ...]
+NOT_THE_GPU = "not-the-gpu"  # no finding: our test could not run, so the verdict is unknown
+_UVM, _UNEXPLAINED = "uvm-bad-state", "cuda-failed"
 
 
-class Failure(NamedTuple):
-    target: Target | None  # None if cuInit failed and no device was tried
-    error: CudaFailure
-    fault: str
-    message: Message | None = None  # where a log, and not our own test, shows it
+class CudaError(NamedTuple):
+    """Our own test knows its device and began in a fresh process, so it always has one cause."""
 
-    @property
-    def gpus(self) -> list[GpuRef]:
-        return [ref(self.target)] if self.target else []
-
-    @property
-    def seen(self) -> str:
-        return str(self.message or f"{self.error}.")
+    code: int | None  # None if the library or the function could not be found
+    phase: Phase
+    target: Target | None = None  # None in a log, and where cuInit failed
+    call: str = ""
+    logged: Entry | None = None
 
 
-def failures(context: Context, fault: str | None = None) -> list[Failure]:
-    errors: list[tuple[Target | None, CudaFailure]] = [
-        (target, target.device.test.failure)
-        for target in context.targets
-        if target.device.test.failure
-    ]
-    if not errors and context.driver.failure and context.targets and not context.cuda_works:
-        errors = [(None, context.driver.failure)]
-    found = [Failure(target, error, _blame(context, target, error)) for target, error in errors]
-    for target in context.targets:
-        # CUDA worked there moments ago, so the set-up and the module are not in question.
-        if late := target.device.test.late_failure:
-            crowded = late.code in (OUT_OF_MEMORY, UNAVAILABLE)
-            lacks_call = late.code is None and late.call.startswith("cu")
-            otherwise = NOT_THE_GPU if crowded or lacks_call else "cuda-failed"
-            found.append(Failure(target, late, _BY_CODE.get(late.code or 0, otherwise)))
-    for message in context.messages:
-        if (code := CATALOG[message.kind].cuda) and is_decided(context, message):
-            (blamed,) = suspects_of(context, message)
-            found.append(Failure(None, CudaFailure("", code, message.kind), blamed, message))
-    return [failure for failure in found if fault in (None, failure.fault)]
-
-
-def seen_in(found: list[Failure]) -> list[str]:
-    return list(dict.fromkeys(failure.seen for failure in found))
-
-
-def _blame(context: Context, target: Target | None, error: CudaFailure) -> str:
-    code = error.code
-    if code is None:
-        missing = {"dlopen": "cuda-library-missing"}.get(error.call, "driver-too-old")
-        return missing if error.call.startswith(("cu", "dlopen")) else "cuda-failed"
-    if code in _BY_CODE:
-        return _BY_CODE[code]
-    if target and _was_crowded_out(context, target, code):
-        return NOT_THE_GPU
-    if code in (NO_DEVICE, OPERATING_SYSTEM, UNKNOWN):
-        if blocked_nodes(context):
-            return "container-lost-gpu" if lost_cgroup_rules(context) else "device-permission"
-        if uvm_node_problem(context):
-            return "uvm-node-broken"
-    if code == OPERATING_SYSTEM:
-        return "device-permission"
-    if code in (NO_DEVICE, INVALID_DEVICE):
-        hidden = target is None and context.host.visible_devices is not None
-        return "invalid-visible-devices" if hidden else "cuda-failed"
-    if reload_cannot_cure(context) or (code == OUT_OF_MEMORY and context.host.address_space_limit):
-        return "cuda-failed"
-    # A fatal UVM error blocks every GPU, so a working neighbour rules it out for error 999.
-    if code in (OUT_OF_MEMORY, LAUNCH_FAILED) or (
-        code in (UNKNOWN, UNAVAILABLE) and not context.cuda_works
+def causes_of(context: Context, error: CudaError) -> Faults:
+    """Several where the evidence cannot decide; none where another message says more."""
+    if error.code in FAULT_OF_CODE:
+        return (FAULT_OF_CODE[error.code],)
+    if not error.logged and (fault := _fault_of_our_test(error)):
+        return (fault,)
+    if error.code in (NO_DEVICE, OPERATING_SYSTEM, UNKNOWN) and (
+        fault := _node_fault(context, error)
     ):
-        return "cuda-failed" if context.host.wsl else "uvm-bad-state"
-    return "cuda-failed"
+        return (fault,)
+    found = without_the_disproved(context, _BY_CODE.get(error.code or 0, _usual)(context, error))
+    if found == (_UVM,) and (context.host.wsl or reload_cannot_cure(context)):
+        return (_UNEXPLAINED,)
+    return found
 
 
-def _was_crowded_out(context: Context, target: Target, code: int) -> bool:
-    if code == UNAVAILABLE:
-        return got(target.gpu.compute_mode) == COMPUTE_EXCLUSIVE
-    if code != OUT_OF_MEMORY:
-        return False
+def without_the_disproved(context: Context, suspects: Faults) -> Faults:
+    """Of several faults, those that the rest of the evidence leaves."""
+    if len(suspects) > 1 and context.gpus:  # nvidia-smi has answered there
+        suspects = tuple(one for one in suspects if one not in ("driver-not-loaded", "no-gpu"))
+    elif len(suspects) > 1 and context.host.container and "driver-not-loaded" in suspects:
+        return ("container-no-gpu",)
+    if len(suspects) > 1 and context.cuda_works:
+        return tuple(one for one in suspects if one not in (_UVM, "container-no-gpu")) or suspects
+    return suspects
+
+
+def allocator_ran_out(context: Context) -> bool:
+    return bool(context.evidence.text and context.evidence.text.allocations)
+
+
+def _fault_of_our_test(error: CudaError) -> str | None:
+    lacks_a_function = error.code is None and error.call.startswith("cu")
+    if error.code in NO_PTX_COMPILER:
+        return NOT_THE_GPU
+    if error.phase == "running":  # CUDA worked there moments ago, so the set-up is not in question
+        crowded = error.code in (OUT_OF_MEMORY, UNAVAILABLE)
+        return NOT_THE_GPU if crowded or lacks_a_function else _UNEXPLAINED
+    if lacks_a_function:
+        return "driver-too-old"
+    return "cuda-library-missing" if error.call == "dlopen" else None
+
+
+def _node_fault(context: Context, error: CudaError) -> str | None:
+    if blocked_nodes(context):
+        return "container-lost-gpu" if lost_cgroup_rules(context) else "device-permission"
+    if uvm_node_problem(context) and not (error.logged and context.cuda_works):
+        return "uvm-node-broken"
+    return None
+
+
+def _usual(_: Context, error: CudaError) -> Faults:
+    return error.logged.faults if error.logged else (_UNEXPLAINED,)
+
+
+def _out_of_memory(context: Context, error: CudaError) -> Faults:
+    """CUDA's own error has no figures, and the size of the request says nothing."""
+    if error.logged:
+        return _out_of_memory_on_some_gpu(context, error.phase)
+    if error.target and _may_be_full(context, error.target):
+        return (NOT_THE_GPU,)
+    return (_UNEXPLAINED,) if context.host.address_space_limit else (_UVM,)
+
+
+def _may_be_full(context: Context, target: Target) -> bool:
     memory = got(target.device.memory)
     if memory is None or target.gpu.shares_system_memory or context.usages[target].mps:
         return True
     return not (memory.has_ample_room or memory.free > memory.total / 2)
 
 
-def uvm_node_problem(context: Context) -> str | None:
-    """What is wrong with /dev/nvidia-uvm. Its absence matters only once CUDA has failed."""
-    host = context.host
-    majors, node = got(host.majors), host.node(UVM_NODE)
-    if host.wsl or host.tegra or got(host.nodes) is None or majors is None:
-        return None
-    major = majors.get("nvidia-uvm")
-    if major is None:
-        unloaded = host.module("nvidia") and not host.module("nvidia_uvm")
-        return "The nvidia_uvm module is not loaded" if unloaded else None
-    if node is None:
-        return f"{UVM_NODE} does not exist"
-    if (node.major, node.minor) != (major, 0):
-        return f"{UVM_NODE} is {node.identity}, but the driver is at {major}:0"
-    return None
+def _out_of_memory_on_some_gpu(context: Context, phase: Phase) -> Faults:
+    if allocator_ran_out(context) or context.messages_of("too-large", "taken-at-start"):
+        return ()
+    memories = {one: memory for one in context.targets if (memory := got(one.device.memory))}
+    if full := [context.usages[one] for one, memory in memories.items() if memory.nearly_full]:
+        return ("ghost-memory",) if any(usage.ghostly for usage in full) else ("gpu-occupied",)
+    # Cards are empty after any job has died, so that tells only against a job that had just begun.
+    if phase == "running":
+        return ("out-of-memory", "gpu-occupied", _UVM)
+    empty = bool(memories) and all(one.free > 0.75 * one.total for one in memories.values())
+    haunted = any(usage.ghostly for usage in context.usages.values())
+    if ((empty and not haunted) or context.has_slept) and not context.cuda_works:
+        return (_UVM,)
+    return (
+        "gpu-occupied",
+        _UVM,
+        "ghost-memory",
+        "stray-context" if phase == "joining" else "out-of-memory",
+    )
 
 
-def blocked_nodes(context: Context) -> list[str]:
-    """Why the nodes that these GPUs need cannot be used."""
-    needed = [CONTROL_NODE, UVM_NODE, *(f"/dev/nvidia{gpu.minor}" for gpu in context.gpus)]
-    reasons = {"EPERM": "a device cgroup forbids it", "EACCES": "its permissions forbid it"}
-    problems = []
-    for path in needed:
-        node = context.host.node(path)
-        if node and node.refusal:
-            problems.append(f"{path}: {reasons.get(node.refusal, node.refusal)}.")
-    control = context.host.node(CONTROL_NODE)
-    if control and (control.major, control.minor) != (_NVIDIA_MAJOR, _CONTROL_MINOR):
-        problems.append(f"{CONTROL_NODE} is {control.identity}, not device 195:255.")
-    return problems
+def _unavailable(context: Context, error: CudaError) -> Faults:
+    gpus = [error.target.gpu] if error.target else context.gpus
+    modes = {got(gpu.compute_mode) for gpu in gpus} - {None}
+    if not error.logged:
+        if error.target and COMPUTE_EXCLUSIVE in modes:
+            return (NOT_THE_GPU,)
+        return _whole_module(context)
+    if COMPUTE_PROHIBITED in modes:
+        return ("compute-prohibited",)
+    if COMPUTE_EXCLUSIVE in modes:
+        return ("exclusive-mode-busy",)
+    if context.has_slept or (modes and all(usage.idle for usage in context.usages.values())):
+        return (_UVM,)
+    return (_UVM, "gpu-occupied") if modes else ("exclusive-mode-busy", _UVM, "gpu-occupied")
 
 
-def lost_cgroup_rules(context: Context) -> bool:
-    control = context.host.node(CONTROL_NODE)
-    return bool(context.host.container and control and control.refusal == "EPERM")
+def _unknown(context: Context, error: CudaError) -> Faults:
+    if not error.logged:
+        return _whole_module(context)
+    modules = got(context.host.modules) or {}
+    if context.messages_of("uvm-missing") or ("nvidia" in modules and "nvidia_uvm" not in modules):
+        return ("uvm-node-broken",)
+    if error.phase != "running" or _uvm_has_suffered(context) or reload_cannot_cure(context):
+        return (_UVM,)
+    return (_UVM, "gpu-fell-off-bus")
+
+
+def _whole_module(context: Context) -> Faults:
+    """A fatal UVM error blocks every GPU, so a neighbour that works rules it out."""
+    return (_UNEXPLAINED,) if context.cuda_works else (_UVM,)
+
+
+def _launch_failed(context: Context, error: CudaError) -> Faults:
+    if error.phase == "starting" or _uvm_has_suffered(context):
+        return (_UVM,)
+    return ("app-gpu-fault", _UVM, "gpu-fell-off-bus")
+
+
+def _uvm_has_suffered(context: Context) -> bool:
+    return context.has_slept or bool(context.events_of("uvm-fatal"))
+
+
+def _not_initialised(context: Context, error: CudaError) -> Faults:
+    if not error.logged:
+        return (_UNEXPLAINED,)
+    if error.phase == "forked" or context.messages_of("forked"):
+        return ("cuda-fork",)
+    return ("cuda-fork", _UVM, "fabric-manager-down")
+
+
+def _no_such_device(context: Context, error: CudaError) -> Faults:
+    if not error.logged and error.target is None and context.host.visible_devices is not None:
+        return ("invalid-visible-devices",)
+    undivided = any(gpu.partitioned and not gpu.mig for gpu in context.gpus)
+    if error.logged and error.code == NO_DEVICE and undivided:
+        return ("mig-no-instances", "invalid-visible-devices")
+    return _usual(context, error)
+
+
+_BY_CODE: dict[int, Callable[[Context, CudaError], Faults]] = {
+    OUT_OF_MEMORY: _out_of_memory,
+    NOT_INITIALIZED: _not_initialised,
+    UNAVAILABLE: _unavailable,
+    NO_DEVICE: _no_such_device,
+    INVALID_DEVICE: _no_such_device,
+    OPERATING_SYSTEM: lambda *_: ("device-permission",),
+    LAUNCH_FAILED: _launch_failed,
+    UNKNOWN: _unknown,
+}

@@ -3,11 +3,12 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
+from gpudoctor.criteria.nccl import library_misfits, may_be_slow, rejected_layout
 from gpudoctor.diagnosis.context import Context, ref
 from gpudoctor.model.nccl import Attempt, Nccl, NcclRank
 from gpudoctor.model.readings import Unavailable
 from gpudoctor.model.report import GpuRef
-from gpudoctor.text.units import list_text, size_text
+from gpudoctor.text.units import list_text, plural, size_text
 
 _SURELY_HUNG = 20.0  # seconds in a collective that takes milliseconds
 _STEPS = {"start": "starting", "join": "joining", "bandwidth": "the bandwidth test"}
@@ -31,7 +32,7 @@ class NcclFailure:
 
     @property
     def reproduced(self) -> bool:
-        again = (a for a in self._plain_retries if not (a.passed or self.nccl.may_be_slow(a)))
+        again = (a for a in self._plain_retries if not (a.passed or may_be_slow(self.nccl, a)))
         return bool(self.first.having("wrong")) or any(again)
 
     @property
@@ -48,7 +49,7 @@ class NcclFailure:
         return None if unexplained else min(cures, key=len, default=None)
 
     @property
-    def _guilty(self) -> list[int]:
+    def guilty(self) -> list[int]:
         """The ranks to blame: one that fails with any partner, or the smallest failing group."""
         if self.first.was_disturbed:
             return [rank.number for rank in self.first.having("died", "stopped")]
@@ -64,7 +65,7 @@ class NcclFailure:
 
     @property
     def culprits(self) -> list[GpuRef]:
-        ranks = [rank for rank in self.first.ranks if rank.number in self._guilty]
+        ranks = [rank for rank in self.first.ranks if rank.number in self.guilty]
         return [ref(target) for rank in ranks if (target := self.context.by_uuid(rank.uuid))]
 
     @property
@@ -88,7 +89,7 @@ class NcclFailure:
             lines.append(f"It passes with {list_text(f'{k}={v}' for k, v in self.cure.items())}.")
         elif any(len(a.settings) > 1 and not a.passed for a in self.nccl.attempts):
             lines.append("It fails with every optional transport turned off, too.")
-        if guilty := [rank for rank in self.first.ranks if rank.number in self._guilty]:
+        if guilty := [rank for rank in self.first.ranks if rank.number in self.guilty]:
             kind = {1: "It is one GPU that breaks it", 2: "It is one pair that breaks it"}
             which = kind.get(len(guilty), "The smallest group that fails")
             lines.append(f"{which}: {self._devices(guilty)}.")
@@ -104,16 +105,16 @@ class NcclFailure:
         if len(ranks) == len(self.first.ranks) > 1:
             return f"All {len(ranks)} ranks"
         numbers = list_text(rank.number for rank in ranks)
-        return f"Rank{'s' * (len(ranks) > 1)} {numbers} ({self._devices(ranks)})"
+        return f"{plural('Rank', len(ranks))} {numbers} ({self._devices(ranks)})"
 
 
 def analyse(context: Context) -> NcclFailure | None:
     """None unless a run failed, not for its layout, and there was time to try it again."""
     nccl = context.evidence.nccl
-    if not (nccl and nccl.attempts) or nccl.attempts[0].passed or nccl.rejected_layout:
+    if not (nccl and nccl.attempts) or nccl.attempts[0].passed or rejected_layout(nccl):
         return None
     failure = NcclFailure(context, nccl, nccl.attempts[0])
-    explained = failure.first.was_disturbed or nccl.library_misfits
+    explained = failure.first.was_disturbed or library_misfits(nccl)
     return failure if failure.reproduced or failure.passed_again or explained else None
 
 
@@ -136,11 +137,15 @@ def _fate(rank: NcclRank) -> str:
     step = _STEPS.get(rank.step, f"the {rank.step}")
     place = f"{'while' if step.endswith('ing') else 'during'} {step}"
     detail = f": {rank.message.rstrip('.')}" if rank.message else ""
-    call = f", in {rank.call}" if rank.call.startswith(("nccl", "cu")) else ""
+    call = (
+        f", in {rank.call}"
+        if rank.call.startswith(("nccl", "cu")) and rank.outcome != "wrong"
+        else ""
+    )
     verb = {
         "died": "died",
         "stopped": "was stopped by a signal",
         "wrong": "got a wrong result",
         "failed": "failed",
     }.get(rank.outcome, "stuck")
-    return f"{verb} {place}{call * (rank.outcome != 'wrong')}{detail}."
+    return f"{verb} {place}{call}{detail}."

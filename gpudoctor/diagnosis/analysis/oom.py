@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from gpudoctor.diagnosis.citation import cite
 from gpudoctor.diagnosis.context import Context
 from gpudoctor.model.gpu import CONTEXT_AT_MOST
 from gpudoctor.model.logs import FailedAllocation
@@ -74,4 +75,4 @@ def working(failed: FailedAllocation) -> list[str]:
     sums = (
         f"It asked for {size_text(failed.request)}. Of {size_text(failed.total)}: {about}{shares}."
     )
-    return [str(failed.quote), sums]
+    return [cite(failed.quote), sums]

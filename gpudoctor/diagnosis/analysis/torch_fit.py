@@ -1,8 +1,10 @@
 """Whether a torch build fits this driver and these GPUs, and which build would."""
 
+import re
 import shlex
 
-from gpudoctor.catalog.messages import CATALOG
+from gpudoctor.catalog.codes import NO_KERNEL_IMAGE
+from gpudoctor.catalog.matching import cuda_codes_in
 from gpudoctor.diagnosis.context import Context
 from gpudoctor.model.gpu import Target
 from gpudoctor.model.readings import got
@@ -20,16 +22,10 @@ def _errors(context: Context) -> list[str | None]:
     return [result.error for t in context.targets if (result := got(t.device.test.torch))]
 
 
-def _is_a_mismatch(error: str) -> bool:
-    from gpudoctor.catalog.matching import kinds_in  # only a failed torch needs it
-
-    return any(CATALOG[kind].cuda in (803, 804) for kind in kinds_in(error))
-
-
 def mismatched_library(context: Context, build: TorchBuild) -> bool:
     """A compat libcuda is legitimate on data-centre GPUs, so it is blamed only where it fails."""
     compat = "/compat" in (build.cuda_library or "")
-    refused = any(map(_is_a_mismatch, filter(None, _errors(context))))
+    refused = any(cuda_codes_in(error) & {803, 804} for error in _errors(context) if error)
     return None not in _errors(context) and (
         build.library_is_stub or refused or (compat and bool(_errors(context)))
     )
@@ -37,7 +33,9 @@ def mismatched_library(context: Context, build: TorchBuild) -> bool:
 
 def too_new(context: Context, build: TorchBuild) -> bool:
     return (
-        build.is_too_new and None not in _errors(context) and not mismatched_library(context, build)
+        _needs_newer_cuda(build)
+        and None not in _errors(context)
+        and not mismatched_library(context, build)
     )
 
 
@@ -45,9 +43,11 @@ def lacks_kernels(context: Context, build: TorchBuild) -> list[Target]:
     lacking = []
     for target in context.targets:
         result, capability = got(target.device.test.torch), got(target.gpu.capability)
-        predicted = capability is not None and not build.has_kernels_for(capability)
+        predicted = capability is not None and not _has_kernels_for(build, capability)
         if (result is None and predicted) or (
-            result and result.error and (predicted or "no kernel image" in result.error)
+            result
+            and result.error
+            and (predicted or NO_KERNEL_IMAGE in cuda_codes_in(result.error))
         ):
             lacking.append(target)
     return lacking
@@ -77,3 +77,22 @@ def install_command(context: Context, build: TorchBuild) -> str:
     installer = f"{python} -m pip install" if build.has_pip else f"uv pip install --python {python}"
     index = f"https://download.pytorch.org/whl/{flavour}"
     return f"{installer} --force-reinstall --no-cache-dir torch --index-url {index}"
+
+
+def _needs_newer_cuda(build: TorchBuild) -> bool:
+    """Within one major version, a runtime may be newer than the driver."""
+    major = re.match(r"\d{1,3}", build.cuda or "")
+    return bool(major and build.library_version and int(major[0]) > build.library_version // 1000)
+
+
+def _has_kernels_for(build: TorchBuild, capability: list[int]) -> bool:
+    wanted = tuple(capability)
+    for name in build.architectures:
+        if match := re.fullmatch(r"(sm|compute)_(\d{1,3})(\d)([a-z]?)", name):
+            built = (int(match[2]), int(match[3]))
+            # Machine code runs on later chips of its generation; PTX on any later chip.
+            portable = match[1] == "compute" and not match[4]
+            same_family = built[:1] == wanted[:1] and match[4] != "a"
+            if built == wanted or (built < wanted and (portable or same_family)):
+                return True
+    return not build.architectures

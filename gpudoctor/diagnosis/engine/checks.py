@@ -2,17 +2,14 @@
 
 from typing import NamedTuple
 
-from gpudoctor.diagnosis.analysis.cuda_errors import (
-    NOT_THE_GPU,
-    OUT_OF_MEMORY,
-    UNAVAILABLE,
-    failures,
-)
+from gpudoctor.catalog.codes import OUT_OF_MEMORY, UNAVAILABLE
+from gpudoctor.criteria.gpu_tests import tests_at
+from gpudoctor.diagnosis.analysis.cuda_errors import NOT_THE_GPU
+from gpudoctor.diagnosis.analysis.failures import failures
 from gpudoctor.diagnosis.context import Context
 from gpudoctor.model.gpu import Gpu, Target
-from gpudoctor.model.readings import Unavailable, got
+from gpudoctor.model.readings import Unavailable
 from gpudoctor.model.report import Outcome
-from gpudoctor.text.units import size_text
 
 
 class CheckResult(NamedTuple):
@@ -22,7 +19,7 @@ class CheckResult(NamedTuple):
 
 def nvml_result(context: Context, gpu: Gpu) -> CheckResult:
     answer = gpu.answered
-    if context.only_text:
+    if context.evidence.only_text:
         return CheckResult("skipped")
     if not isinstance(answer, Unavailable):
         return CheckResult("passed")
@@ -34,18 +31,16 @@ def nvml_result(context: Context, gpu: Gpu) -> CheckResult:
     return CheckResult("unknown", answer.why)
 
 
-def quick_results(context: Context, target: Target) -> dict[str, CheckResult]:
-    test = target.device.test
-    results = dict.fromkeys(("memory", "compute", "copy"), _without_a_reading(context, target))
-    if memory := got(test.memory):
-        short = f"only {size_text(memory.verified)} of {size_text(memory.free)} could be allocated"
-        results["memory"] = judged(memory.bad_words > 0, short if test.fell_short else None)
-    if compute := got(test.compute):
-        missed = compute.multiprocessors - compute.reached
-        unreached = f"{missed} multiprocessors got no work" if missed > 0 else None
-        results["compute"] = judged(bool(compute.wrong), unreached)
-    if copy := got(test.copy):
-        results["copy"] = judged(copy.first_wrong is not None)
+def gpu_test_results(context: Context, target: Target) -> dict[str, CheckResult]:
+    due = tests_at("quick") + (tests_at("full") if context.request.deep else [])
+    results = {}
+    for gpu_test in due:
+        if result := gpu_test.result(target.device.test):
+            results[gpu_test.name] = judged(bool(result.wrong), result.incomplete)
+        elif gpu_test.level == "quick":
+            results[gpu_test.name] = _without_a_reading(context, target)
+        else:
+            results[gpu_test.name] = without_a_later_reading(context, target)
     return results
 
 

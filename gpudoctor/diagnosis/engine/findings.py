@@ -4,22 +4,32 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import TypeVar
 
+from gpudoctor.catalog.kernel_events import Event
+from gpudoctor.catalog.messages import CATALOG
+from gpudoctor.diagnosis.citation import citations
 from gpudoctor.diagnosis.context import Context
-from gpudoctor.diagnosis.engine.message_claims import guess, guesses, place, with_quotes
+from gpudoctor.diagnosis.engine.message_claims import guesses, place, with_messages
 from gpudoctor.diagnosis.rule import Claim, Rule
 from gpudoctor.diagnosis.rules import RULES
-from gpudoctor.model.report import Finding
+from gpudoctor.model.logs import Message
+from gpudoctor.model.report import Facts, Finding, common_facts
 
 T = TypeVar("T")
 _RANK = {"error": 0, "warning": 1, "info": 2}
 
 
 def find(context: Context) -> list[Finding]:
-    findings = [finding for rule in RULES.values() for finding in _apply(rule, context)]
-    message, suspects = guesses(context, findings)
-    if message:
-        findings = [f for f in findings if not (f.id in suspects and f.confidence == "possible")]
-        findings += [_merge(RULES[fault], [guess(RULES[fault], message)]) for fault in suspects]
+    findings = [one for rule in RULES.values() if not rule.last for one in _apply(rule, context)]
+    guessed = guesses(context, findings)
+    findings = [one for one in findings if not (one.id in guessed and one.confidence == "possible")]
+    findings += [_merge(context, RULES[fault], [claim]) for fault, claim in guessed.items()]
+    context.findings = _arranged(context, findings)
+    late = [one for rule in RULES.values() if rule.last for one in _apply(rule, context)]
+    return context.findings + _arranged(context, late)
+
+
+def _arranged(context: Context, findings: list[Finding]) -> list[Finding]:
+    """The weightiest first, each with a key of its own and followed by its symptoms."""
     findings.sort(key=lambda finding: (_RANK[finding.severity], place(context, finding.seen)))
     repeats: Counter[str] = Counter()
     for finding in findings:
@@ -32,28 +42,35 @@ def find(context: Context) -> list[Finding]:
         cause = causes[finding.key]
         return [*lineage(cause), finding] if cause else [finding]
 
+    unplaced = {finding.key for finding in findings if not finding.ranks}
     for finding in findings:
-        *earlier, _ = line = lineage(finding)
-        finding.caused_by = earlier[-1].key if earlier else None
-        finding.ignored = any(one.id in context.request.ignore for one in line)
+        finding.ignored = any(one.id in context.request.ignore for one in lineage(finding))
+        if cause := causes[finding.key]:
+            finding.caused_by = cause.key
+            if cause.key in unplaced:  # a message says what went wrong, and the pairs say where
+                cause.ranks = sorted({*cause.ranks, *finding.ranks})
     return sorted(findings, key=lambda finding: [findings.index(one) for one in lineage(finding)])
 
 
 def _apply(rule: Rule, context: Context) -> list[Finding]:
     alike: dict[tuple[object, ...], list[Claim]] = defaultdict(list)
-    claims = list(rule.judge(context))
-    for claim in with_quotes(context, rule, claims) if context.evidence.text else claims:
-        alike[claim.summary, claim.severity or rule.severity, claim.action].append(claim)
-    return [_merge(rule, claims) for claims in alike.values()]
+    for claim in with_messages(context, rule, list(rule.judge(context))):
+        alike[claim.summary, claim.severity or rule.severity, claim.action, claim.subject].append(
+            claim
+        )
+    return [_merge(context, rule, claims) for claims in alike.values()]
 
 
-def _merge(rule: Rule, claims: list[Claim]) -> Finding:
+def _merge(context: Context, rule: Rule, claims: list[Claim]) -> Finding:
     surest = min(claims, key=lambda c: ("confirmed", "likely", "possible").index(c.confidence))
     whole_node = any(not claim.gpus for claim in claims)
     gpus = [] if whole_node else _unique(gpu for claim in claims for gpu in claim.gpus)
     gpus = [gpu for gpu in gpus if gpu.index is not None or gpu.pci]  # a paste may name none
     gpus.sort(key=lambda gpu: (gpu.index is None, gpu.index, gpu.pci or ""))
     names = _unique(str(gpu.pci if gpu.index is None else gpu.index) for gpu in gpus)
+    ranks = sorted({rank for claim in claims for rank in claim.ranks or _ranks_in(claim)})
+    if context.evidence.job:
+        names = [f"rank{ranks[0]}" if ranks else "ranks"]
     return Finding(
         key=f"{rule.id}/{','.join(names)}" if names else rule.id,
         id=rule.id,
@@ -67,17 +84,45 @@ def _merge(rule: Rule, claims: list[Claim]) -> Finding:
         commands=_unique(command for claim in claims for command in claim.commands),
         caused_by=None,
         ignored=False,
+        facts=common_facts([_facts_in(claim) | claim.facts for claim in claims]),
+        ranks=ranks,
+        subject=surest.subject,
     )
 
 
+def _facts_in(claim: Claim) -> Facts:
+    for citation in citations(claim.seen):
+        source = citation.source
+        if isinstance(source, Event) and source.code is not None:
+            return {source.kind: source.code}
+        if isinstance(source, Message):
+            entry = CATALOG[source.kind]
+            codes = {"cuda_error": entry.cuda, "nvml_error": entry.nvml}
+            return {"message": source.kind, **{name: code for name, code in codes.items() if code}}
+    return {}
+
+
+def _ranks_in(claim: Claim) -> list[int]:
+    """A CUDA error is the fault of the rank that prints it. NCCL's are printed by the victims."""
+    messages = (one.source for one in citations(claim.seen) if isinstance(one.source, Message))
+    return [
+        rank
+        for one in messages
+        if CATALOG[one.kind].cuda or one.kind == "too-large"
+        for rank in one.ranks
+    ]
+
+
 def _cause(context: Context, symptom: Finding, findings: list[Finding]) -> Finding | None:
-    rule, from_logs = RULES[symptom.id], context.evidence.text is not None
-    for fault in rule.caused_by + rule.follows * from_logs:
-        for cause in findings:
-            weighty = _RANK[cause.severity] <= _RANK[symptom.severity]
-            weighty &= not (from_logs and cause.confidence == "possible")
-            if cause.id == fault and weighty and _reaches(cause, symptom):
-                return cause
+    rule, faults = RULES[symptom.id], RULES[symptom.id].caused_by
+    from_a_job = context.evidence.text is not None or context.evidence.job is not None
+    if from_a_job:
+        faults += rule.follows
+    for cause in (cause for fault in faults for cause in findings if cause.id == fault):
+        weighty = _RANK[cause.severity] <= _RANK[symptom.severity]
+        is_a_guess = cause.confidence == "possible" and (from_a_job or citations(cause.seen))
+        if weighty and not is_a_guess and _reaches(cause, symptom):
+            return cause
     return None
 
 

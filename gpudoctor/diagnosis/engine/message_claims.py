@@ -1,120 +1,127 @@
-"""Tying a rule's claims to the lines of a log, and speaking for it where only a log can."""
+"""Tying a rule's claims to the lines behind them, and speaking for it where only a message can."""
 
-import re
 from collections.abc import Iterable
 
-from gpudoctor.catalog.kernel_events import pci_address
+from gpudoctor.catalog.kernel_events import address_in
 from gpudoctor.catalog.messages import CATALOG, VAGUE
 from gpudoctor.diagnosis.analysis.messages import is_decided, showing, suspects_of
+from gpudoctor.diagnosis.citation import Citation, citations, cite
 from gpudoctor.diagnosis.context import Context, ref
 from gpudoctor.diagnosis.rule import Claim, Rule
-from gpudoctor.model.gpu import Gpu
+from gpudoctor.diagnosis.rules import RULES
+from gpudoctor.diagnosis.weight import Gravity
 from gpudoctor.model.logs import Message
-from gpudoctor.model.report import Action, Finding, GpuRef
+from gpudoctor.model.report import Finding
+from gpudoctor.text.quote import Quote
 
 _MOST_QUOTES = 3
-_ACTIONS: dict[str, Action] = {
-    **dict.fromkeys(("ghost-memory", "gpu-occupied", "exclusive-mode-busy"), "end-processes"),
-    "container-no-gpu": "restart-container",
-}
+_IF_IT_RETURNS = "Nothing shows the fault now. If it returns:"
 
 
-def with_quotes(context: Context, rule: Rule, claims: list[Claim]) -> list[Claim]:
+def with_messages(context: Context, rule: Rule, claims: list[Claim]) -> list[Claim]:
     for claim in claims:
         if claim.advice or claim.commands:  # the rest is only background
-            claim.seen += _lines_behind(context, rule, claim)
+            claim.seen += _pasted_readings(context, rule, claim)
     for message in showing(context, rule.id):
-        if any(str(message) in claim.seen for claim in claims):
+        if any(one.source is message for claim in claims for one in citations(claim.seen)):
             continue
         own = _claim(context, rule, message)
-        alike = [c for c in claims if not (own.gpus and c.gpus) or own.gpus == c.gpus]
-        weighty = [c for c in alike if (c.severity or rule.severity) == own.severity]
-        if weighty and not any(line.startswith(str(message.quote)) for line in weighty[0].seen):
-            weighty[0].seen += own.seen
-        elif not weighty:
+        host = next((claim for claim in claims if _can_join(rule, own, claim)), None)
+        if host is None:
             claims.append(own)
+        elif not any(one.quote == message.quote for one in citations(host.seen)):
+            host.seen += own.seen
     return claims
 
 
-def guesses(context: Context, findings: list[Finding]) -> tuple[Message | None, list[str]]:
-    """Where nothing is decided: the first message that has several meanings, and those."""
-    named = {finding.id for finding in findings if finding.severity != "info"}
+def _can_join(rule: Rule, own: Claim, other: Claim) -> bool:
+    if not own.gpus and not own.is_pasted:  # an Xid's further lines name no GPU
+        return True
+    same_gpus = own.gpus == other.gpus or not (own.gpus and other.gpus)
+    return same_gpus and own.severity == (other.severity or rule.severity)
+
+
+def _claim(context: Context, rule: Rule, message: Message) -> Claim:
+    entry, remedy = CATALOG[message.kind], rule.remedy(message.kind)
+    direct, address = entry.fault == rule.id, address_in(message.facts.get("pci", ""))
+    severity, confidence = _gravity(context, message)
+    claim = Claim(
+        entry.meaning if direct and entry.meaning else rule.title,
+        [context.ref_at(address)] if address else [],
+        action=remedy.action,
+        seen=[cite(message)],
+        advice=remedy.advice,
+        commands=[remedy.command] if remedy.command else [],
+        severity=severity,
+        confidence=confidence if direct else "likely",
+    )
+    if message.age is not None and severity != "error":
+        claim.action, claim.advice = "none", f"{_IF_IT_RETURNS} {claim.advice}"
+    return claim
+
+
+def _gravity(context: Context, message: Message) -> Gravity:
+    gravity = context.gravity(message)
+    assert gravity  # the context keeps no message that weighs nothing
+    return gravity
+
+
+def _pasted_readings(context: Context, rule: Rule, claim: Claim) -> list[Citation]:
+    """The lines behind the readings that the rule declares."""
+    names = ["answered", *(path.partition(".")[2] for path in rule.reads)]
+    quotes: list[Quote] = []
+    for gpu in context.gpus:
+        if not claim.gpus or any(ref(gpu) == one or ref(gpu).overlaps(one) for one in claim.gpus):
+            quotes += [quote for name in names for quote in gpu.quotes.get(name, ())]
+    return list(map(cite, dict.fromkeys(quotes)))[:_MOST_QUOTES]
+
+
+def guesses(context: Context, findings: list[Finding]) -> dict[str, Claim]:
+    """By fault id, each meaning of the first message that has several."""
     open_ended = [
-        m for m in context.messages if suspects_of(context, m) and not is_decided(context, m)
+        message
+        for message in context.messages
+        if suspects_of(context, message) and not is_decided(context, message)
     ]
-    if not open_ended or not (context.evidence.text and context.evidence.text.recognised):
-        return None, []
-    message = min(
-        open_ended,
-        key=lambda m: (
-            CATALOG[m.kind].severity != "error",
-            m.kind in VAGUE,
-            place(context, [str(m)]),
-        ),
-    )
-    suspects = suspects_of(context, message)
+    named = {finding.id for finding in findings if finding.severity != "info"}
     if any(finding.is_error for finding in findings):
-        # ACS is harmless by itself, but the likeliest cause of a hang.
-        hang = "nccl-timeout" in named and not named & {"nccl-p2p-broken"}
-        hints = [m for m in open_ended if suspects_of(context, m) == ["nccl-p2p-broken"] and hang]
-        return (hints[0], ["nccl-p2p-broken"]) if hints else (None, [])
-    return (
-        (None, []) if named >= set(suspects) else (message, [s for s in suspects if s not in named])
-    )
+        # Something is decided. But ACS, harmless by itself, is the likeliest cause of a hang.
+        hints = [one for one in open_ended if suspects_of(context, one) == ("nccl-p2p-broken",)]
+        open_ended = hints if "nccl-timeout" in named else []
+    if not open_ended:
+        return {}
+
+    def urgency(message: Message) -> tuple[object, ...]:
+        is_error = _gravity(context, message).severity == "error"
+        return not is_error, message.kind in VAGUE, place(context, [cite(message)])
+
+    message = min(open_ended, key=urgency)
+    suspects = [fault for fault in suspects_of(context, message) if fault not in named]
+    return {fault: _guess(context, RULES[fault], message) for fault in suspects}
 
 
-def guess(rule: Rule, message: Message) -> Claim:
-    entry = CATALOG[message.kind]
-    command = entry.command or "gpudoctor check"
-    how = "Set this before the job, and explain its new log:" if "export" in command else ""
-    return Claim(
+def _guess(context: Context, rule: Rule, message: Message) -> Claim:
+    decider = CATALOG[message.kind].decided_by
+    claim = Claim(
         rule.title,
         action="none",
-        seen=[str(message)],
-        advice=entry.advice or how or "The text cannot decide. On that machine, this will:",
-        commands=[command],
-        severity=entry.severity,
+        seen=[cite(message)],
+        advice=decider.lead,
+        commands=[decider.command],
+        severity=_gravity(context, message).severity,
         confidence="possible",
     )
+    if message.age is not None:  # a check has had its own look, so a guess does not fail it
+        claim.severity = "warning" if claim.severity == "error" else claim.severity
+        claim.advice, claim.commands = "The lines around it may say more:", ["sudo dmesg"]
+    return claim
 
 
 def place(context: Context, seen: Iterable[str]) -> tuple[int, int]:
     """The file and line of the earliest quote."""
     sources = context.evidence.text.sources if context.evidence.text else []
+    quotes = (citation.quote for citation in citations(seen))
     places = (
-        (number, int(match[1]))
-        for line in seen
-        for number, source in enumerate(sources)
-        if (match := re.match(rf"{re.escape(f'{source}:' if source else 'Line ')}(\d+): ", line))
+        (sources.index(one.source), one.line) for one in quotes if one and one.source in sources
     )
     return min(places, default=(len(sources), 0))
-
-
-def _claim(context: Context, rule: Rule, message: Message) -> Claim:
-    entry, address = CATALOG[message.kind], message.facts.get("pci", "")
-    direct = entry.fault == rule.id
-    valid = re.fullmatch(r"[0-9a-f]{4,8}(:[0-9a-f]{2}){2}(\.0)?", address)
-    return Claim(
-        entry.summary if direct and entry.summary else rule.title,
-        [context.ref_at(pci_address(address))] if valid else [],
-        action=entry.action if direct else _ACTIONS.get(rule.id, "fix-setup"),
-        seen=[str(message)],
-        advice=entry.advice if direct and entry.advice else rule.sections["What to do"],
-        commands=[entry.command] if direct and entry.command else [],
-        severity=entry.severity,
-        confidence="confirmed" if direct else "likely",
-    )
-
-
-def _lines_behind(context: Context, rule: Rule, claim: Claim) -> list[str]:
-    """The pasted lines of the readings that the rule declares."""
-    names = ["answered", *(path.partition(".")[2] for path in rule.reads)]
-    gpus = [
-        gpu for gpu in context.gpus if not claim.gpus or any(_is(gpu, one) for one in claim.gpus)
-    ]
-    quotes = (quote for gpu in gpus for name in names for quote in gpu.quotes.get(name, ()))
-    return list(map(str, dict.fromkeys(quotes)))[:_MOST_QUOTES]
-
-
-def _is(gpu: Gpu, named: GpuRef) -> bool:
-    return ref(gpu) == named or ref(gpu).overlaps(named)

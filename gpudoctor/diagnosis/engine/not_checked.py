@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Any
 
+from gpudoctor.criteria.gpu_tests import tests_at
 from gpudoctor.criteria.waking import SECONDS_TO_WAKE
 from gpudoctor.diagnosis.context import Context
 from gpudoctor.diagnosis.engine.checks import nvml_result
@@ -13,9 +14,10 @@ from gpudoctor.diagnosis.rules import RULES
 from gpudoctor.diagnosis.rules.hangs import KEEP_AWAKE
 from gpudoctor.model.codec import fields_of
 from gpudoctor.model.gpu import Gpu, Target
+from gpudoctor.model.host import Host
 from gpudoctor.model.readings import Unavailable, got
 from gpudoctor.model.report import Finding, NotChecked
-from gpudoctor.text.units import duration_text, list_text
+from gpudoctor.text.units import duration_text, list_text, plural
 
 # what, why, whether it is essential, and the device that it is about
 Gap = tuple[str, str, bool, Target | None]
@@ -33,7 +35,9 @@ def find_gaps(context: Context, findings: list[Finding]) -> list[NotChecked]:
         _gates(context),
         _readings(context),
     )
-    for what, why, essential, target in chain(_text(context), *(() if context.only_text else live)):
+    for what, why, essential, target in chain(
+        _text(context), *(() if context.evidence.only_text else live)
+    ):
         subjects[what, why, essential].append(target)
     everything = [set(context.targets), {Target(gpu, gpu) for gpu in context.gpus}]
     gaps = []
@@ -54,10 +58,13 @@ def _text(context: Context) -> Iterator[Gap]:
     for source in text.cut_short if text else []:
         yield (
             f"the end of {source or 'the text'}",
-            "the gzip file is cut short or damaged",
+            "the compressed file is cut short or damaged",
             True,
             None,
         )
+
+    for why in text.unread_reports if text else []:
+        yield "a report inside a log", why, True, None
 
 
 def _inventory(context: Context, findings: list[Finding]) -> Iterator[Gap]:
@@ -96,8 +103,8 @@ def _tests(context: Context) -> Iterator[Gap]:
         results.pop("nccl", None)  # it is the whole layout's, and is listed once
         for result in dict.fromkeys(results.values()):
             names = [name for name in results if results[name] == result]
-            what = f"{list_text(names)} test{'s' * (len(names) > 1)}"
-            what = "active tests" if {"memory", "compute", "copy"} <= set(names) else what
+            what = f"{list_text(names)} {plural('test', len(names))}"
+            what = "active tests" if {one.name for one in tests_at("quick")} <= set(names) else what
             if result.outcome == "skipped":
                 yield what, result.why, False, target
             elif result.outcome == "unknown" and not context.stalls(target.gpu):
@@ -136,8 +143,6 @@ def _gates(context: Context) -> Iterator[Gap]:
 
 
 def _readings(context: Context) -> Iterator[Gap]:
-    if not context.gpus:
-        return
     answering = [gpu for gpu in context.gpus if got(gpu.answered)]
     for path in dict.fromkeys(path for rule in RULES.values() for path in rule.reads):
         owner, name = path.split(".")
@@ -146,6 +151,10 @@ def _readings(context: Context) -> Iterator[Gap]:
             subjects = [(gpu, Target(gpu, gpu)) for gpu in answering if not _has_other(gpu, name)]
         elif owner == "device":
             subjects = [(target.device, target) for gpu in answering for target in gpu.targets]
+        elif not context.gpus and not fields_of(Host)[name].metadata["check"]:
+            continue  # without a GPU, only the node's own checks have anything to miss
+        if name == "rated_bandwidth" and not context.request.deep:
+            continue
         for subject, target in subjects:
             value = getattr(subject, name)
             if isinstance(value, Unavailable) and value.unavailable != "not-collected":

@@ -1,13 +1,14 @@
 """Outcomes of the tests beyond the quick one. A test that was not due has no outcome at all."""
 
+from gpudoctor.criteria.nccl import rejected_layout
 from gpudoctor.criteria.speed import speeds
 from gpudoctor.diagnosis.analysis.nccl import analyse
 from gpudoctor.diagnosis.analysis.torch_fit import lacks_kernels, mismatched_library, too_new
 from gpudoctor.diagnosis.context import Context
 from gpudoctor.diagnosis.engine.checks import (
     CheckResult,
+    gpu_test_results,
     judged,
-    quick_results,
     without_a_later_reading,
 )
 from gpudoctor.model.gpu import Target
@@ -17,11 +18,8 @@ from gpudoctor.text.units import duration_text
 
 def test_results(context: Context, target: Target) -> dict[str, CheckResult]:
     request, test = context.request, target.device.test
-    missing, results = without_a_later_reading(context, target), quick_results(context, target)
+    missing, results = without_a_later_reading(context, target), gpu_test_results(context, target)
     if request.deep:
-        march, copies = got(test.march), got(test.host_copy)
-        results["march"] = judged(march.bad_words > 0) if march else missing
-        results["host-copy"] = judged(copies.first_wrong is not None) if copies else missing
         results["p2p"] = _peers(context, target, missing)
     if context.evidence.nccl and target.device.uuid in context.evidence.nccl.layout:
         results["nccl"] = nccl_result(context)
@@ -47,10 +45,10 @@ def nccl_result(context: Context) -> CheckResult:
             else CheckResult("skipped")
         )
     if not nccl.attempts:
-        due = (request.insists_on_nccl and request.active) or nccl.not_run == "it did not finish"
+        due = (request.insists_on_nccl and request.active) or nccl.unfinished
         return CheckResult("unknown" if due else "skipped", nccl.not_run or "")
     first, failure = nccl.attempts[0], analyse(context)
-    if failure is None and not (first.passed or nccl.rejected_layout):
+    if failure is None and not (first.passed or rejected_layout(nccl)):
         how = f"did not finish in {duration_text(first.seconds)}" if first.hung else "failed"
         return CheckResult("unknown", f"it {how}, with no time to tell why; try --timeout 4m")
     return judged(not first.passed and not (failure and failure.passed_again))
@@ -84,7 +82,9 @@ def _peers(context: Context, target: Target, missing: CheckResult) -> CheckResul
     if all(copy.outcome == "no-access" for copy in outcomes):
         return CheckResult("skipped", "no peer access")
     untried = any(copy.outcome == "untried" for copy in outcomes)
-    return judged(any(copy.is_broken for copy in outcomes), "not every pair was tried" * untried)
+    return judged(
+        any(copy.is_broken for copy in outcomes), "not every pair was tried" if untried else None
+    )
 
 
 def _torch(context: Context, target: Target, missing: CheckResult) -> CheckResult:

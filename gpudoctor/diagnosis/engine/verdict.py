@@ -1,17 +1,20 @@
 """Evidence in, report out."""
 
 from gpudoctor import __version__
+from gpudoctor.criteria.gpu_tests import tests_at
+from gpudoctor.diagnosis.analysis.watch import watch_figures, watch_gaps
 from gpudoctor.diagnosis.context import Context, ref
 from gpudoctor.diagnosis.engine.checks import nvml_result
 from gpudoctor.diagnosis.engine.findings import find
+from gpudoctor.diagnosis.engine.node_checks import node_checks
 from gpudoctor.diagnosis.engine.not_checked import find_gaps
 from gpudoctor.diagnosis.engine.suite_checks import figures, test_results
 from gpudoctor.diagnosis.rules import RULES
-from gpudoctor.diagnosis.rules.job_failure import judge_run, watch_gaps
 from gpudoctor.model.evidence import Evidence
 from gpudoctor.model.gpu import Gpu, Target
 from gpudoctor.model.readings import got
 from gpudoctor.model.report import (
+    OUTCOMES_WORST_FIRST,
     SCHEMA_VERSION,
     Finding,
     GpuRef,
@@ -23,8 +26,6 @@ from gpudoctor.model.report import (
     verdict_of,
 )
 
-_WORST_FIRST: tuple[Outcome, ...] = ("failed", "unknown", "passed", "skipped")
-
 
 def diagnose(evidence: Evidence) -> Report:
     context = Context(evidence)
@@ -34,6 +35,10 @@ def diagnose(evidence: Evidence) -> Report:
     gaps += watch_gaps(context, watch) if watch else []
     gpus = [_gpu_report(context, gpu, findings) for gpu in evidence.numbered_gpus]
     unsure = any(gap.essential for gap in gaps) or any(gpu.verdict == "unknown" for gpu in gpus)
+    checks = node_checks(context, findings)
+    watched = watch_figures(watch, findings) if watch else None
+    for finding in findings:
+        finding.seen = list(map(str, finding.seen))  # a report holds no citations
     return Report(
         schema_version=SCHEMA_VERSION,
         version=__version__,
@@ -46,7 +51,8 @@ def diagnose(evidence: Evidence) -> Report:
         not_checked=gaps,
         evidence=evidence,
         driver=got(evidence.driver.version),
-        watch=judge_run(context, watch, findings) if watch else None,
+        watch=watched,
+        checks=checks,
     )
 
 
@@ -79,10 +85,10 @@ def _gpu_report(context: Context, gpu: Gpu, findings: list[Finding]) -> GpuRepor
     each = {target: _checks(context, target) for target in gpu.targets}
     checks: dict[str, Outcome] = {"nvml": nvml_result(context, gpu).outcome}
     for name in dict.fromkeys(
-        ("memory", "compute", "copy", *(n for c in each.values() for n in c))
+        [one.name for one in tests_at("quick")] + [name for own in each.values() for name in own]
     ):
         outcomes = [checks.get(name, "skipped"), *(c.get(name, "skipped") for c in each.values())]
-        checks[name] = min(outcomes, key=_WORST_FIRST.index)
+        checks[name] = min(outcomes, key=OUTCOMES_WORST_FIRST.index)
     instances = [
         MigReport(
             uuid=target.device.uuid,

@@ -1,50 +1,25 @@
-"""Every rule, by fault id, in the order in which findings of equal weight are shown."""
+"""Every rule, by fault id. Each module here is a topic, and its rules are found by themselves."""
+
+from importlib import import_module
+from pkgutil import iter_modules
 
 from gpudoctor.diagnosis.rule import Rule
-from gpudoctor.diagnosis.rules import (
-    driver_state,
-    hangs,
-    imbalance,
-    installation,
-    memory_errors,
-    mig,
-    missing_gpu,
-    nccl,
-    nccl_layout,
-    nvlink,
-    occupancy,
-    oom,
-    pcie,
-    performance,
-    permissions,
-    thermal,
-    torch,
-    xids,
+
+# Findings of equal weight are shown in this order. Any other topic comes after.
+_FIRST = (
+    *("installation", "permissions", "missing_gpu", "driver_state", "hangs", "memory_errors"),
+    *("nvlink", "pcie", "thermal", "performance", "xids", "occupancy", "oom", "imbalance", "mig"),
+    *("nccl_layout", "nccl", "torch"),
 )
 
-_TOPICS = (
-    installation,
-    permissions,
-    missing_gpu,
-    driver_state,
-    hangs,
-    memory_errors,
-    nvlink,
-    pcie,
-    thermal,
-    performance,
-    xids,
-    occupancy,
-    oom,
-    imbalance,
-    mig,
-    nccl_layout,
-    nccl,
-    torch,
-)
-RULES: dict[str, Rule] = {
-    value.id: value
-    for topic in _TOPICS
-    for value in vars(topic).values()
-    if isinstance(value, Rule)
-}
+
+def _find_rules() -> dict[str, Rule]:
+    rules: dict[str, Rule] = {}
+    for topic in dict.fromkeys([*_FIRST, *(module.name for module in iter_modules(__path__))]):
+        for value in vars(import_module(f"{__name__}.{topic}")).values():
+            if isinstance(value, Rule) and rules.setdefault(value.id, value) is not value:
+                raise ValueError(f"two rules have the id {value.id}")
+    return rules
+
+
+RULES = _find_rules()

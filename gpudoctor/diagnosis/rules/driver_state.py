@@ -1,15 +1,14 @@
 """Rules about a driver that is installed and reachable, but not working."""
 
-from gpudoctor.diagnosis.analysis.cuda_errors import (
-    OUT_OF_MEMORY,
-    failures,
-    seen_in,
-    uvm_node_problem,
-)
+from gpudoctor.catalog.codes import OUT_OF_MEMORY
+from gpudoctor.diagnosis.analysis.commands import reset_command
+from gpudoctor.diagnosis.analysis.device_nodes import uvm_node_problem
+from gpudoctor.diagnosis.analysis.failures import Failure, codes_in, failures, seen_in
 from gpudoctor.diagnosis.analysis.oom import blamed, working
 from gpudoctor.diagnosis.analysis.xids import reload_cannot_cure
-from gpudoctor.diagnosis.context import Context, quote, ref, reset_command
-from gpudoctor.diagnosis.rule import Claim, Claims, rule
+from gpudoctor.diagnosis.citation import cite
+from gpudoctor.diagnosis.context import Context, ref
+from gpudoctor.diagnosis.rule import Claim, Claims, Remedy, rule
 from gpudoctor.diagnosis.rules.hangs import HARDWARE
 from gpudoctor.model.host import UVM_NODE, Host, initramfs_advice
 from gpudoctor.model.readings import got
@@ -26,7 +25,18 @@ def _uvm_refuses(context: Context) -> bool:
     return got(context.host.uvm_open) == "EIO" and not context.cuda_works
 
 
-@rule("uvm-bad-state", reads="host.uvm_open", follows="driver-library-mismatch container-lost-gpu")
+_UVM_BAD_STATE_REMEDIES = {
+    "uvm-refuses": Remedy("reload-uvm", command="gpudoctor fix --reset-uvm"),
+}
+
+
+@rule(
+    "uvm-bad-state",
+    reads=("host.uvm_open",),
+    follows=("driver-library-mismatch", "container-lost-gpu"),
+    remedies=_UVM_BAD_STATE_REMEDIES,
+    consults=("device.memory",),
+)
 def uvm_bad_state(context: Context) -> Claims:
     """nvidia-smi looks fine, but CUDA fails: the nvidia_uvm module is in a bad state.
 
@@ -39,40 +49,28 @@ def uvm_bad_state(context: Context) -> Claims:
     When this is wrong: A failing card can give the same errors. Then the reload will not cure it.
     Sources: cuda.h; NVIDIA's open kernel modules.
     """
-    found, host = failures(context, "uvm-bad-state"), context.host
-    refuses = _uvm_refuses(context) and bool(context.gpus) and not reload_cannot_cure(context)
-    logged = (
-        context.only_text and context.events_of("uvm-fatal") and not reload_cannot_cure(context)
-    )
+    found, curable = failures(context, "uvm-bad-state"), not reload_cannot_cure(context)
+    refuses = curable and _uvm_refuses(context) and bool(context.gpus)
+    pasted = curable and context.pasted_events("uvm-fatal")
     on_an_empty_card = [
         line for one, _ in blamed(context, "uvm-bad-state") for line in working(one)
     ]
-    if not (found or refuses or logged or on_an_empty_card):
+    if not (found or refuses or pasted or on_an_empty_card):
         return
-    seen = seen_in(found) + on_an_empty_card
-    for failure in found:
-        memory = failure.target and got(failure.target.device.memory)
-        if failure.target and memory and failure.error.code == OUT_OF_MEMORY:
-            seen.append(f"{failure.target.label} has {size_text(memory.free)} free.")
+    seen = seen_in(found) + on_an_empty_card + _free_memory(found)
     if refuses:
         seen.append(f"Opening {UVM_NODE} gives an I/O error.")
-    seen += map(quote, context.events_of("uvm-fatal")[-1:])
-    if host.has_slept:
-        seen.append(_sleep_history(host))
-    elif context.has_slept:
-        seen.append(quote(context.events_of("resumed")[-1]))
-    if holders := [holder.whereabouts for holder in host.all_holders if holder.pins_uvm]:
-        seen.append(f"The module is held by {list_text(holders, most=4)}.")
     claim = Claim(
         "NVML answers, but CUDA does not work: nvidia_uvm is in a bad state.",
         [gpu for failure in found for gpu in failure.gpus] if context.cuda_works else [],
         action="reload-uvm",
-        seen=seen,
-        advice="On the host, not in this container:" if host.container else "",
+        seen=seen + _uvm_history(context),
+        advice="On the host, not in this container:" if context.host.container else "",
         commands=["gpudoctor fix --reset-uvm"],
-        confidence="confirmed" if refuses or any(f.target for f in found) else "likely",
+        confidence="confirmed" if refuses or any(one.target for one in found) else "likely",
+        facts=codes_in(found),
     )
-    if context.only_text:
+    if not refuses and all(failure.message for failure in found):  # no check has met it
         claim.summary = (
             "CUDA does not work, in the way that it fails with nvidia_uvm in a bad state."
         )
@@ -83,7 +81,32 @@ def uvm_bad_state(context: Context) -> Claims:
     yield claim
 
 
-@rule("uvm-node-broken", reads="host.nodes host.majors")
+def _free_memory(found: list[Failure]) -> list[str]:
+    starved = (one.target for one in found if one.target and one.error.code == OUT_OF_MEMORY)
+    return [
+        f"{target.label} has {size_text(memory.free)} free."
+        for target in starved
+        if (memory := got(target.device.memory))
+    ]
+
+
+def _uvm_history(context: Context) -> list[str]:
+    lines: list[str] = [cite(event) for event in context.events_of("uvm-fatal")[-1:]]
+    if context.host.has_slept:
+        lines.append(_sleep_history(context.host))
+    elif context.has_slept:
+        lines.append(cite(context.events_of("resumed")[-1]))
+    if holders := [holder.whereabouts for holder in context.host.all_holders if holder.pins_uvm]:
+        lines.append(f"The module is held by {list_text(holders, most=4)}.")
+    return lines
+
+
+_UVM_NODE_BROKEN_REMEDIES = {
+    "uvm-missing": Remedy("fix-setup", command="gpudoctor fix"),
+}
+
+
+@rule("uvm-node-broken", reads=("host.nodes", "host.majors"), remedies=_UVM_NODE_BROKEN_REMEDIES)
 def uvm_node_broken(context: Context) -> Claims:
     """/dev/nvidia-uvm is missing, stale or not the driver's device.
 
@@ -112,7 +135,21 @@ def uvm_node_broken(context: Context) -> Claims:
     yield claim
 
 
-@rule("sleep-unsafe", "warning", blames_gpus=False)
+_SLEEP_UNSAFE_REMEDIES = {
+    "sleep-refused": Remedy("fix-setup", command="gpudoctor fix --survive-sleep"),
+    "resume-refused": Remedy(
+        "fix-setup", advice="Take the nvidia modules out of the initramfs, and rebuild it."
+    ),
+}
+
+
+@rule(
+    "sleep-unsafe",
+    "warning",
+    blames_gpus=False,
+    remedies=_SLEEP_UNSAFE_REMEDIES,
+    consults=("host.sleep_setup",),
+)
 def sleep_unsafe(context: Context) -> Claims:
     """This machine sleeps, and the driver is not set up to survive it.
 
@@ -146,7 +183,11 @@ def sleep_unsafe(context: Context) -> Claims:
     yield claim
 
 
-@rule("cuda-failed", caused_by=f"{HARDWARE} reset-required uvm-bad-state")
+@rule(
+    "cuda-failed",
+    caused_by=(*HARDWARE, "reset-required", "uvm-bad-state"),
+    consults=("host.uvm_open",),
+)
 def cuda_failed(context: Context) -> Claims:
     """The active test failed with a CUDA error that no other fault id covers.
 
@@ -159,7 +200,8 @@ def cuda_failed(context: Context) -> Claims:
     """
     limit = context.host.address_space_limit
     for failure in failures(context, "cuda-failed"):
-        claim = Claim(failure.seen, failure.gpus, action="reboot", advice="Reboot.")
+        claim = Claim(f"{failure.error}.", failure.gpus, action="reboot", advice="Reboot.")
+        claim.facts = codes_in([failure])
         if failure.message:
             claim.summary, claim.seen = "CUDA failed.", [failure.seen]
         code = failure.error.code or 0

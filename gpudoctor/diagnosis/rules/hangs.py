@@ -2,10 +2,10 @@
 
 from gpudoctor.criteria.waking import SECONDS_TO_WAKE
 from gpudoctor.diagnosis.context import Context
-from gpudoctor.diagnosis.rule import Claim, Claims, rule
+from gpudoctor.diagnosis.rule import Claim, Claims, Remedy, rule
 from gpudoctor.text.units import duration_text
 
-HARDWARE = "gpu-fell-off-bus gsp-timeout ecc-uncorrectable gpu-init-failed xid-error"
+HARDWARE = ("gpu-fell-off-bus", "gsp-timeout", "ecc-uncorrectable", "gpu-init-failed", "xid-error")
 KEEP_AWAKE = "sudo nvidia-smi -pm 1"
 _SURELY_HUNG = 10  # seconds
 
@@ -34,6 +34,7 @@ def driver_hung(context: Context) -> Claims:
             action="reboot",
             seen=[f"The call was given up after {stall.seconds:.0f} s."],
             advice="Reboot.",
+            facts={"call": stall.call, "seconds": stall.seconds},
         )
         if stall.seconds < _surely_hung_after(context):
             claim.confidence = "likely"
@@ -57,7 +58,14 @@ def driver_hung(context: Context) -> Claims:
             )
 
 
-@rule("driver-crashed", caused_by=HARDWARE)
+_DRIVER_CRASHED_REMEDIES = {
+    "kernel-oops": Remedy(
+        "reboot", advice="Reboot. If it happens again, install another release of the driver."
+    ),
+}
+
+
+@rule("driver-crashed", caused_by=HARDWARE, remedies=_DRIVER_CRASHED_REMEDIES)
 def driver_crashed(context: Context) -> Claims:
     """A driver library crashed the process that called it.
 

@@ -10,6 +10,7 @@ from gpudoctor.diagnosis.analysis.placement import (
     processes,
     strays,
 )
+from gpudoctor.diagnosis.citation import cite
 from gpudoctor.diagnosis.context import Context, ref
 from gpudoctor.diagnosis.rule import Claim, Claims, rule
 from gpudoctor.model.gpu import CONTEXT_AT_MOST, Target
@@ -35,10 +36,10 @@ def _mib(size: float) -> str:
 
 def _quotes(target: Target, found: list[Process]) -> list[str]:
     lines = (target.gpu.quotes.get(f"pid {process.client.pid}", []) for process in found[:3])
-    return [str(quote) for quotes in lines for quote in quotes]
+    return [cite(quote) for quotes in lines for quote in quotes]
 
 
-@rule("stray-context", "warning", blames_gpus=False)
+@rule("stray-context", "warning", blames_gpus=False, consults=("device.memory",))
 def stray_context(context: Context) -> Claims:
     """A job's ranks or workers also sit on a GPU that is not theirs.
 
@@ -82,11 +83,13 @@ def _stray_claim(context: Context, target: Target, found: list[Stray]) -> Claim:
         f"on {target.label}."
         for one in found[:8]
     ]
-    remedies = [_SET_DEVICE] * any(not one.is_worker for one in found)
-    remedies += [_MAP_LOCATION] * any(not one.is_worker for one in found)
+    remedies = []
+    if any(not one.is_worker for one in found):
+        remedies += [_SET_DEVICE, _MAP_LOCATION]
     if any(one.size > CONTEXT_AT_MOST for one in found):  # more than a context: a checkpoint
         remedies.reverse()
-    remedies += [_HIDE] * any(one.is_worker for one in found)
+    if any(one.is_worker for one in found):
+        remedies.append(_HIDE)
     ranked = all(one.process.client.rank is not None for one in found)
     watch, pids = context.evidence.watch, {one.process.client.pid for one in found}
     contexts = watch.figures.contexts if watch else []
@@ -103,7 +106,7 @@ def _stray_claim(context: Context, target: Target, found: list[Stray]) -> Claim:
     )
 
 
-@rule("memory-imbalance", "info", blames_gpus=False)
+@rule("memory-imbalance", "info", blames_gpus=False, consults=("device.memory",))
 def memory_imbalance(context: Context) -> Claims:
     """One GPU carries more of a job than the others, and so limits it.
 
@@ -179,7 +182,7 @@ def _imbalance_claim(
 
 def _lopsided_table(context: Context) -> tuple[Target, int] | None:
     """For a table with no processes: one of several GPUs at work stands out."""
-    if not context.only_text or any(
+    if not all(gpu.use_is_pasted for gpu in context.gpus if got(gpu.memory)) or any(
         usage.jobs or usage.ghostly for usage in context.usages.values()
     ):
         return None
@@ -195,7 +198,7 @@ def _undecided(lopsided: tuple[Target, int], meaning: str) -> Claim:
         f"{target.label} holds {_mib(excess)} more than the others, which {meaning}.",
         [ref(target)],
         action="none",
-        seen=list(map(str, target.gpu.quotes.get("memory", []))),
+        seen=list(map(cite, target.gpu.quotes.get("memory", []))),
         advice="The text has no process list. While the job runs, this tells:",
         commands=["gpudoctor check --level passive"],
         severity="info",

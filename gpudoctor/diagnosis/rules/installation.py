@@ -2,33 +2,25 @@
 
 import re
 
-from gpudoctor.diagnosis.analysis.cuda_errors import failures, seen_in
+from gpudoctor.diagnosis.analysis.failures import failures, seen_in
 from gpudoctor.diagnosis.analysis.torch_fit import (
     install_command,
     job_torch,
     mismatched_library,
     too_new,
 )
-from gpudoctor.diagnosis.context import Context, quote
-from gpudoctor.diagnosis.rule import Claim, Claims, rule
-from gpudoctor.model.readings import Unavailable, got
+from gpudoctor.diagnosis.citation import cite
+from gpudoctor.diagnosis.context import Context
+from gpudoctor.diagnosis.rule import Claim, Claims, Remedy, rule
+from gpudoctor.model.readings import got
 from gpudoctor.text.units import cuda_version_text, list_text
 
 _DRIVER_NOT_LOADED, _LIBRARY_NOT_FOUND, _VERSION_MISMATCH = 9, 12, 18
 _STUB_LIBRARY = 34
 
 
-def nvml_said(context: Context) -> list[str]:
-    count = context.driver.gpu_count
-    if context.only_text:
-        return list(map(str, context.nvml_messages()))
-    if isinstance(count, Unavailable):
-        return [f"NVML did not start: {count.why} ({count.code})."]
-    return ["NVML lists no GPU."]
-
-
 def _has_no_driver(context: Context) -> bool:
-    return context.nvml_error in (_DRIVER_NOT_LOADED, _LIBRARY_NOT_FOUND)
+    return context.nvml_failure.code in (_DRIVER_NOT_LOADED, _LIBRARY_NOT_FOUND)
 
 
 def _sees_nothing(context: Context) -> bool:
@@ -44,7 +36,7 @@ def _container_lacks_gpu(context: Context) -> bool:
 def _host_lacks_driver(context: Context) -> bool:
     return (
         _has_no_driver(context)
-        and bool(context.cards or context.only_text)
+        and bool(context.cards or context.nvml_failure.is_logged)
         and not context.host.container
     )
 
@@ -55,16 +47,18 @@ def _was_rejected(context: Context) -> bool:
 
 
 def _log_ends_rejected(context: Context) -> bool:
-    """For a pasted log: its last word on NVIDIA's module is a refusal."""
-    about_it = [
-        e for e in context.events if e.kind in ("loaded", "rejected") and "nv" in e.text.lower()[:4]
+    """Whether a pasted log's last word on NVIDIA's module is a refusal."""
+    kinds = [
+        event.kind
+        for event in context.events
+        if event.age is None
+        and event.kind in ("loaded", "rejected")
+        and "nv" in event.text.lower()[:4]
     ]
-    return (
-        context.only_text and not context.gpus and [e.kind for e in about_it[-1:]] == ["rejected"]
-    )
+    return not context.gpus and kinds[-1:] == ["rejected"]
 
 
-@rule("no-gpu", reads="host.pci", caused_by="gpu-fell-off-bus gpu-init-failed")
+@rule("no-gpu", reads=("host.pci",), caused_by=("gpu-fell-off-bus", "gpu-init-failed"))
 def no_gpu(context: Context) -> Claims:
     """There is no NVIDIA GPU here.
 
@@ -76,7 +70,9 @@ def no_gpu(context: Context) -> Claims:
     """
     if not _sees_nothing(context) or _container_lacks_gpu(context) or _host_lacks_driver(context):
         return
-    claim = Claim("No NVIDIA GPU was found.", action="fix-setup", seen=nvml_said(context))
+    claim = Claim(
+        "No NVIDIA GPU was found.", action="fix-setup", seen=list(context.nvml_failure.seen)
+    )
     if context.host.slurm_job:
         claim.action, claim.advice = "fix-job", "Ask Slurm for one, for example with --gpus=1."
     elif context.cards:
@@ -94,7 +90,26 @@ def no_gpu(context: Context) -> Claims:
     yield claim
 
 
-@rule("container-no-gpu")
+_CONTAINER_NO_GPU_REMEDIES = {
+    "no-runtime": Remedy(
+        "fix-setup",
+        advice="Install the NVIDIA Container Toolkit on the host. For Docker, then:",
+        command="sudo nvidia-ctk runtime configure --runtime=docker && sudo systemctl restart "
+        "docker",
+    ),
+    "started-without-gpu": Remedy(
+        "restart-container",
+        advice="Start it again with --gpus all, or its runtime's own GPU option.",
+    ),
+}
+
+
+@rule(
+    "container-no-gpu",
+    remedies=_CONTAINER_NO_GPU_REMEDIES,
+    action="restart-container",
+    consults=("host.pci",),
+)
 def container_no_gpu(context: Context) -> Claims:
     """The container was started without a GPU, or without CUDA.
 
@@ -110,17 +125,29 @@ def container_no_gpu(context: Context) -> Claims:
         "Apptainer": "Start it again with --nv.",
     }.get(context.host.container or "", "Start it again with --gpus all.")
     if _container_lacks_gpu(context):
-        seen = nvml_said(context)
+        seen = list(context.nvml_failure.seen)
         yield Claim(
             "This container has no GPU.", action="restart-container", seen=seen, advice=advice
         )
 
 
+_NOT_LOADED_REMEDIES = {
+    "rival-driver": Remedy(
+        "fix-setup",
+        advice="Blacklist nouveau in modprobe.d, rebuild the initramfs, and reboot. To see who "
+        "has it:",
+        command="lspci -k -d 10de:",
+    ),
+}
+
+
 @rule(
     "driver-not-loaded",
-    reads="host.modules",
-    caused_by="gpu-fell-off-bus",
-    follows="kernel-module-rejected driver-library-mismatch gpu-init-failed no-gpu",
+    reads=("host.modules",),
+    caused_by=("gpu-fell-off-bus",),
+    follows=("kernel-module-rejected", "driver-library-mismatch", "gpu-init-failed", "no-gpu"),
+    remedies=_NOT_LOADED_REMEDIES,
+    consults=("host.module_installed",),
 )
 def driver_not_loaded(context: Context) -> Claims:
     """A GPU is on the bus, but NVIDIA's driver is not running it.
@@ -131,15 +158,17 @@ def driver_not_loaded(context: Context) -> Claims:
     When this is wrong: The GPU may be meant for nouveau, or for a virtual machine.
     Sources: nvml.h.
     """
-    if not _host_lacks_driver(context) or (_was_rejected(context) and not context.only_text):
+    if not _host_lacks_driver(context) or (
+        _was_rejected(context) and not context.nvml_failure.is_logged
+    ):
         return
     host = context.host
-    seen = nvml_said(context)
+    seen = list(context.nvml_failure.seen)
     if context.cards:
         seen.append(f"GPUs on the PCI bus: {list_text(card.address for card in context.cards)}.")
     claim = Claim("The NVIDIA driver is not loaded.", action="fix-setup", seen=seen)
     rivals = sorted({card.driver for card in context.cards if card.driver} - {"nvidia"})
-    if host.module("nvidia") and context.nvml_error == _LIBRARY_NOT_FOUND:
+    if host.module("nvidia") and context.nvml_failure.code == _LIBRARY_NOT_FOUND:
         claim.summary = "The kernel module is loaded, but the driver's libraries are missing."
         claim.advice = "Install the package that holds libnvidia-ml.so.1, at the module's version."
     elif host.module("nvidia"):
@@ -148,19 +177,38 @@ def driver_not_loaded(context: Context) -> Claims:
     elif rivals:
         seen.append(f"The {list_text(rivals)} driver has the GPU.")
         claim.advice = f"Install NVIDIA's driver, blacklist {rivals[0]} in modprobe.d, and reboot."
-    elif context.nvml_error == _LIBRARY_NOT_FOUND:
+    elif context.nvml_failure.code == _LIBRARY_NOT_FOUND:
         claim.advice = "Install your distribution's NVIDIA driver package, and reboot."
     elif got(host.module_installed) is False:
         seen.append(f"No nvidia module is installed for kernel {host.kernel}.")
         claim.advice = "Install this kernel's headers, then build the module and load it:"
         claim.commands = ["sudo dkms autoinstall", "sudo modprobe nvidia"]
     else:
-        claim.advice = "Load it. If that fails, its error says why:" * context.only_text
+        claim.advice = "Load it. If that fails, its error says why:"
         claim.commands = ["sudo modprobe nvidia"]
     yield claim
 
 
-@rule("kernel-module-rejected", reads="host.kernel_log")
+_KERNEL_MODULE_REJECTED_REMEDIES = {
+    "module-unsigned": Remedy(
+        "fix-setup",
+        advice="Under Secure Boot, install a signed module or enrol the key with mokutil --import.",
+        command="mokutil --sb-state",
+    ),
+    "module-unbuilt": Remedy(
+        "fix-setup",
+        advice="Install this kernel's headers, then build the module and load it:",
+        command="sudo dkms autoinstall && sudo modprobe nvidia",
+    ),
+}
+
+
+@rule(
+    "kernel-module-rejected",
+    reads=("host.kernel_log",),
+    remedies=_KERNEL_MODULE_REJECTED_REMEDIES,
+    consults=("host.module_installed",),
+)
 def kernel_module_rejected(context: Context) -> Claims:
     """The kernel refused NVIDIA's module, or the module refused the GPU.
 
@@ -187,14 +235,23 @@ def kernel_module_rejected(context: Context) -> Claims:
     yield Claim(
         "The NVIDIA kernel module was rejected.",
         action="fix-setup",
-        seen=[quote(event)],
+        seen=[cite(event)],
         advice=advice,
         commands=commands,
         confidence="confirmed" if "nvidia" in event.text.lower() else "likely",
     )
 
 
-@rule("driver-library-mismatch")
+_DRIVER_LIBRARY_MISMATCH_REMEDIES = {
+    "nvml-stub": Remedy(
+        "fix-setup",
+        advice="Take CUDA's stubs folder out of the library path. To find it:",
+        command="printenv LD_LIBRARY_PATH; ldconfig -p | grep nvidia-ml",
+    ),
+}
+
+
+@rule("driver-library-mismatch", remedies=_DRIVER_LIBRARY_MISMATCH_REMEDIES)
 def driver_library_mismatch(context: Context) -> Claims:
     """The driver's libraries do not match the loaded kernel module.
 
@@ -205,13 +262,13 @@ def driver_library_mismatch(context: Context) -> Claims:
     Sources: nvml.h, cuda.h.
     """
     found = failures(context, "driver-library-mismatch")
-    if context.nvml_error == _VERSION_MISMATCH:
-        yield _mismatch_claim(context, context.driver.nvml_library, nvml_said(context))
+    if context.nvml_failure.code == _VERSION_MISMATCH:
+        yield _mismatch_claim(context, context.driver.nvml_library, context.nvml_failure.seen)
     elif found:
         stub = any(failure.error.code == _STUB_LIBRARY for failure in found)
         yield _mismatch_claim(context, context.driver.cuda_library, seen_in(found), stub)
-    elif context.only_text and (events := context.events_of("api-mismatch")):
-        yield _mismatch_claim(context, None, [quote(events[0])])
+    elif events := context.pasted_events("api-mismatch"):
+        yield _mismatch_claim(context, None, [cite(events[0])])
     elif (build := job_torch(context)) and mismatched_library(context, build):
         seen = [f"It is what {build.python} loads."]
         yield _mismatch_claim(context, build.cuda_library, seen, build.library_is_stub)

@@ -1,99 +1,89 @@
-"""What a watched run comes to: the GPU that limits it, and whose fault a failure was."""
+"""The rule about a watched job that failed."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from gpudoctor.catalog.kernel_events import Event
-from gpudoctor.catalog.xids import UNLISTED, XIDS
-from gpudoctor.diagnosis.context import Context, quote, ref
-from gpudoctor.model.report import Finding, NotChecked
-from gpudoctor.model.watch import Watched, WatchEvidence
-from gpudoctor.text.units import GIB, MIB, count_text, size_text
+from gpudoctor.catalog.xids import UNLISTED, XIDS, Xid
+from gpudoctor.diagnosis.analysis.watch import room_left
+from gpudoctor.diagnosis.citation import cite
+from gpudoctor.diagnosis.context import Context, ref
+from gpudoctor.diagnosis.rule import Claim, Claims, rule
+from gpudoctor.model.report import Finding
+from gpudoctor.model.watch import Blame, Watched
+from gpudoctor.text.units import GIB, count_text
 
 # What a job leaves behind, or brings on itself.
 _NO_CAUSE = ("ghost-memory", "gpu-occupied", "stray-context", "invalid-visible-devices")
 _SLACK = 10  # seconds between the job's end and the reading of the log
+_ALL_BUT_FULL = 1.5 * GIB
+_BLAME: dict[Blame, str] = {
+    "job": "The fault is the job's own.",
+    "machine": "The fault is the machine's.",
+    "unknown": "Whose fault it was cannot be told.",
+}
 
 
-def judge_run(context: Context, watch: WatchEvidence, findings: list[Finding]) -> Watched:
-    figures = replace(watch.figures)
-    used = {use.uuid for use in figures.processes if use.in_job}
-    room = {
-        use.index: use.total_bytes - use.peak_bytes
-        for use in figures.gpus
-        if use.total_bytes
-        and use.peak_bytes
-        and (use.uuid in used or (not used and use.peak_bytes > GIB))
-    }
-    figures.limiting_gpu = min(room, key=room.__getitem__, default=None)
-    if figures.exit_code and not watch.interrupted:
-        machine = next(_against_the_machine(context, figures, findings), None)
-        faults = [
-            e
-            for e in _xids(context, figures)
-            if XIDS.get(e.code or 0, UNLISTED).weight == "application"
-        ]
-        if machine:
-            figures.blame, figures.blame_reason = "machine", machine
-        elif not context.targets or not all(
-            target.device.test.passed for target in context.targets
-        ):
-            figures.blame, figures.blame_reason = (
-                "unknown",
-                "Not all its GPUs could be tested afterwards.",
-            )
-        elif any(one.is_error and one.id not in _NO_CAUSE for one in findings):
-            figures.blame, figures.blame_reason = (
-                "unknown",
-                "A GPU is faulty, but it may not have used it.",
-            )
-        else:
-            figures.blame, figures.blame_reason = "job", "Its GPUs passed a test afterwards."
-            if faults:
-                figures.blame_reason += f" One of its kernels made a fault. {quote(faults[0])}"
-            elif min(room.values(), default=2 * GIB) < 1.5 * GIB:
-                figures.blame_reason += f" GPU {figures.limiting_gpu} was all but full."
-    return figures
+@rule("job-failed", "info", blames_gpus=False, last=True)
+def job_failed(context: Context) -> Claims:
+    """A watched job failed.
+
+    What was seen: Under `watch`, the command exited with other than 0, and had not been told to
+    stop. It is the machine's fault if a test afterwards, an ECC count or an Xid says so, and the
+    job's own if all its GPUs then pass.
+    Why it matters: It says whether to run the job elsewhere, or to look at the job.
+    What to do: For the machine, deal with the other findings. For the job, explain its log.
+    When this is wrong: A fault that leaves no trace, such as the network's, is put down to the job.
+    Sources: NVIDIA's Xid catalogue.
+    """
+    watch = context.evidence.watch
+    if watch is None or not watch.figures.exit_code or watch.interrupted:
+        return
+    blame, reasons = _blame(context, watch.figures)
+    yield Claim(
+        _BLAME[blame],
+        action="fix-job" if blame == "job" else "none",
+        seen=reasons,
+        confidence="possible" if blame == "unknown" else "likely",
+        facts={"exit_code": watch.figures.exit_code, "blame": blame},
+        subject="the job",
+    )
 
 
-def _xids(context: Context, figures: Watched) -> list[Event]:
-    ours = {gpu.pci for gpu in context.gpus}
-    return [
-        e for e in context.events_of("xid") if e.pci in ours and e.age < figures.seconds + _SLACK
-    ]
+def _blame(context: Context, figures: Watched) -> tuple[Blame, list[str]]:
+    errors = [one for one in context.findings if one.is_error and one.id not in _NO_CAUSE]
+    if reason := next(_against_the_machine(context, figures, errors), None):
+        return "machine", [reason]
+    if not context.targets or not all(target.device.test.passed for target in context.targets):
+        return "unknown", ["Not all its GPUs could be tested afterwards."]
+    if errors:
+        return "unknown", ["A GPU is faulty, but it may not have used it."]
+    reasons, room = ["Its GPUs passed a test afterwards."], room_left(figures)
+    if own := [event for event, xid in _xids(context, figures) if xid.weight == "application"]:
+        reasons += ["One of its kernels made a fault.", cite(own[0])]
+    elif room and min(room.values()) < _ALL_BUT_FULL:
+        reasons.append(f"GPU {min(room, key=room.__getitem__)} was all but full.")
+    return "job", reasons
 
 
 def _against_the_machine(
-    context: Context, figures: Watched, findings: list[Finding]
+    context: Context, figures: Watched, errors: list[Finding]
 ) -> Iterator[str]:
     # A job that was never seen on a GPU is not explained by one bad GPU among good ones.
     seen_at_work = any(use.in_job for use in figures.processes)
-    for finding in findings:
-        relevant = seen_at_work or all(finding.concerns(ref(gpu)) for gpu in context.gpus)
-        if finding.is_error and finding.id not in _NO_CAUSE and relevant:
+    for finding in errors:
+        if seen_at_work or all(finding.concerns(ref(gpu)) for gpu in context.gpus):
             yield f"The check afterwards found {finding.id}."
     for use in figures.gpus:
         if use.new_ecc_errors:
-            errors = count_text(use.new_ecc_errors, "uncorrected ECC error")
-            yield f"GPU {use.index} had {errors} during the run."
-    for event in _xids(context, figures):
-        xid = XIDS.get(event.code or 0, UNLISTED)
-        if xid.is_serious or xid.weight == "job":
+            count = count_text(use.new_ecc_errors, "uncorrected ECC error")
+            yield f"GPU {use.index} had {count} during the run."
+    for event, xid in _xids(context, figures):
+        if xid.is_serious or xid.weight in ("glitch", "job"):
             yield f"Xid {event.code} came during the run: {xid.meaning}."
 
 
-def watch_gaps(context: Context, watch: WatchEvidence) -> Iterator[NotChecked]:
-    for why in watch.unanswered:
-        yield NotChecked("some samples", why)
-    for why in watch.untraced:
-        yield NotChecked("the trace", why)
-    for use in watch.figures.gpus:
-        if use.unattributed_bytes > (256 * MIB if context.host.container else GIB):
-            why = (
-                "this container may not see the PIDs"
-                if context.host.container
-                else "no process lists it"
-            )
-            yield NotChecked(
-                f"whose {size_text(use.unattributed_bytes)} of GPU {use.index}'s peak was", why
-            )
+def _xids(context: Context, figures: Watched) -> Iterator[tuple[Event, Xid]]:
+    ours = {gpu.pci for gpu in context.gpus}
+    for event in context.events_of("xid"):
+        if event.pci in ours and event.age is not None and event.age < figures.seconds + _SLACK:
+            yield event, XIDS.get(event.code or 0, UNLISTED)

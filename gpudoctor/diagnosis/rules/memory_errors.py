@@ -2,21 +2,35 @@
 
 from collections.abc import Iterator
 
-from gpudoctor.diagnosis.analysis.cuda_errors import failures
+from gpudoctor.criteria.gpu_tests import GPU_TESTS
+from gpudoctor.diagnosis.analysis.commands import reset_command
+from gpudoctor.diagnosis.analysis.failures import failures
 from gpudoctor.diagnosis.analysis.xids import xid_claims
-from gpudoctor.diagnosis.context import Context, ref, reset_command
-from gpudoctor.diagnosis.rule import Claim, Claims, rule
+from gpudoctor.diagnosis.context import Context, ref
+from gpudoctor.diagnosis.rule import Claim, Claims, Remedy, rule
 from gpudoctor.model.readings import got
-from gpudoctor.model.results import ActiveTest
-from gpudoctor.text.units import count_text, list_text, size_text
+from gpudoctor.model.results import ActiveTest, GpuTestResult
+from gpudoctor.text.units import count_text
 
 _MOST_RETIRED_PAGES = 63  # the table holds 64
-_COUNTING_STOPS = 1_000_000  # as in memory.ptx
 _RETURN_IT = "Take it out of service, undo any overclock, and send this report to the vendor."
 
 
+_ECC_UNCORRECTABLE_REMEDIES = {
+    "cuda-ecc": Remedy(
+        "reset-gpu",
+        advice="Stop the GPU's jobs and reset it; if the error returns, contact the vendor. On "
+        "that machine, this says which GPU it is:",
+        command="gpudoctor check",
+    ),
+}
+
+
 @rule(
-    "ecc-uncorrectable", reads="gpu.ecc gpu.sram_threshold_exceeded host.kernel_log", spreads=True
+    "ecc-uncorrectable",
+    reads=("gpu.ecc", "gpu.sram_threshold_exceeded", "host.kernel_log"),
+    spreads=True,
+    remedies=_ECC_UNCORRECTABLE_REMEDIES,
 )
 def ecc_uncorrectable(context: Context) -> Claims:
     """The GPU's memory had an error that ECC could not correct.
@@ -51,13 +65,14 @@ def ecc_uncorrectable(context: Context) -> Claims:
                 [ref(gpu)],
                 action="reset-gpu",
                 seen=seen,
+                facts={"uncorrected": ecc.uncorrected} if ecc and ecc.uncorrected else {},
                 advice="Stop its jobs and reset it. If the error returns, contact the vendor.",
                 commands=[reset_command(gpu)],
             )
     yield from logged
 
 
-@rule("row-remap-failed", reads="gpu.row_remaps gpu.retired_pages")
+@rule("row-remap-failed", reads=("gpu.row_remaps", "gpu.retired_pages"), action="inspect-hardware")
 def row_remap_failed(context: Context) -> Claims:
     """Bad memory could not be taken out of use.
 
@@ -84,8 +99,8 @@ def row_remap_failed(context: Context) -> Claims:
 @rule(
     "row-remap-pending",
     "warning",
-    reads="gpu.row_remaps gpu.retired_pages",
-    caused_by="ecc-uncorrectable",
+    reads=("gpu.row_remaps", "gpu.retired_pages"),
+    caused_by=("ecc-uncorrectable",),
 )
 def row_remap_pending(context: Context) -> Claims:
     """Bad memory will be taken out of use at the next reset.
@@ -114,7 +129,7 @@ def row_remap_pending(context: Context) -> Claims:
         if got(gpu.row_remaps) is None and (gpu.partitioned or got(gpu.retired_pages) is None)
     }
     for claim in xid_claims(context, "row-remap-pending"):
-        if context.only_text:
+        if claim.is_pasted:
             if len(unread) == len(context.gpus) or claim.gpus[0].pci in unread:
                 yield claim
         elif unsure := unread.get(claim.gpus[0].pci):
@@ -123,7 +138,7 @@ def row_remap_pending(context: Context) -> Claims:
             yield claim
 
 
-@rule("memory-corruption", caused_by="ecc-uncorrectable")
+@rule("memory-corruption", caused_by=("ecc-uncorrectable",))
 def memory_corruption(context: Context) -> Claims:
     """The GPU's memory did not give back what was written.
 
@@ -135,27 +150,22 @@ def memory_corruption(context: Context) -> Claims:
     Sources: The test itself.
     """
     for target in context.targets:
-        memory, copy = target.device.test.bad_memory, target.device.test.bad_copy
-        claim = Claim("", [ref(target)], action="inspect-hardware", advice=_RETURN_IT)
-        if memory:
-            least = "At least " if memory.bad_words >= _COUNTING_STOPS else ""
-            words = count_text(min(memory.bad_words, _COUNTING_STOPS), "word")
-            claim.summary = f"{least}{words} in {size_text(memory.verified)} read back wrong."
-            if bad := memory.first_bad:
-                claim.seen = [
-                    f"A wrong byte is at address {bad.address:#x} (offset {bad.offset:#x}).",
-                    f"Wrote {bad.expected}, read {bad.actual}.",
-                ]
-        if copy:
-            claim.summary = claim.summary or "A copy to the GPU and back came home changed."
-            claim.seen.append(
-                f"Byte {copy.first_wrong:,} of a {size_text(copy.size)} copy differs."
+        if wrong := _wrong_results(target.device.test, "memory-corruption"):
+            yield Claim(
+                wrong[0].summary or "The GPU's memory did not give back what was written.",
+                [ref(target)],
+                action="inspect-hardware",
+                seen=[line for result in wrong for line in result.wrong],
+                advice=_RETURN_IT,
             )
-        if claim.summary:
-            yield claim
 
 
-@rule("compute-mismatch", caused_by="memory-corruption ecc-uncorrectable")
+def _wrong_results(test: ActiveTest, fault: str) -> list[GpuTestResult]:
+    results = (gpu_test.result(test) for gpu_test in GPU_TESTS if gpu_test.fault == fault)
+    return [result for result in results if result and result.wrong]
+
+
+@rule("compute-mismatch", caused_by=("memory-corruption", "ecc-uncorrectable"))
 def compute_mismatch(context: Context) -> Claims:
     """The GPU computed a wrong answer.
 
@@ -178,11 +188,9 @@ def compute_mismatch(context: Context) -> Claims:
 
 
 def _wrong_answers(test: ActiveTest) -> Iterator[str]:
-    compute, torch, tensor = got(test.compute), got(test.torch), got(test.tensor)
-    if places := [place for place in (compute.wrong if compute else []) if place >= 0]:
-        yield f"Multiprocessors at fault: {list_text(places)}."
-    if compute and len(places) < len(compute.wrong):
-        yield "Some of the work left no answer at all."
+    for result in _wrong_results(test, "compute-mismatch"):
+        yield from result.wrong
+    torch, tensor = got(test.torch), got(test.tensor)
     if torch and torch.wrong:
         yield "A small tensor operation in torch gave wrong values."
     if tensor and tensor.off_reference:

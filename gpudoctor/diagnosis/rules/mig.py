@@ -1,11 +1,16 @@
 """Rules about MIG."""
 
-from gpudoctor.diagnosis.context import Context, ref, reset_command
-from gpudoctor.diagnosis.rule import Claim, Claims, rule
+from gpudoctor.diagnosis.analysis.commands import reset_command, smi_selector
+from gpudoctor.diagnosis.context import Context, ref
+from gpudoctor.diagnosis.rule import Claim, Claims, Remedy, rule
 from gpudoctor.model.readings import got
 
+_MIG_NO_INSTANCES_REMEDIES = {
+    "mig-empty": Remedy("fix-setup", command="sudo nvidia-smi mig -cgi 0 -C"),
+}
 
-@rule("mig-no-instances", reads="gpu.mig_count")
+
+@rule("mig-no-instances", reads=("gpu.mig_count",), remedies=_MIG_NO_INSTANCES_REMEDIES)
 def mig_no_instances(context: Context) -> Claims:
     """MIG is on, but the GPU has no instance to run on.
 
@@ -22,7 +27,7 @@ def mig_no_instances(context: Context) -> Claims:
                 [ref(gpu)],
                 action="fix-setup",
                 advice="Make one of the whole GPU (`nvidia-smi mig -lgip` lists smaller ones):",
-                commands=[f"sudo nvidia-smi mig {f'-i {gpu.index} ' * gpu.numbered}-cgi 0 -C"],
+                commands=[f"sudo nvidia-smi mig {smi_selector(gpu)}-cgi 0 -C"],
             )
             if context.host.confined:
                 claim.action, claim.commands = "fix-job", []
@@ -30,7 +35,7 @@ def mig_no_instances(context: Context) -> Claims:
             yield claim
 
 
-@rule("mig-mode-pending", "warning", reads="gpu.mig_mode")
+@rule("mig-mode-pending", "warning", reads=("gpu.mig_mode",), action="reset-gpu")
 def mig_mode_pending(context: Context) -> Claims:
     """A change of MIG mode is waiting for a reset.
 

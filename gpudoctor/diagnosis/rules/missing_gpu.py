@@ -2,19 +2,20 @@
 
 import re
 
-from gpudoctor.diagnosis.analysis.xids import xid_claims
-from gpudoctor.diagnosis.context import Context, quote, ref, reset_command, unlisted
-from gpudoctor.diagnosis.rule import Claim, Claims, rule
-from gpudoctor.model.gpu import NVML_GPU_IS_LOST, Gpu
-from gpudoctor.model.readings import Unavailable, error_code, got
+from gpudoctor.diagnosis.analysis.commands import reset_command
+from gpudoctor.diagnosis.analysis.xids import is_a_drop, xid_claims
+from gpudoctor.diagnosis.citation import cite
+from gpudoctor.diagnosis.context import Context, has_passed, ref, unlisted
+from gpudoctor.diagnosis.rule import Claim, Claims, Remedy, rule
+from gpudoctor.model.gpu import NVML_GPU_IS_LOST, RECOVERY_NONE, RECOVERY_REBOOT, Gpu
+from gpudoctor.model.readings import NOT_COLLECTED, Unavailable, error_code, got
 from gpudoctor.text.units import count_text
 
 _NVML_RESET_REQUIRED = 16
 _INIT_ERRORS = (8, 11, 14)  # insufficient power, an interrupt problem, a corrupted InfoROM
-_REBOOT = 2
 _RECOVERY = {
     1: "a GPU reset",
-    _REBOOT: "a reboot",
+    RECOVERY_REBOOT: "a reboot",
     3: "its peer traffic to be stopped, then a GPU reset",
     4: "its jobs to be drained, then a GPU reset",
     5: "the IMEX domain to be recovered",
@@ -26,13 +27,11 @@ _RESEAT = "Reboot. If it happens again, check the card's seating, power and cool
 
 def _absent_from_nvml(context: Context, address: str | None) -> bool:
     """Whether a GPU that the kernel knows is ours to judge, and NVML cannot be listing it."""
-    if context.only_text:  # a table beside the log may be from before
-        return True
     listed = [gpu.pci for gpu in context.gpus]
     return context.evidence.whole_node and None not in listed and address not in [None, *listed]
 
 
-@rule("gpu-fell-off-bus", reads="host.kernel_log", spreads=True)
+@rule("gpu-fell-off-bus", reads=("host.kernel_log",), spreads=True, action="reboot")
 def gpu_fell_off_bus(context: Context) -> Claims:
     """The GPU no longer answers on the PCIe bus.
 
@@ -42,11 +41,11 @@ def gpu_fell_off_bus(context: Context) -> Claims:
     When this is wrong: Unplugging an external GPU looks the same.
     Sources: nvml.h; NVIDIA's Xid catalogue.
     """
-    drops = [e for e in context.events if e.kind == "off-bus" or (e.kind, e.code) == ("xid", 79)]
+    drops = list(filter(is_a_drop, context.events))
     summary = "The GPU has fallen off the bus."
     for gpu in context.gpus:
         if gpu.lost and isinstance(gpu.answered, Unavailable):
-            lines = [quote(event) for event in drops if event.pci == gpu.pci][-1:]
+            lines = [cite(event) for event in drops if event.pci == gpu.pci][-1:]
             sure = lines or gpu.answered.code == NVML_GPU_IS_LOST
             yield Claim(
                 summary if sure else "NVML cannot open the GPU; it has probably left the bus.",
@@ -56,27 +55,39 @@ def gpu_fell_off_bus(context: Context) -> Claims:
                 advice=_RESEAT,
                 confidence="confirmed" if sure else "likely",
             )
-    if context.nvml_error == NVML_GPU_IS_LOST:
+    if context.nvml_failure.code == NVML_GPU_IS_LOST:
         yield Claim(summary, action="reboot", seen=["NVML says: GPU is lost."], advice=_RESEAT)
     for address, event in {event.pci: event for event in drops}.items():
-        if _absent_from_nvml(context, address):
+        if event.age is None or _absent_from_nvml(context, address):
             yield Claim(
                 summary,
                 [context.ref_at(address or "")],
                 action="reboot",
-                seen=[quote(event)],
+                seen=[cite(event)],
                 advice=_RESEAT,
             )
-    listed = [ref(gpu) for gpu in context.gpus if not (gpu.lost or context.only_text)]
-    yield from (
-        claim for claim in xid_claims(context, "gpu-fell-off-bus") if claim.gpus[0] in listed
-    )
+    listed = [ref(gpu) for gpu in context.gpus if not gpu.lost]
+    for claim in xid_claims(context, "gpu-fell-off-bus"):
+        if claim.gpus[0] in listed and not claim.is_pasted:
+            yield claim
+
+
+_GPU_INIT_FAILED_REMEDIES = {
+    "gsp-not-started": Remedy(
+        "reboot", advice="Power the machine off and on. A restart may leave the firmware as it is."
+    ),
+    "no-address-space": Remedy(
+        "fix-setup", advice="Turn on Above 4G Decoding in the BIOS, or boot with pci=realloc."
+    ),
+    "no-power": Remedy("inspect-hardware", advice="Check its power cables and the supply."),
+}
 
 
 @rule(
     "gpu-init-failed",
-    reads="host.kernel_log",
-    caused_by="driver-library-mismatch gpu-fell-off-bus gsp-timeout",
+    reads=("host.kernel_log",),
+    caused_by=("driver-library-mismatch", "gpu-fell-off-bus", "gsp-timeout"),
+    remedies=_GPU_INIT_FAILED_REMEDIES,
 )
 def gpu_init_failed(context: Context) -> Claims:
     """The driver found the GPU, but could not start it.
@@ -91,12 +102,12 @@ def gpu_init_failed(context: Context) -> Claims:
     summary = "The driver could not initialise the GPU."
     advice = "Power-cycle the machine. If that fails, check its power cables and BIOS settings."
     for address, event in {e.pci: e for e in context.events_of("init-failed")}.items():
-        if _absent_from_nvml(context, address):
+        if event.age is None or _absent_from_nvml(context, address):
             yield Claim(
                 summary,
                 [context.ref_at(address or "")],
                 action="reboot",
-                seen=[quote(event)],
+                seen=[cite(event)],
                 advice=advice,
             )
     answers = [([ref(gpu)], gpu.answered) for gpu in context.gpus]
@@ -107,11 +118,22 @@ def gpu_init_failed(context: Context) -> Claims:
     yield from xid_claims(context, "gpu-init-failed")
 
 
+_GPU_MISSING_REMEDIES = {
+    "gres-count": Remedy(
+        "inspect-hardware",
+        advice="On that node, look for the reason:",
+        command="sudo dmesg | gpudoctor explain",
+    ),
+}
+
+
 @rule(
     "gpu-missing",
-    reads="host.pci",
-    caused_by="gpu-fell-off-bus gpu-init-failed no-gpu invalid-visible-devices",
+    reads=("host.pci",),
+    caused_by=("gpu-fell-off-bus", "gpu-init-failed", "no-gpu", "invalid-visible-devices"),
     blames_gpus=False,
+    remedies=_GPU_MISSING_REMEDIES,
+    consults=("host.driver_gpus",),
 )
 def gpu_missing(context: Context) -> Claims:
     """There are fewer GPUs than there should be.
@@ -124,7 +146,8 @@ def gpu_missing(context: Context) -> Claims:
     An old display card that the driver does not support is not.
     Sources: nvml.h.
     """
-    if context.only_text or (got(context.driver.gpu_count) is None and not context.gpus):
+    count = context.driver.gpu_count
+    if count == NOT_COLLECTED or (got(count) is None and not context.gpus):
         return
     advice, commands = "Reboot, after looking for the reason:", ["sudo dmesg | grep NVRM"]
     expected, found, visibility = (
@@ -165,8 +188,17 @@ def gpu_missing(context: Context) -> Claims:
 
 @rule(
     "reset-required",
-    reads="gpu.recovery_action gpu.repair_pending",
-    caused_by="gpu-fell-off-bus uvm-bad-state ecc-uncorrectable gsp-timeout nvlink-error xid-error",
+    reads=("gpu.recovery_action", "gpu.repair_pending"),
+    caused_by=(
+        "gpu-fell-off-bus",
+        "uvm-bad-state",
+        "ecc-uncorrectable",
+        "gsp-timeout",
+        "nvlink-error",
+        "xid-error",
+    ),
+    action="reset-gpu",
+    consults=("host.kernel_log",),
 )
 def reset_required(context: Context) -> Claims:
     """The driver asks for a GPU reset or a reboot.
@@ -178,9 +210,7 @@ def reset_required(context: Context) -> Claims:
     When this is wrong: From R565, reloading nvidia_uvm does not clear the request for a reboot.
     Sources: nvml.h; NVIDIA's open kernel modules.
     """
-    asking = {
-        event.pci for event in context.events_of("xid") if event.code == 154 and context.only_text
-    }
+    asking = {event.pci for event in context.pasted_events("xid") if event.code == 154}
     addresses = sorted(filter(None, asking - {gpu.pci for gpu in context.gpus}))
     for gpu in [*context.gpus, *(Gpu(pci=address, numbered=False) for address in addresses)]:
         action, seen = _recovery_action(context, gpu)
@@ -192,10 +222,11 @@ def reset_required(context: Context) -> Claims:
                 seen=seen,
                 commands=[reset_command(gpu)],
                 confidence="likely" if seen else "confirmed",
+                facts={"recovery_action": action},
             )
             if action not in (1, 3, 4):
                 claim.action, claim.advice, claim.commands = "reboot", "Reboot.", []
-            if action == _REBOOT and _is_left_over(context, gpu):
+            if action == RECOVERY_REBOOT and _is_left_over(context, gpu):
                 claim.severity, claim.advice = "warning", "Reboot when it suits you."
                 claim.summary = (
                     "CUDA works again, but an earlier UVM fault still asks for a reboot."
@@ -213,17 +244,19 @@ def reset_required(context: Context) -> Claims:
 
 
 def _recovery_action(context: Context, gpu: Gpu) -> tuple[int, list[str]]:
-    if (action := got(gpu.recovery_action)) is not None:
+    changes = [e for e in context.events_of("xid") if e.code == 154 and e.pci == gpu.pci]
+    # A pasted line may be later than a check, but is not taken over a pasted reading.
+    pasted = bool(changes) and changes[-1].age is None and "recovery_action" not in gpu.quotes
+    if (action := got(gpu.recovery_action)) or (action == RECOVERY_NONE and not pasted):
         return action, []
     if error_code(gpu.answered) == _NVML_RESET_REQUIRED:
         return 1, []
-    changes = [e for e in context.events_of("xid") if e.code == 154 and e.pci == gpu.pci]
     words = changes[-1].text.replace(" ", "") if changes else ""  # a wrap may have added one
     latest = re.search(r"to0x([0-9a-f]{1,2})\b", words)
     action = int(latest[1], 16) if latest else 0
     # A reset clears the request without a word in the log; only a reboot clears the log.
-    cured = action != _REBOOT and any(target.device.test.passed for target in gpu.targets)
-    return (action, [quote(changes[-1])]) if action and not cured else (0, [])
+    cured = action != RECOVERY_REBOOT and has_passed(gpu) and not pasted
+    return (action, [cite(changes[-1])]) if action and not cured else (0, [])
 
 
 def _is_left_over(context: Context, gpu: Gpu) -> bool:

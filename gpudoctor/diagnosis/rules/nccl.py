@@ -2,16 +2,19 @@
 
 import re
 
+from gpudoctor.diagnosis.analysis.distributed import job_claims
 from gpudoctor.diagnosis.analysis.nccl import NcclFailure, analyse, host_settings
+from gpudoctor.diagnosis.citation import cite
 from gpudoctor.diagnosis.context import Context, ref
-from gpudoctor.diagnosis.rule import Claim, Claims, rule
+from gpudoctor.diagnosis.rule import Claim, Claims, Remedy, rule
 from gpudoctor.text.units import MIB
 
-_HARDWARE = "gpu-fell-off-bus nvlink-error ecc-uncorrectable fabric-manager-down"
+_HARDWARE = ("gpu-fell-off-bus", "nvlink-error", "ecc-uncorrectable", "fabric-manager-down")
 # One rank's death leaves the others to time out, or to lose their connections.
 _RANK_DIED = (
-    f"{_HARDWARE} gsp-timeout xid-error uvm-bad-state app-gpu-fault out-of-memory "
-    "memory-fragmentation gpu-occupied shm-too-small"
+    *_HARDWARE,
+    *("gsp-timeout", "xid-error", "uvm-bad-state", "app-gpu-fault", "out-of-memory"),
+    *("memory-fragmentation", "gpu-occupied", "shm-too-small"),
 )
 _SMALL_SHM = 512 * MIB
 _P2P_ADVICE = "The usual cure is to boot with iommu=pt, or on bare metal to turn ACS off."
@@ -57,6 +60,7 @@ def _claims(context: Context, fault: str, summary: str, advice: str) -> Claims:
             )
     elif _fault(failure) == fault:
         claim = Claim(summary, failure.culprits, action="fix-setup", advice=advice)
+        claim.ranks = failure.guilty
         claim.seen = [*failure.what_happened, *failure.what_was_tried, *host_settings(failure.nccl)]
         claim.confidence = "confirmed" if failure.is_certain else "likely"
         if failure.first.was_disturbed:
@@ -78,7 +82,17 @@ def _claims(context: Context, fault: str, summary: str, advice: str) -> Claims:
         yield claim
 
 
-@rule("nccl-p2p-broken", caused_by=_HARDWARE, blames_gpus=False)
+_NCCL_P2P_BROKEN_REMEDIES = {
+    "cuda-no-peer": Remedy("fix-setup", command="export NCCL_P2P_DISABLE=1"),
+    "iommu-fault": Remedy(
+        "fix-setup",
+        advice="Boot with iommu=pt, or on bare metal turn ACS off. Until then:",
+        command="export NCCL_P2P_DISABLE=1",
+    ),
+}
+
+
+@rule("nccl-p2p-broken", caused_by=_HARDWARE, blames_gpus=False, remedies=_NCCL_P2P_BROKEN_REMEDIES)
 def nccl_p2p_broken(context: Context) -> Claims:
     """Direct traffic between GPUs fails or hangs.
 
@@ -106,7 +120,21 @@ def nccl_p2p_broken(context: Context) -> Claims:
         )
 
 
-@rule("shm-too-small", blames_gpus=False)
+_SHM_TOO_SMALL_REMEDIES = {
+    "loader-shm": Remedy(
+        "fix-setup",
+        advice="Start the container with --shm-size=8g, or in Kubernetes mount an emptyDir with "
+        "medium: Memory at /dev/shm. Fewer workers need less.",
+    ),
+    "nccl-shm": Remedy(
+        "fix-setup",
+        advice="Start the container with --shm-size=1g --ulimit memlock=-1, or in Kubernetes mount "
+        "an emptyDir with medium: Memory at /dev/shm. On a host, clear out /dev/shm.",
+    ),
+}
+
+
+@rule("shm-too-small", blames_gpus=False, remedies=_SHM_TOO_SMALL_REMEDIES)
 def shm_too_small(context: Context) -> Claims:
     """NCCL cannot get the shared memory that it needs.
 
@@ -124,17 +152,44 @@ def shm_too_small(context: Context) -> Claims:
     yield from _claims(context, "shm-too-small", "NCCL cannot get enough shared memory.", advice)
 
 
-@rule("nccl-network", follows=_RANK_DIED, blames_gpus=False)
+_NCCL_NETWORK_REMEDIES = {
+    "nccl-memlock": Remedy(
+        "fix-setup",
+        advice="The limit on locked memory is the usual cause. Lift it in the job's script, or "
+        "give the container --ulimit memlock=-1:",
+        command="ulimit -l unlimited",
+    ),
+    "nccl-no-route": Remedy(
+        "fix-setup",
+        advice="Open the firewall between the nodes, and set NCCL_SOCKET_IFNAME in the job to an "
+        "interface that they share, from these:",
+        command="ip -brief address",
+    ),
+    "nccl-rdma": Remedy(
+        "fix-setup",
+        advice="Check the ports with ibstat, and NCCL_IB_HCA. If the job runs with this set, the "
+        "fault is in that network:",
+        command="export NCCL_IB_DISABLE=1",
+    ),
+    "port-taken": Remedy(
+        "fix-job", advice="End that run, or give torchrun another --master-port, or --standalone."
+    ),
+}
+
+
+@rule("nccl-network", follows=_RANK_DIED, blames_gpus=False, remedies=_NCCL_NETWORK_REMEDIES)
 def nccl_network(context: Context) -> Claims:
-    """NCCL cannot use the network that it needs even on one machine.
+    """The ranks cannot use the network between them.
 
     What was seen: NCCL failed on a socket, it passes with `NCCL_IB_DISABLE=1`, or
-    `NCCL_SOCKET_IFNAME` matches no interface that has an address.
+    `NCCL_SOCKET_IFNAME` matches no interface that has an address. Under `--distributed` or in a
+    log, ranks could not reach each other.
     Why it matters: Ranks find each other over TCP, and cannot start without it.
     What to do: Correct the variable, bring the loopback up, or raise the memlock limit for RDMA.
-    When this is wrong: The test stays on loopback, so it says nothing of links between machines.
+    When this is wrong: On one machine the test stays on loopback. `--distributed` tests the rest.
     Sources: NCCL's troubleshooting guide.
     """
+    yield from job_claims(context, "nccl-network")
     advice = "Check that the loopback interface is up, and for RDMA that `ulimit -l` is unlimited."
     yield from _claims(context, "nccl-network", "NCCL's network transport fails.", advice)
     nccl = context.evidence.nccl
@@ -150,8 +205,8 @@ def nccl_network(context: Context) -> Claims:
 
 @rule(
     "nccl-timeout",
-    follows=f"{_RANK_DIED} nccl-network",
-    caused_by=f"{_HARDWARE} nccl-p2p-broken",
+    follows=(*_RANK_DIED, "nccl-network"),
+    caused_by=(*_HARDWARE, "nccl-p2p-broken"),
     blames_gpus=False,
 )
 def nccl_timeout(context: Context) -> Claims:
@@ -166,11 +221,12 @@ def nccl_timeout(context: Context) -> Claims:
     there was no time to repeat, makes the verdict unknown instead.
     Sources: nccl.h.
     """
+    yield from job_claims(context, "nccl-timeout")
     advice = "Run a job with NCCL_DEBUG=INFO, and look for Xids in the kernel log."
     yield from _claims(context, "nccl-timeout", "NCCL hangs.", advice)
     for message in context.messages_of("nccl-watchdog"):
         claim = Claim("A collective timed out: some rank never joined it.", action="fix-job")
-        claim.seen = [str(message)]
+        claim.seen = [cite(message)]
         if "step" not in message.facts:
             claim.advice = (
                 "The log does not say how far the job had come. If it hangs at its start, suspect "
@@ -191,7 +247,22 @@ def nccl_timeout(context: Context) -> Claims:
         yield claim
 
 
-@rule("nccl-failed", caused_by=f"{_HARDWARE} nccl-p2p-broken", blames_gpus=False)
+_NCCL_FAILED_REMEDIES = {
+    "ranks-disagree": Remedy(
+        "fix-job",
+        advice="Look for a branch, or a tensor's shape, that differs between ranks. The "
+        "message names both calls.",
+    ),
+}
+
+
+@rule(
+    "nccl-failed",
+    caused_by=(*_HARDWARE, "nccl-p2p-broken"),
+    blames_gpus=False,
+    remedies=_NCCL_FAILED_REMEDIES,
+    follows=(*_RANK_DIED, "nccl-network"),
+)
 def nccl_failed(context: Context) -> Claims:
     """An NCCL rank failed, died or got a wrong sum.
 
@@ -202,6 +273,7 @@ def nccl_failed(context: Context) -> Claims:
     When this is wrong: A libnccl built for a newer CUDA than the driver's fails on any GPU.
     Sources: nccl.h.
     """
+    yield from job_claims(context, "nccl-failed")
     nccl = context.evidence.nccl
     wrong = nccl and nccl.attempts and nccl.attempts[0].having("wrong")
     summary = "NCCL's all-reduce gave a wrong sum." if wrong else "NCCL fails."

@@ -3,8 +3,10 @@
 import re
 from collections import defaultdict
 
+from gpudoctor.criteria.nccl import rejected_layout
 from gpudoctor.diagnosis.analysis.messages import showing
 from gpudoctor.diagnosis.analysis.nccl import NcclFailure
+from gpudoctor.diagnosis.citation import cite
 from gpudoctor.diagnosis.context import Context, ref
 from gpudoctor.diagnosis.rule import Claim, Claims, rule
 from gpudoctor.model.nccl import MULTI_RANK, Nccl
@@ -16,7 +18,7 @@ _SETTING = next(f"{name}={value}" for name, value in MULTI_RANK.items())
 
 def _is_objectionable(nccl: Nccl) -> bool:
     """A real run has the last word. Without one, the layout alone decides."""
-    return nccl.rejected_layout or not nccl.attempts
+    return rejected_layout(nccl) or not nccl.attempts
 
 
 def _claim(
@@ -61,7 +63,7 @@ def _logged(context: Context, fault: str, summary: str, advice: str) -> Claims:
         parts = re.fullmatch(r"2\.(\d\d?)\.(\d)", said, re.A)
         nccl = Nccl(version=20000 + 100 * int(parts[1]) + int(parts[2]) if parts else None)
         claim = _claim(context, nccl, summary, [], advice)
-        claim.seen = list(map(str, told))
+        claim.seen = list(map(cite, told))
         yield claim
 
 
@@ -94,7 +96,7 @@ def nccl_duplicate_gpu(context: Context) -> Claims:
     yield claim
 
 
-@rule("mig-nccl-unsupported", caused_by="nccl-duplicate-gpu", blames_gpus=False)
+@rule("mig-nccl-unsupported", caused_by=("nccl-duplicate-gpu",), blames_gpus=False)
 def mig_nccl_unsupported(context: Context) -> Claims:
     """Ranks are planned for MIG instances, on which NVIDIA does not support NCCL.
 

@@ -1,13 +1,16 @@
 """Rules about NVLink and the NVSwitch fabric."""
 
-from gpudoctor.diagnosis.analysis.cuda_errors import failures, seen_in
+from gpudoctor.diagnosis.analysis.commands import reset_command
+from gpudoctor.diagnosis.analysis.failures import failures, seen_in
 from gpudoctor.diagnosis.analysis.xids import xid_claims
-from gpudoctor.diagnosis.context import Context, quote, ref, reset_command
-from gpudoctor.diagnosis.rule import Claim, Claims, rule
+from gpudoctor.diagnosis.citation import cite
+from gpudoctor.diagnosis.context import Context, ref
+from gpudoctor.diagnosis.rule import Claim, Claims, Remedy, rule
+from gpudoctor.diagnosis.weight import weigh
 from gpudoctor.model.gpu import RESTART_FABRIC, Fabric, Gpu, NvLinks
 from gpudoctor.model.readings import got
 from gpudoctor.model.report import Severity
-from gpudoctor.text.units import DAY, HOUR, count_text, list_text
+from gpudoctor.text.units import count_text, list_text
 
 _MOST_ERRORS_PER_SECOND = 100  # DCGM's limit
 _NOT_SUPPORTED = 3
@@ -25,8 +28,8 @@ _WITH_NO_JOBS = "A bare restart of Fabric Manager can break NVLS. With no job on
 
 @rule(
     "nvlink-error",
-    reads="gpu.nvlinks gpu.fabric host.kernel_log",
-    caused_by="gpu-fell-off-bus fabric-manager-down",
+    reads=("gpu.nvlinks", "gpu.fabric", "host.kernel_log"),
+    caused_by=("gpu-fell-off-bus", "fabric-manager-down"),
 )
 def nvlink_error(context: Context) -> Claims:
     """An NVLink or an NVSwitch is failing.
@@ -131,27 +134,43 @@ def _fabric_health(gpu: Gpu, fabric: Fabric) -> Claims:
 
 
 def _switch_errors(context: Context) -> Claims:
-    fatal = [
-        event for event in context.events_of("sxid") if ", Fatal" in event.text and event.age < DAY
+    """No test of one GPU reaches the switches, and in a container they are not ours to judge."""
+    events = [
+        one for one in context.events_of("sxid") if one.age is None or not context.host.confined
     ]
-    if context.only_text and not fatal and (logged := context.events_of("sxid")):
+    fatal = [event for event in events if ", Fatal" in event.text]
+    if fatal and (gravity := weigh("reboot", fatal[-1].age, "untested")):
+        yield Claim(
+            f"SXid {fatal[-1].code}: the NVSwitch at {fatal[-1].pci} had a fatal error.",
+            action="reboot",
+            seen=[cite(fatal[-1])],
+            advice="Reset every GPU and switch, or reboot. If it returns, contact the vendor.",
+            severity=gravity.severity,
+            confidence=gravity.confidence,
+        )
+    elif pasted := context.pasted_events("sxid"):
         summary = "An NVSwitch reported an error, but no fatal one."
         yield Claim(
-            summary, action="none", seen=[quote(logged[0])], severity="info", confidence="possible"
-        )
-    if fatal and (context.only_text or not context.host.confined):
-        event = fatal[-1]
-        yield Claim(
-            f"SXid {event.code}: the NVSwitch at {event.pci} had a fatal error.",
-            action="reboot",
-            seen=[quote(event)],
-            advice="Reset every GPU and switch, or reboot. If it returns, contact the vendor.",
-            severity="error" if event.age < HOUR else "warning",
-            confidence="confirmed" if event.age < 0 else "likely",
+            summary, action="none", seen=[cite(pasted[0])], severity="info", confidence="possible"
         )
 
 
-@rule("fabric-manager-down", reads="gpu.fabric")
+_FABRIC_MANAGER_DOWN_REMEDIES = {
+    "fabric-version": Remedy(
+        "fix-setup",
+        advice="Install the Fabric Manager package of exactly the driver's version. Then:",
+        command="sudo systemctl start nvidia-fabricmanager",
+    ),
+    "fabric-stopped": Remedy(
+        "fix-setup",
+        advice="If Fabric Manager has not run since boot, just start it. A bare restart can break "
+        "NVLS, so otherwise, with no job on any GPU:",
+        command=" && ".join(RESTART_FABRIC),
+    ),
+}
+
+
+@rule("fabric-manager-down", reads=("gpu.fabric",), remedies=_FABRIC_MANAGER_DOWN_REMEDIES)
 def fabric_manager_down(context: Context) -> Claims:
     """The NVSwitch fabric is not up, so CUDA will not start or cannot use the links.
 

@@ -2,17 +2,22 @@
 
 from gpudoctor.criteria.ghosts import ghost_keepers
 from gpudoctor.criteria.occupancy import CONTEXT_SIZE, GHOST_PATIENCE, Usage
+from gpudoctor.diagnosis.analysis.commands import reset_command
 from gpudoctor.diagnosis.analysis.messages import showing
 from gpudoctor.diagnosis.analysis.oom import blamed, working
-from gpudoctor.diagnosis.context import Context, ref, reset_command
-from gpudoctor.diagnosis.rule import Claim, Claims, rule
+from gpudoctor.diagnosis.context import Context, ref
+from gpudoctor.diagnosis.rule import Claim, Claims, Remedy, rule
 from gpudoctor.model.gpu import COMPUTE_EXCLUSIVE, Target
 from gpudoctor.model.readings import got
-from gpudoctor.text.units import GIB, list_text, size_text
+from gpudoctor.text.units import GIB, list_text, plural, size_text
 
 
 @rule(
-    "ghost-memory", reads="device.memory device.clients host.holders", caused_by="gpu-fell-off-bus"
+    "ghost-memory",
+    reads=("device.memory", "device.clients", "host.holders"),
+    caused_by=("gpu-fell-off-bus",),
+    action="end-processes",
+    consults=("gpu.utilisation",),
 )
 def ghost_memory(context: Context) -> Claims:
     """GPU memory is held for a process that has exited.
@@ -27,9 +32,9 @@ def ghost_memory(context: Context) -> Claims:
     Sources: Measured on driver 580.
     """
     for target, usage in context.usages.items():
-        if usage.dead or (usage.unowned and not context.only_text):
+        if usage.dead or (usage.unowned and not target.gpu.use_is_pasted):
             yield _ghost_claim(context, target, usage)
-        elif context.only_text and (usage.unowned or _is_unlisted(target, usage)):
+        elif target.gpu.use_is_pasted and (usage.unowned or _is_unlisted(target, usage)):
             yield _pasted_ghost(context, target, usage)
 
 
@@ -53,7 +58,7 @@ def _is_pasted_ghost(context: Context, target: Target, usage: Usage) -> bool:
     load = got(target.gpu.utilisation)
     still = not (usage.jobs or load)
     return (
-        context.only_text
+        target.gpu.use_is_pasted
         and still
         and _is_unlisted(target, usage)
         and bool(_unlisted_holders(context))
@@ -87,7 +92,9 @@ def _ghost_claim(context: Context, target: Target, usage: Usage) -> Claim:
         many = len(usage.dead) > 1
         fate = "cannot finish exiting" if stuck else "have exited" if many else "has exited"
         pids = list_text(client.pid for client in usage.dead)
-        summary = f"{amount} is still held for PID{'s' * many} {pids}, which {fate}."
+        summary = (
+            f"{amount} is still held for {plural('PID', len(usage.dead))} {pids}, which {fate}."
+        )
     certain, doubtful = ghost_keepers(context.evidence, target)
     shown = bool(certain or usage.dead) and not stuck
     claim = Claim(
@@ -95,6 +102,7 @@ def _ghost_claim(context: Context, target: Target, usage: Usage) -> Claim:
         [ref(target)],
         action="end-processes",
         commands=["gpudoctor fix --kill-ghosts"],
+        facts={"bytes": usage.ghost_bytes},
         confidence="confirmed" if shown and target.device.watched >= GHOST_PATIENCE else "likely",
     )
     node, scan = f"/dev/nvidia{target.gpu.minor}", got(context.host.holders)
@@ -104,7 +112,7 @@ def _ghost_claim(context: Context, target: Target, usage: Usage) -> Claim:
         claim.seen.append(
             f"{list_text(h.label for h in doubtful)} may hold it, or serve a live job."
         )
-    if certain or context.only_text:
+    if certain or target.gpu.use_is_pasted:
         return claim
     if doubtful:
         claim.advice = "See whose they are before you end them:"
@@ -160,7 +168,24 @@ def _stops_a_job(claim: Claim) -> None:
     claim.advice = "Wait for that job, have its owner end it, or use another GPU."
 
 
-@rule("gpu-occupied", "info", reads="device.memory device.clients", follows="ghost-memory")
+_GPU_OCCUPIED_REMEDIES = {
+    "taken-at-start": Remedy(
+        "end-processes",
+        advice="Lower --gpu-memory-utilization, or see what has the memory:",
+        command="gpudoctor check",
+    ),
+}
+
+
+@rule(
+    "gpu-occupied",
+    "info",
+    reads=("device.memory", "device.clients"),
+    follows=("ghost-memory",),
+    remedies=_GPU_OCCUPIED_REMEDIES,
+    action="end-processes",
+    consults=("gpu.utilisation", "gpu.display"),
+)
 def gpu_occupied(context: Context) -> Claims:
     """A job is using the GPU.
 
@@ -201,7 +226,14 @@ def gpu_occupied(context: Context) -> Claims:
         )
 
 
-@rule("exclusive-mode-busy", "info", reads="gpu.compute_mode", caused_by="gpu-occupied")
+@rule(
+    "exclusive-mode-busy",
+    "info",
+    reads=("gpu.compute_mode",),
+    caused_by=("gpu-occupied",),
+    action="end-processes",
+    consults=("device.memory",),
+)
 def exclusive_mode_busy(context: Context) -> Claims:
     """The GPU admits one process at a time, and has one.
 

@@ -2,13 +2,28 @@
 
 from gpudoctor.diagnosis.analysis.oom import blamed, causes, working
 from gpudoctor.diagnosis.context import Context, ref
-from gpudoctor.diagnosis.rule import Claim, Claims, rule
+from gpudoctor.diagnosis.rule import Claim, Claims, Remedy, rule
 from gpudoctor.diagnosis.rules.occupancy import shortfall_of
 from gpudoctor.model.logs import ALLOCATOR_SETTINGS, EXPANDABLE
 from gpudoctor.text.units import size_text
 
+_OUT_OF_MEMORY_REMEDIES = {
+    "too-large": Remedy(
+        "fix-job",
+        advice="Use a smaller batch, context or model, or a larger GPU. The message does not say "
+        "whether others had some of the memory; this does:",
+        command="gpudoctor check",
+    ),
+}
 
-@rule("out-of-memory", reads="device.memory", caused_by="ghost-memory", follows="stray-context")
+
+@rule(
+    "out-of-memory",
+    reads=("device.memory",),
+    caused_by=("ghost-memory",),
+    follows=("stray-context",),
+    remedies=_OUT_OF_MEMORY_REMEDIES,
+)
 def out_of_memory(context: Context) -> Claims:
     """The GPU has less free memory than the job needs.
 
@@ -28,6 +43,7 @@ def out_of_memory(context: Context) -> Claims:
             f"The job itself is too large for this GPU's {size_text(failed.total)}.",
             action="fix-job",
             seen=working(failed),
+            facts={"requested_bytes": failed.request, "total_bytes": failed.total},
             advice="Use a smaller batch or input, mixed precision or gradient checkpointing, or a "
             "larger GPU. If it grows with each step, look for tensors kept with their graph.",
         )

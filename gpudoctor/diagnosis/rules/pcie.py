@@ -10,7 +10,13 @@ _MOST_REPLAYS = 80  # during one check; DCGM's limit
 _LOADED = 50  # per cent utilisation
 
 
-@rule("pcie-degraded", "warning", reads="gpu.pcie")
+@rule(
+    "pcie-degraded",
+    "warning",
+    reads=("gpu.pcie",),
+    action="inspect-hardware",
+    consults=("gpu.pcie_loaded", "gpu.utilisation"),
+)
 def pcie_degraded(context: Context) -> Claims:
     """The PCIe link is narrower, slower or noisier than it should be.
 
@@ -25,14 +31,14 @@ def pcie_degraded(context: Context) -> Claims:
     for gpu in context.gpus:
         busy = (got(gpu.utilisation) or 0) >= _LOADED
         link = got(gpu.pcie_loaded) or (got(gpu.pcie) if busy else None)
-        if link is None and context.only_text and (idle := got(gpu.pcie)):
+        if link is None and "pcie" in gpu.quotes and (idle := got(gpu.pcie)):
             yield from _narrow_when_pasted(gpu, idle)
         if link is None or gpu.shares_system_memory:
             continue
         widest = min(link.max_width, slots.get(gpu.pci or "") or link.max_width)
         # Only real copies make every card train up to its full generation.
         copied = any(got(target.device.test.host_copy) for target in gpu.targets)
-        copied |= context.only_text and 0 < 2 * link.generation <= link.max_generation
+        copied |= "pcie" in gpu.quotes and 0 < 2 * link.generation <= link.max_generation
         before = got(gpu.pcie) or link
         replays = (link.replays or 0) - (before.replays or 0)
         summaries = {

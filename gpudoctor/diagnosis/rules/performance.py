@@ -1,6 +1,7 @@
 """The rule about a GPU that is right, but slow."""
 
 from gpudoctor.criteria.speed import shortfalls
+from gpudoctor.diagnosis.analysis.distributed import job_claims
 from gpudoctor.diagnosis.context import Context, ref
 from gpudoctor.diagnosis.rule import Claim, Claims, rule
 from gpudoctor.text.units import rate_text
@@ -13,7 +14,12 @@ _SUBJECTS = {
 }
 
 
-@rule("underperforming", "warning", caused_by="power-brake thermal-throttle pcie-degraded")
+@rule(
+    "underperforming",
+    "warning",
+    caused_by=("power-brake", "thermal-throttle", "pcie-degraded"),
+    reads=("gpu.rated_bandwidth",),
+)
 def underperforming(context: Context) -> Claims:
     """The GPU is much slower than it should be.
 
@@ -25,6 +31,7 @@ def underperforming(context: Context) -> Claims:
     When this is wrong: Clocks may be limited on purpose, and a vGPU or MPS share is meant to be.
     Sources: The test itself.
     """
+    yield from job_claims(context, "underperforming")
     for target, what, measured, baseline, by_siblings in shortfalls(context.evidence):
         subject, basis = _SUBJECTS[what]
         ours, theirs = (
@@ -39,6 +46,7 @@ def underperforming(context: Context) -> Claims:
             advice="Look for locked clocks, a low power limit or heat:",
             commands=[f"nvidia-smi -i {target.gpu.index} -q -d CLOCK,POWER,PERFORMANCE"],
             confidence="likely",
+            facts={"figure": f"{what}_rate", "measured": measured, "baseline": baseline},
         )
         if what.endswith("_device"):
             claim.advice = "Look for a shared PCIe switch, or memory on the other CPU socket:"

@@ -1,14 +1,10 @@
 """Rules about a working driver that this process is kept away from."""
 
-from gpudoctor.diagnosis.analysis.cuda_errors import (
-    blocked_nodes,
-    failures,
-    lost_cgroup_rules,
-    seen_in,
-)
+from gpudoctor.diagnosis.analysis.commands import smi_selector
+from gpudoctor.diagnosis.analysis.device_nodes import blocked_nodes, lost_cgroup_rules
+from gpudoctor.diagnosis.analysis.failures import failures, seen_in
 from gpudoctor.diagnosis.context import Context, ref
-from gpudoctor.diagnosis.rule import Claim, Claims, rule
-from gpudoctor.diagnosis.rules.installation import nvml_said
+from gpudoctor.diagnosis.rule import Claim, Claims, Remedy, rule
 from gpudoctor.model.gpu import COMPUTE_PROHIBITED, NVML_NO_PERMISSION, NVML_UNKNOWN
 from gpudoctor.model.host import CONTROL_NODE
 from gpudoctor.model.readings import got
@@ -19,16 +15,18 @@ _HIDDEN = (100, 101)
 
 
 def _container_lost_gpu(context: Context) -> bool:
-    if context.nvml_error in (NVML_NO_PERMISSION, _BLOCKED_BY_OS, NVML_UNKNOWN):
+    if context.nvml_failure.code in (NVML_NO_PERMISSION, _BLOCKED_BY_OS, NVML_UNKNOWN):
         # In a paste there is no looking, but only a container's NVML fails in this way.
-        had_nodes = context.only_text or bool(
+        had_nodes = context.nvml_failure.is_logged or bool(
             context.host.container and context.host.node(CONTROL_NODE)
         )
-        return lost_cgroup_rules(context) or (context.nvml_error == NVML_UNKNOWN and had_nodes)
+        return lost_cgroup_rules(context) or (
+            context.nvml_failure.code == NVML_UNKNOWN and had_nodes
+        )
     return False
 
 
-@rule("device-permission", reads="host.nodes")
+@rule("device-permission", reads=("host.nodes",))
 def device_permission(context: Context) -> Claims:
     """This process may not open the driver's device nodes.
 
@@ -39,32 +37,35 @@ def device_permission(context: Context) -> Claims:
     Sources: nvml.h, cuda.h.
     """
     found, nodes = failures(context, "device-permission"), blocked_nodes(context)
-    refused = context.nvml_error in (NVML_NO_PERMISSION, _BLOCKED_BY_OS) or (
-        context.nvml_error == NVML_UNKNOWN and bool(nodes)
+    refused = context.nvml_failure.code in (NVML_NO_PERMISSION, _BLOCKED_BY_OS) or (
+        context.nvml_failure.code == NVML_UNKNOWN and bool(nodes)
     )
     foreseen = bool(nodes and context.gpus) and not context.cuda_works and not failures(context)
     if _container_lost_gpu(context) or not (refused or found or foreseen):
         return
     advice = "A sandbox or a security policy is in the way. Run outside it, or allow the devices."
-    if context.only_text and context.nvml_error == NVML_NO_PERMISSION:
+    if context.nvml_failure.is_logged and context.nvml_failure.code == NVML_NO_PERMISSION:
         advice = "Join the group that owns the nodes, or give the container the devices."
-    elif any("cgroup" in problem for problem in nodes):
+    elif any(node.reason == "EPERM" for node in nodes):
         advice = "Ask the scheduler or the container runtime for a GPU."
-    elif any("permissions" in problem for problem in nodes):
+    elif any(node.reason == "EACCES" for node in nodes):
         advice = "Join the group that owns the nodes, often video, and log in again."
     elif nodes:
         advice = f"Remove what is mounted over {CONTROL_NODE}, or recreate the container."
     yield Claim(
         "Access to the driver is blocked.",
         action="fix-setup",
-        seen=[*(nvml_said(context) if refused else seen_in(found)), *nodes],
+        seen=[
+            *(context.nvml_failure.seen if refused else seen_in(found)),
+            *(node.text for node in nodes),
+        ],
         advice=advice,
         commands=["ls -l /dev/nvidia*"],
         confidence="likely" if foreseen else "confirmed",
     )
 
 
-@rule("container-lost-gpu", follows="gpu-fell-off-bus")
+@rule("container-lost-gpu", follows=("gpu-fell-off-bus",))
 def container_lost_gpu(context: Context) -> Claims:
     """A running container has lost its access to the GPU.
 
@@ -80,13 +81,16 @@ def container_lost_gpu(context: Context) -> Claims:
         yield Claim(
             "This container has lost its access to the GPU.",
             action="restart-container",
-            seen=[*(seen_in(found) or nvml_said(context)), *blocked_nodes(context)],
+            seen=[
+                *(seen_in(found) or context.nvml_failure.seen),
+                *(node.text for node in blocked_nodes(context)),
+            ],
             advice="Recreate the container. To prevent this, pass the GPU through CDI.",
             confidence="confirmed" if lost_cgroup_rules(context) else "likely",
         )
 
 
-@rule("compute-prohibited", reads="gpu.compute_mode")
+@rule("compute-prohibited", reads=("gpu.compute_mode",))
 def compute_prohibited(context: Context) -> Claims:
     """The GPU's compute mode forbids every CUDA context.
 
@@ -102,11 +106,21 @@ def compute_prohibited(context: Context) -> Claims:
                 "The compute mode is set to prohibited.",
                 [ref(gpu)],
                 action="fix-setup",
-                commands=[f"sudo nvidia-smi {f'-i {gpu.index} ' * gpu.numbered}-c DEFAULT"],
+                commands=[f"sudo nvidia-smi {smi_selector(gpu)}-c DEFAULT"],
             )
 
 
-@rule("invalid-visible-devices", blames_gpus=False)
+_INVALID_VISIBLE_DEVICES_REMEDIES = {
+    "cuda-ordinal": Remedy(
+        "fix-job",
+        advice="Ordinals count from 0 among the visible GPUs: with CUDA_VISIBLE_DEVICES=2,3, use "
+        "cuda:0 and cuda:1. Start no more ranks than GPUs, and give torch.load a map_location.",
+        command="nvidia-smi -L; printenv CUDA_VISIBLE_DEVICES",
+    ),
+}
+
+
+@rule("invalid-visible-devices", blames_gpus=False, remedies=_INVALID_VISIBLE_DEVICES_REMEDIES)
 def invalid_visible_devices(context: Context) -> Claims:
     """CUDA_VISIBLE_DEVICES hides GPUs that it seems meant to show.
 

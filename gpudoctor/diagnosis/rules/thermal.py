@@ -36,7 +36,12 @@ def _heat(gpu: Gpu) -> list[str]:
     return [f"{gpu.label} reached {_peak_temperature(gpu)} C{limit}."]
 
 
-@rule("thermal-throttle", "warning", reads="gpu.clock_reasons gpu.temperature")
+@rule(
+    "thermal-throttle",
+    "warning",
+    reads=("gpu.clock_reasons", "gpu.temperature"),
+    action="inspect-hardware",
+)
 def thermal_throttle(context: Context) -> Claims:
     """The GPU is slowing itself down to stay cool.
 
@@ -69,7 +74,7 @@ def thermal_throttle(context: Context) -> Claims:
             )
 
 
-@rule("power-brake", reads="gpu.clock_reasons")
+@rule("power-brake", reads=("gpu.clock_reasons",))
 def power_brake(context: Context) -> Claims:
     """The machine is holding the GPU's power brake.
 

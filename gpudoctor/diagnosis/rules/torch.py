@@ -1,5 +1,7 @@
 """Rules about the job's torch. A check blames only an interpreter named with --python."""
 
+from gpudoctor.catalog.messages.entry import CHECK_TORCH
+from gpudoctor.diagnosis.analysis.distributed import job_claims
 from gpudoctor.diagnosis.analysis.messages import showing
 from gpudoctor.diagnosis.analysis.torch_fit import (
     install_command,
@@ -9,8 +11,9 @@ from gpudoctor.diagnosis.analysis.torch_fit import (
     mismatched_library,
     too_new,
 )
+from gpudoctor.diagnosis.citation import cite
 from gpudoctor.diagnosis.context import Context, ref
-from gpudoctor.diagnosis.rule import Claim, Claims, rule
+from gpudoctor.diagnosis.rule import Claim, Claims, Remedy, rule
 from gpudoctor.model.readings import got
 from gpudoctor.model.torch_build import TorchBuild
 from gpudoctor.text.units import list_text
@@ -18,7 +21,12 @@ from gpudoctor.text.units import list_text
 _MAXWELL = [5, 0]
 
 
-@rule("torch-cpu-only", blames_gpus=False)
+_TORCH_CPU_ONLY_REMEDIES = {
+    "cpu-jax": Remedy("fix-setup", command="python -m pip install --upgrade 'jax[cuda12]'"),
+}
+
+
+@rule("torch-cpu-only", blames_gpus=False, remedies=_TORCH_CPU_ONLY_REMEDIES)
 def torch_cpu_only(context: Context) -> Claims:
     """The job's torch was built without CUDA.
 
@@ -30,12 +38,13 @@ def torch_cpu_only(context: Context) -> Claims:
     When this is wrong: In an environment that conda manages, install with conda instead.
     Sources: PyTorch's release notes.
     """
+    yield from job_claims(context, "torch-cpu-only")
     build = job_torch(context)
     if told := context.messages_of("cpu-build"):
         yield Claim(
             "torch was built without CUDA.",
             action="fix-setup",
-            seen=list(map(str, told)),
+            seen=list(map(cite, told)),
             advice="In the job's environment:",
             commands=[install_command(context, TorchBuild("python"))],
         )
@@ -48,7 +57,7 @@ def torch_cpu_only(context: Context) -> Claims:
         )
 
 
-@rule("torch-arch-unsupported", reads="gpu.capability", blames_gpus=False)
+@rule("torch-arch-unsupported", reads=("gpu.capability",), blames_gpus=False)
 def torch_arch_unsupported(context: Context) -> Claims:
     """The job's torch has no kernels for this GPU.
 
@@ -61,7 +70,7 @@ def torch_arch_unsupported(context: Context) -> Claims:
     """
     build = job_torch(context)
     if told := context.messages_of("cuda-no-kernels"):
-        yield _logged_lack(context, list(map(str, told)))
+        yield _logged_lack(context, list(map(cite, told)))
     if build is None:
         return
     for target in lacks_kernels(context, build):
@@ -112,7 +121,7 @@ def cuda_fork(context: Context) -> Claims:
         yield Claim(
             "A forked process used CUDA, which its parent had already started.",
             action="fix-job",
-            seen=list(map(str, told)),
+            seen=list(map(cite, told)),
             advice="Move tensors to the GPU in the training loop, not in the Dataset. Or pass "
             'multiprocessing_context="spawn" to the DataLoader; for other pools, call '
             'multiprocessing.set_start_method("spawn") first under `if __name__ == "__main__":`. '
@@ -121,7 +130,21 @@ def cuda_fork(context: Context) -> Claims:
         )
 
 
-@rule("torch-failed", caused_by="ecc-uncorrectable xid-error gpu-fell-off-bus", blames_gpus=False)
+_TORCH_FAILED_REMEDIES = {
+    "mixed-libraries": Remedy(
+        "fix-setup",
+        advice="Take other CUDA versions out of LD_LIBRARY_PATH. For the install command:",
+        command=CHECK_TORCH.command,
+    ),
+}
+
+
+@rule(
+    "torch-failed",
+    caused_by=("ecc-uncorrectable", "xid-error", "gpu-fell-off-bus"),
+    blames_gpus=False,
+    remedies=_TORCH_FAILED_REMEDIES,
+)
 def torch_failed(context: Context) -> Claims:
     """The job's torch is missing, does not import, or fails on a GPU that works.
 

@@ -2,10 +2,10 @@
 
 from gpudoctor.diagnosis.analysis.xids import xid_claims
 from gpudoctor.diagnosis.context import Context
-from gpudoctor.diagnosis.rule import Claims, rule
+from gpudoctor.diagnosis.rule import Claims, Remedy, rule
 
 
-@rule("xid-error", reads="host.kernel_log", caused_by="gpu-fell-off-bus gsp-timeout")
+@rule("xid-error", reads=("host.kernel_log",), caused_by=("gpu-fell-off-bus", "gsp-timeout"))
 def xid_error(context: Context) -> Claims:
     """The driver logged an Xid that has no fault id of its own.
 
@@ -21,7 +21,9 @@ def xid_error(context: Context) -> Claims:
     yield from xid_claims(context, "xid-error")
 
 
-@rule("gsp-timeout", reads="host.kernel_log", caused_by="gpu-fell-off-bus")
+@rule(
+    "gsp-timeout", reads=("host.kernel_log",), caused_by=("gpu-fell-off-bus",), action="reset-gpu"
+)
 def gsp_timeout(context: Context) -> Claims:
     """The GPU's firmware processor stopped answering.
 
@@ -34,12 +36,29 @@ def gsp_timeout(context: Context) -> Claims:
     yield from xid_claims(context, "gsp-timeout")
 
 
+_APP_GPU_FAULT_REMEDIES = {
+    "cuda-assert": Remedy(
+        "fix-job",
+        advice="Usually a label or an index is out of range. Run that batch on the CPU for a plain "
+        "error, or set this before the job to get the true line:",
+        command="export CUDA_LAUNCH_BLOCKING=1",
+    ),
+    "cuda-bad-access": Remedy(
+        "fix-job",
+        advice="This is usually the application's bug; if it happens on one GPU alone, suspect the "
+        "GPU. Run it under compute-sanitizer, or set this before the job to get the true line:",
+        command="export CUDA_LAUNCH_BLOCKING=1",
+    ),
+}
+
+
 @rule(
     "app-gpu-fault",
     "info",
-    reads="host.kernel_log",
-    caused_by="uvm-bad-state",
-    follows="gpu-fell-off-bus ecc-uncorrectable nvlink-error gsp-timeout",
+    reads=("host.kernel_log",),
+    caused_by=("uvm-bad-state",),
+    follows=("gpu-fell-off-bus", "ecc-uncorrectable", "nvlink-error", "gsp-timeout"),
+    remedies=_APP_GPU_FAULT_REMEDIES,
 )
 def app_gpu_fault(context: Context) -> Claims:
     """An application made a GPU fault.

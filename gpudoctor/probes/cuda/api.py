@@ -7,11 +7,16 @@ import os
 from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_ubyte, c_uint, c_uint64, c_void_p
 from functools import cache, wraps
 
-from gpudoctor.workers.server import calling, put
+from gpudoctor.probes.records import ActiveTest, CudaFailure, Driver, NcclStep
+from gpudoctor.workers.server import calling_driver
 
 TYPE_CHECKING = False  # importing `typing` would delay cuInit
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from typing import Concatenate, ParamSpec, TypeVar
+
+    P = ParamSpec("P")
+    T = TypeVar("T", ActiveTest, Driver, NcclStep)
 
 OUT_OF_MEMORY = 2
 MULTIPROCESSOR_COUNT, INTEGRATED = 16, 18
@@ -58,22 +63,24 @@ class CudaError(Exception):
         self.call, self.code, self.name = call, code, name
 
 
-def reports_failure(probe: Callable[..., None]) -> Callable[..., None]:
+def reports_failure(
+    probe: Callable[Concatenate[T, P], None],
+) -> Callable[Concatenate[T, P], None]:
     """Turn a CUDA error that ends a probe into its `failure` reading."""
 
     @wraps(probe)
-    def guarded(**arguments: object) -> None:
+    def guarded(readings: T, /, *arguments: P.args, **keywords: P.kwargs) -> None:
         try:
-            probe(**arguments)
+            probe(readings, *arguments, **keywords)
         except CudaError as error:
-            put(failure={"call": error.call, "code": error.code, "name": error.name})
+            readings.failure = CudaFailure(call=error.call, code=error.code, name=error.name)
 
     return guarded
 
 
 @cache
 def library() -> ctypes.CDLL:
-    calling("dlopen libcuda.so.1")
+    calling_driver("dlopen libcuda.so.1")
     try:
         return ctypes.CDLL("libcuda.so.1")  # plain libcuda.so may be the toolkit's stub
     except OSError as error:
@@ -90,7 +97,7 @@ def call(name: str, *arguments: object) -> None:
     if function is None:
         raise CudaError(shown, None, "no such function in libcuda")
     function.argtypes = _SIGNATURES[name]
-    calling(shown)
+    calling_driver(shown)
     if code := function(*arguments):
         text = c_char_p()
         library().cuGetErrorName(code, byref(text))

@@ -1,6 +1,7 @@
-"""Known-answer arithmetic on every multiprocessor, and a copy to the device and back."""
+"""Known-answer arithmetic on every multiprocessor."""
 
-import os
+from __future__ import annotations
+
 import struct
 from ctypes import c_float, c_int32
 from functools import cache
@@ -13,16 +14,22 @@ from gpudoctor.probes.cuda.api import (
     ask_int,
     call,
     download,
-    upload,
+    reports_failure,
 )
+from gpudoctor.probes.cuda.device import contexts
+from gpudoctor.probes.records import ActiveTest, ComputeResult
 
 _ROUNDS = 64
 _LANES = 32
-_COPY_SIZE = 1 << 20
 _NEVER_RAN = -1  # what the 0xFF fill reads as
 
 
-def known_answers(context: Context) -> dict[str, object]:
+@reports_failure
+def run(test: ActiveTest, ordinal: int, limit: int | None, spare: int) -> None:
+    test.compute = known_answers(contexts[ordinal].enter())
+
+
+def known_answers(context: Context) -> ComputeResult:
     count = ask_int("cuDeviceGetAttribute", MULTIPROCESSOR_COUNT, context.device)
     expected = _expected_block()
     reached: set[int] = set()
@@ -44,26 +51,7 @@ def known_answers(context: Context) -> dict[str, object]:
         reached.discard(_NEVER_RAN)
         if wrong or len(reached) >= count:
             break
-    return {"multiprocessors": count, "reached": len(reached), "wrong": sorted(wrong)}
-
-
-def copy_both_ways() -> dict[str, object]:
-    sent = os.urandom(_COPY_SIZE)
-    address = allocate(len(sent))
-    upload(address, sent)
-    received = download(address, len(sent))
-    call("cuMemFree_v2", address)
-    return {"size": len(sent), "first_wrong": first_difference(sent, received)}
-
-
-def first_difference(sent: bytes, received: bytes) -> int | None:
-    if sent == received:
-        return None
-    low, high = 0, len(sent)
-    while high - low > 1:
-        middle = (low + high) // 2
-        low, high = (middle, high) if sent[low:middle] == received[low:middle] else (low, middle)
-    return low
+    return ComputeResult(multiprocessors=count, reached=len(reached), wrong=sorted(wrong))
 
 
 @cache

@@ -1,5 +1,7 @@
 """Allocate a device's free memory, and write and verify every byte of it."""
 
+from __future__ import annotations
+
 import os
 import struct
 
@@ -12,12 +14,30 @@ from gpudoctor.probes.cuda.api import (
     call,
     download,
     free_bytes,
+    reports_failure,
 )
+from gpudoctor.probes.cuda.device import contexts
+from gpudoctor.probes.records import ActiveTest, BadWord, MemoryResult
 
 _PAGE = 2 << 20
 _CELL = 16
 _FAULT_RECORD = struct.Struct("<4Q")  # as memory.ptx lays it out
 _PROOF_SIZE = 4096
+
+
+@reports_failure
+def sweep(test: ActiveTest, ordinal: int, limit: int | None, spare: int) -> None:
+    memory = MemoryTest(contexts[ordinal].enter(), limit, spare)
+    memory.pattern_and_inverse()
+    test.memory = memory.result()
+
+
+@reports_failure
+def march(test: ActiveTest, ordinal: int, limit: int | None, spare: int) -> None:
+    memory = MemoryTest(contexts[ordinal].enter(), limit, spare)
+    seconds = memory.march_c_minus()
+    test.march, test.march_rate = memory.result(), round(10 * memory.size / seconds)
+    memory.free()
 
 
 class MemoryTest:
@@ -60,16 +80,16 @@ class MemoryTest:
         for base, _ in self._regions:
             call("cuMemFree_v2", base)
 
-    def result(self) -> dict[str, object]:
+    def result(self) -> MemoryResult:
         count, address, expected, actual = self._read_faults()
-        return {
-            "free": self._free,
-            "verified": self.size,
-            "bad_words": count,
-            "first_bad": self._describe(address, expected, actual) if count else None,
-            "write_rate": round(self.size / self._fastest["fill"]),
-            "read_rate": round(self.size / self._fastest["verify"]),
-        }
+        return MemoryResult(
+            free=self._free,
+            verified=self.size,
+            bad_words=count,
+            first_bad=self._describe(address, expected, actual) if count else None,
+            write_rate=round(self.size / self._fastest["fill"]),
+            read_rate=round(self.size / self._fastest["verify"]),
+        )
 
     def _whole_pass(self, kernel: str, *arguments: int) -> float:
         self._stopwatch.start()
@@ -99,7 +119,7 @@ class MemoryTest:
         call("cuMemsetD8_v2", self._faults, 0, _FAULT_RECORD.size)
         call("cuMemFree_v2", scratch)
 
-    def _describe(self, address: int, expected: int, actual: int) -> dict[str, object]:
+    def _describe(self, address: int, expected: int, actual: int) -> BadWord:
         wrong_bits = expected ^ actual
         address += max(0, (wrong_bits & -wrong_bits).bit_length() - 1) // 8
         offset = 0
@@ -108,12 +128,12 @@ class MemoryTest:
                 offset += address - base
                 break
             offset += size
-        return {
-            "address": address,
-            "offset": offset,
-            "expected": f"{expected:#018x}",
-            "actual": f"{actual:#018x}",
-        }
+        return BadWord(
+            address=address,
+            offset=offset,
+            expected=f"{expected:#018x}",
+            actual=f"{actual:#018x}",
+        )
 
 
 def _allocate_up_to(wanted: int) -> list[tuple[int, int]]:

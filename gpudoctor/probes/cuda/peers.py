@@ -1,28 +1,34 @@
 """A verified copy from one GPU straight to another."""
 
+from __future__ import annotations
+
 import os
 
 from gpudoctor.probes.cuda.api import CudaError, allocate, ask_int, call, download, upload
-from gpudoctor.probes.cuda.compute import first_difference
+from gpudoctor.probes.cuda.copies import first_difference
 from gpudoctor.probes.cuda.device import contexts
-from gpudoctor.workers.server import put
+from gpudoctor.probes.records import PeerCopy
 
 _SIZE = 4 << 20
 _TILE = 65537  # a prime, so a misplaced page does not match
 
 
-def copy(source: int, destination: int) -> None:
+def run(copy: PeerCopy, source: int, destination: int) -> None:
     try:
-        put(**_copy(source, destination))
+        _copy(copy, source, destination)
     except CudaError as error:
-        put(outcome="failed", detail=f"{error.call} failed with {error.name} ({error.code})")
+        copy.outcome, copy.detail = (
+            "failed",
+            f"{error.call} failed with {error.name} ({error.code})",
+        )
 
 
-def _copy(source: int, destination: int) -> dict[str, str]:
+def _copy(copy: PeerCopy, source: int, destination: int) -> None:
     sender, receiver = contexts[source], contexts[destination]
     # Without peer access the driver would copy through the host, which proves nothing.
     if not ask_int("cuDeviceCanAccessPeer", sender.device, receiver.device):
-        return {"outcome": "no-access"}
+        copy.outcome = "no-access"
+        return
     receiver.enter()
     there = allocate(_SIZE)
     sender.enter()
@@ -37,5 +43,6 @@ def _copy(source: int, destination: int) -> dict[str, str]:
     wrong = first_difference(sent, download(there, _SIZE))
     call("cuMemFree_v2", there)
     if wrong is None:
-        return {"outcome": "passed"}
-    return {"outcome": "wrong", "detail": f"byte {wrong:,} arrived changed"}
+        copy.outcome = "passed"
+    else:
+        copy.outcome, copy.detail = "wrong", f"byte {wrong:,} arrived changed"

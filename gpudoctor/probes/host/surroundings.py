@@ -1,28 +1,17 @@
 """Where this check runs: container, namespace, limits, and whether the machine has slept."""
 
-import glob
 import os
-import re
 import resource
 import time
 
+from gpudoctor.probes.records import Host
 from gpudoctor.system.procfs import read_text
-from gpudoctor.workers.server import calling, put, unavailable
+from gpudoctor.workers.server import calling
 
 _INITIAL_PID_NAMESPACE = "pid:[4026531836]"
-_SLEEP_SERVICES = (
-    "nvidia-suspend",
-    "nvidia-resume",
-    "nvidia-hibernate",
-    "nvidia-suspend-then-hibernate",
-)
-_SLEEP_OPTIONS = {
-    "preserve": "PreserveVideoMemoryAllocations",
-    "notifiers": "UseKernelSuspendNotifiers",
-}
 
 
-def read_surroundings() -> None:
+def read(host: Host) -> None:
     calling("reading the host")
     kernel = os.uname().release
     wsl = os.path.exists("/dev/dxg") or "microsoft" in kernel.lower()
@@ -32,66 +21,19 @@ def read_surroundings() -> None:
         initial = False
     address_space = resource.getrlimit(resource.RLIMIT_AS)[0]
     suspends = (read_text("/sys/power/suspend_stats/success") or "").strip()
-    put(
-        kernel=kernel,
-        root=os.geteuid() == 0,
-        container=_container() or (None if initial or wsl else "PID namespace"),
-        # A prolog has the job's id too, but runs outside its cgroup.
-        slurm_job="SLURM_JOB_ID" in os.environ and "SLURM_SCRIPT_CONTEXT" not in os.environ,
-        wsl=wsl,
-        tegra=os.path.exists("/etc/nv_tegra_release"),
-        initial_pid_namespace=initial,
-        address_space_limit=None if address_space == resource.RLIM_INFINITY else address_space,
-        visible_devices=os.environ.get("CUDA_VISIBLE_DEVICES"),
-        pci_ordered=os.environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID",
-        seconds_asleep=_seconds_asleep(),
-        suspends=int(suspends) if suspends.isdecimal() else 0,
-    )
-
-
-def read_sleep_setup() -> None:
-    calling("read /proc/driver/nvidia/params")
-    lines = (read_text("/proc/driver/nvidia/params") or "").splitlines()
-    pairs = (line.partition(": ") for line in lines)
-    numbers = {name: int(value) for name, _, value in pairs if value.isdecimal()}
-    if "PreserveVideoMemoryAllocations" not in numbers:
-        put(sleep_setup=unavailable("unsupported", "the module shows no sleep options"))
-        return
-    calling("read /proc/driver/nvidia/version")
-    open_module = "Open Kernel Module" in (read_text("/proc/driver/nvidia/version") or "")
-    calling("reading the sleep services")
-    put(
-        sleep_setup={
-            "preserve": numbers["PreserveVideoMemoryAllocations"],
-            "notifiers": numbers.get("UseKernelSuspendNotifiers"),
-            "services": [name for name in _SLEEP_SERVICES if _is_enabled(name)],
-            "open_module": open_module,
-            "configured": _configured_options(),
-            "can_hibernate": "disk" in (read_text("/sys/power/state") or "disk"),
-        }
-    )
-
-
-def _configured_options() -> dict[str, int]:
-    """As modprobe reads them: by name, and a file in /etc hides its namesake elsewhere."""
-    folders = ("/lib", "/usr/lib", "/run", "/etc")
-    paths = (path for folder in folders for path in glob.glob(f"{folder}/modprobe.d/*.conf"))
-    files = {os.path.basename(path): path for path in paths}
-    text = "\n".join(read_text(files[name]) or "" for name in sorted(files)).replace("\\\n", "")
-    options = " ".join(re.findall(r"^\s*options\s+nvidia\S*\s(.*)", text, re.M))
-    values = dict(re.findall(r"NVreg_(\w+)=\"?(\d)\b", options))
-    return {key: int(values[name]) for key, name in _SLEEP_OPTIONS.items() if name in values}
-
-
-def _is_enabled(service: str) -> bool:
-    links = (
-        f"{units}/systemd/system/systemd-*.service.{link}/{service}.service"
-        for units in ("/etc", "/usr/lib")
-        for link in ("wants", "requires")
-    )
-    # Without systemd, an elogind hook does the work of them all.
-    hooks = (f"{lib}/elogind/system-sleep/nvidia*" for lib in ("/usr/lib*", "/lib*", "/etc"))
-    return any(glob.glob(pattern) for pattern in (*links, *hooks))
+    host.kernel = kernel
+    host.root = os.geteuid() == 0
+    host.container = _container() or (None if initial or wsl else "PID namespace")
+    # A prolog has the job's id too, but runs outside its cgroup.
+    host.slurm_job = "SLURM_JOB_ID" in os.environ and "SLURM_SCRIPT_CONTEXT" not in os.environ
+    host.wsl = wsl
+    host.tegra = os.path.exists("/etc/nv_tegra_release")
+    host.initial_pid_namespace = initial
+    host.address_space_limit = None if address_space == resource.RLIM_INFINITY else address_space
+    host.visible_devices = os.environ.get("CUDA_VISIBLE_DEVICES")
+    host.pci_ordered = os.environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
+    host.seconds_asleep = _seconds_asleep()
+    host.suspends = int(suspends) if suspends.isdecimal() else 0
 
 
 def _container() -> str | None:

@@ -6,6 +6,7 @@ import re
 import stat
 from collections import Counter
 
+from gpudoctor.probes.records import Holder, HolderScan, Host
 from gpudoctor.system.procfs import (
     Task,
     device_majors,
@@ -14,7 +15,7 @@ from gpudoctor.system.procfs import (
     read_guarded,
     read_text,
 )
-from gpudoctor.workers.server import calling, put
+from gpudoctor.workers.server import calling
 
 _NODE = r"/dev/nvidia(?:\d+|ctl|-uvm|-uvm-tools|-modeset)"
 _KCMP_SYSCALL = {"x86_64": 312, "aarch64": 272, "ppc64le": 354}.get(os.uname().machine)
@@ -31,7 +32,7 @@ class _Holdings:
         self.complete = True
 
 
-def scan(thorough: bool) -> None:
+def scan(host: Host, thorough: bool) -> None:
     """A thorough scan reads every process's mappings, which is slow on a crowded machine."""
     calling("scanning processes")
     uvm_major = (device_majors() or {}).get("nvidia-uvm")
@@ -51,7 +52,7 @@ def scan(thorough: bool) -> None:
         if holdings.files or holdings.mapped:
             found.append(holdings)
     owners = [one for one in found if "/dev/nvidia-uvm" in one.mapped]
-    put(holders={"holders": [_describe(one, owners) for one in found], "complete": complete})
+    host.holders = HolderScan(holders=[_describe(one, owners) for one in found], complete=complete)
 
 
 def _is_our_worker(task: Task) -> bool:
@@ -114,13 +115,22 @@ def _inherited_a_context(holdings: _Holdings) -> bool:
     return holdings.task.is_fork and holdings.mapped["/dev/nvidiactl"] > gpus + 2
 
 
-def _describe(holdings: _Holdings, owners: list[_Holdings]) -> dict[str, object]:
-    return holdings.task.describe() | {
-        "opened": sorted(set(holdings.files.values())),
-        "mapped": sorted(holdings.mapped),
-        "inherited": _inherited_a_context(holdings),
-        "shares_with": _shares_with(holdings, owners),
-    }
+def _describe(holdings: _Holdings, owners: list[_Holdings]) -> Holder:
+    task = holdings.task
+    return Holder(
+        pid=task.pid,
+        name=task.name,
+        user=task.user(),
+        started=task.started,
+        ancestors=task.ancestors(),
+        stuck=task.is_stuck(),
+        unit=task.unit(),
+        container=task.container(),
+        opened=sorted(set(holdings.files.values())),
+        mapped=sorted(holdings.mapped),
+        inherited=_inherited_a_context(holdings),
+        shares_with=_shares_with(holdings, owners),
+    )
 
 
 def _shares_with(holdings: _Holdings, owners: list[_Holdings]) -> list[int] | None:

@@ -1,20 +1,20 @@
-"""The kernel's lines about NVIDIA, module loading and sleep."""
+"""The kernel's log, from /dev/kmsg or else the journal."""
 
 import errno
 import os
 import re
 from collections import Counter
 
-from gpudoctor.workers.server import calling, put, unavailable
+from gpudoctor.probes.records import Host, LogLine, Unavailable
+from gpudoctor.workers.server import calling
 
-_RELEVANT = ("NVRM", "nvidia", "PM: suspend e", "PM: hibernation: hib", "Lockdown", "Loading of")
 _MOST_OF_A_KIND, _MOST_LINES = 10, 500
 
 Record = tuple[float, str]  # seconds after boot, text
 _first_read_ended: float | None = None
 
 
-def read_log(began: float) -> None:
+def read(host: Host, began: float, prefixes: tuple[str, ...]) -> None:
     """Call it again after the tests: the lines that are new by then get a negative age."""
     global _first_read_ended
     calling("reading the kernel log")
@@ -22,19 +22,19 @@ def read_log(began: float) -> None:
     records = _from_kmsg() or _from_journal()
     if not records:
         why = "not readable here" if os.geteuid() == 0 else "needs root or the adm group"
-        put(kernel_log=unavailable("denied", why))
+        host.kernel_log = Unavailable(unavailable="denied", detail=why)
         return
     if _first_read_ended is None:
         _first_read_ended = max(stamp for stamp, _ in records)
     # The log's clock drifts from ours, so order decides what is new, not the time stamp.
     lines = [
-        {
-            "age": -1.0 if stamp > _first_read_ended else round(max(0.0, began - stamp), 3),
-            "text": text[:500],
-        }
-        for stamp, text in _thin(records)
+        LogLine(
+            age=-1.0 if stamp > _first_read_ended else round(max(0.0, began - stamp), 3),
+            text=text[:500],
+        )
+        for stamp, text in _thin([one for one in records if one[1].startswith(tuple(prefixes))])
     ]
-    put(kernel_log=lines)
+    host.kernel_log = lines
 
 
 def _thin(records: list[Record]) -> list[Record]:
@@ -42,12 +42,11 @@ def _thin(records: list[Record]) -> list[Record]:
     seen: Counter[str] = Counter()
     kept: list[Record] = []
     for stamp, text in reversed(records):
-        if text.startswith(_RELEVANT):
-            kind = text.partition(",")[0][:70] + ("fatal" if " Fatal" in text else "")
-            seen[kind] += 1
-            is_xid = "Xid (" in text
-            if seen[kind] <= _MOST_OF_A_KIND and (is_xid or len(kept) < _MOST_LINES):
-                kept.append((stamp, text))
+        kind = text.partition(",")[0][:70] + ("fatal" if " Fatal" in text else "")
+        seen[kind] += 1
+        is_xid = "Xid (" in text
+        if seen[kind] <= _MOST_OF_A_KIND and (is_xid or len(kept) < _MOST_LINES):
+            kept.append((stamp, text))
     return kept[::-1]
 
 

@@ -1,5 +1,7 @@
 """What NCCL depends on in the host: its library, the network, shared memory, ACS and the IOMMU."""
 
+from __future__ import annotations
+
 import ctypes
 import os
 import re
@@ -9,20 +11,19 @@ import sys
 from contextlib import suppress
 
 from gpudoctor.probes.libraries import loaded_path
+from gpudoctor.probes.records import Nccl, Reading, Unavailable
 from gpudoctor.system.procfs import read_text
-from gpudoctor.workers.server import calling, put, unavailable
+from gpudoctor.workers.server import calling
 
 _LIBRARY = "libnccl.so.2"
 _IN_WHEELS = ("nvidia/nccl/lib", "torch/lib")
 _ACS_CAPABILITY, _ACS_REDIRECTS = 0x000D, 0b1101  # source validation, request and completion
 
 
-def locate(import_path: list[str] | None) -> None:
+def locate(nccl: Nccl, import_path: list[str] | None) -> None:
     """Find the libnccl that a job with this import path would load."""
-    put(
-        multi_rank_enabled=os.environ.get("NCCL_MULTI_RANK_GPU_ENABLE") == "1",
-        bad_interfaces=_unmatched_interfaces(),
-    )
+    nccl.multi_rank_enabled = os.environ.get("NCCL_MULTI_RANK_GPU_ENABLE") == "1"
+    nccl.bad_interfaces = _unmatched_interfaces()
     folders = import_path or sys.path
     candidates = [f"{folder}/{place}/{_LIBRARY}" for folder in folders for place in _IN_WHEELS]
     # conda keeps it two levels above site-packages.
@@ -33,23 +34,24 @@ def locate(import_path: list[str] | None) -> None:
             version = ctypes.c_int()
             ctypes.CDLL(candidate).ncclGetVersion(ctypes.byref(version))
             found = loaded_path("libnccl.so") if candidate == _LIBRARY else None
-            put(library=found or os.path.normpath(candidate), version=version.value)
+            nccl.version, nccl.library = version.value, found or os.path.normpath(candidate)
             return
 
 
-def read_suspects(addresses: list[str]) -> None:
+def read_settings(nccl: Nccl, addresses: list[str]) -> None:
     calling("reading /dev/shm, ACS and IOMMU settings")
     with suppress(OSError):
         shm = os.statvfs("/dev/shm")
-        put(shm_free=shm.f_bavail * shm.f_frsize)
+        nccl.shm_free = shm.f_bavail * shm.f_frsize
     memlock = resource.getrlimit(resource.RLIMIT_MEMLOCK)[0]
     folders = [f"/sys/bus/pci/devices/{address}" for address in addresses]
     modes = {(read_text(f"{folder}/iommu_group/type") or "").strip() for folder in folders}
-    put(memlock=None if memlock == resource.RLIM_INFINITY else memlock, iommu=sorted(modes - {""}))
-    put(acs=_redirecting_bridges(folders))
+    nccl.memlock = None if memlock == resource.RLIM_INFINITY else memlock
+    nccl.iommu = sorted(modes - {""})
+    nccl.acs = _redirecting_bridges(folders)
 
 
-def remove_segments(pids: list[int]) -> None:
+def remove_segments(_: Nccl, pids: list[int]) -> None:
     """NCCL unlinks its shared memory once every rank has attached. These ranks never will."""
     calling("removing NCCL's shared memory")
     maps = "".join(read_text(f"/proc/{pid}/maps") or "" for pid in pids)
@@ -74,7 +76,7 @@ def _unmatched_interfaces() -> str | None:
     return wanted
 
 
-def _redirecting_bridges(folders: list[str]) -> object:
+def _redirecting_bridges(folders: list[str]) -> Reading[list[str]]:
     parents = (os.path.realpath(folder).split("/")[:-1] for folder in folders)
     bridges = {part for parts in parents for part in parts if re.fullmatch(r"[\w:]+\.\d", part)}
     redirecting = []
@@ -82,7 +84,7 @@ def _redirecting_bridges(folders: list[str]) -> object:
         with suppress(OSError), open(f"/sys/bus/pci/devices/{bridge}/config", "rb") as file:
             config = file.read()
             if len(config) <= 64:  # all that the kernel shows to anyone but root
-                return unavailable("denied", "needs root")
+                return Unavailable(unavailable="denied", detail="needs root")
             if _acs_control(config) & _ACS_REDIRECTS:
                 redirecting.append(bridge)
     return redirecting

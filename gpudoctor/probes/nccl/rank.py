@@ -3,13 +3,12 @@
 import ctypes
 import time
 from array import array
-from collections.abc import Callable
 from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
-from functools import wraps
 
 from gpudoctor.probes.cuda import api as cuda
-from gpudoctor.probes.cuda.compute import first_difference
-from gpudoctor.workers.server import calling, put
+from gpudoctor.probes.cuda.copies import first_difference
+from gpudoctor.probes.records import NcclStep
+from gpudoctor.workers.server import calling, calling_driver
 
 _INT32, _SUM = 2, 0
 _NOT_READY, _IN_PROGRESS = 600, 7
@@ -28,19 +27,8 @@ class _Rank:
     number = count = 0
 
 
-def _step(function: Callable[..., None]) -> Callable[..., None]:
-    @wraps(function)
-    def guarded(**arguments: object) -> None:
-        try:
-            function(**arguments)
-        except cuda.CudaError as error:
-            put(outcome="failed", code=error.code, message=error.name)
-
-    return guarded
-
-
-@_step
-def start(library: str, ordinal: int, makes_id: bool) -> None:
+@cuda.reports_failure
+def start(step: NcclStep, library: str, ordinal: int, makes_id: bool) -> None:
     calling("dlopen libnccl")
     _Rank.library = ctypes.CDLL(library)
     cuda.call("cuInit", 0)
@@ -48,29 +36,29 @@ def start(library: str, ordinal: int, makes_id: bool) -> None:
     if makes_id:
         unique = _UniqueId()
         _call("ncclGetUniqueId", byref(unique))
-        put(unique_id=bytes(unique).hex())
+        step.unique_id = bytes(unique).hex()
 
 
-@_step
-def join(unique_id: str, number: int, count: int) -> None:
+@cuda.reports_failure
+def join(step: NcclStep, unique_id: str, number: int, count: int) -> None:
     _Rank.context.enter()
     _Rank.number, _Rank.count = number, count
     unique = _UniqueId.from_buffer_copy(bytes.fromhex(unique_id))
     _call("ncclCommInitRank", byref(_Rank.communicator), count, unique, number)
 
 
-@_step
-def barrier() -> None:
-    _checked_sum([1], repeats=1)
+@cuda.reports_failure
+def barrier(step: NcclStep) -> None:
+    step.wrong_element = _checked_sum([1], repeats=1)
 
 
-@_step
-def all_reduce() -> None:
-    _checked_sum(list(range(1, _PERIOD + 1)), _REPEATS)
+@cuda.reports_failure
+def all_reduce(step: NcclStep) -> None:
+    step.wrong_element = _checked_sum(list(range(1, _PERIOD + 1)), _REPEATS)
 
 
-@_step
-def bandwidth() -> None:
+@cuda.reports_failure
+def bandwidth(step: NcclStep) -> None:
     _Rank.context.enter()
     buffer = cuda.allocate(_BANDWIDTH_SIZE)
     stopwatch, times = cuda.Stopwatch(), []
@@ -79,11 +67,11 @@ def bandwidth() -> None:
         _enqueue(buffer, buffer, _BANDWIDTH_SIZE)
         times.append(stopwatch.stop())
     # As nccl-tests defines it, so that the figure compares with the link's speed.
-    put(bus_bandwidth=_BANDWIDTH_SIZE / min(times) * 2 * (_Rank.count - 1) / _Rank.count)
+    step.bus_bandwidth = _BANDWIDTH_SIZE / min(times) * 2 * (_Rank.count - 1) / _Rank.count
 
 
-def _checked_sum(values: list[int], repeats: int) -> None:
-    """Each rank sends its own multiple, so a missing or doubled rank changes the sum."""
+def _checked_sum(values: list[int], repeats: int) -> int | None:
+    """The first wrong element. Each rank sends its own multiple, so a missing one shows."""
 
     def scaled(factor: int) -> bytes:
         return array("i", [value * factor for value in values]).tobytes() * repeats
@@ -96,8 +84,7 @@ def _checked_sum(values: list[int], repeats: int) -> None:
     _enqueue(source, result, len(sent))
     _wait()
     wrong = first_difference(expected, cuda.download(result, len(sent)))
-    if wrong is not None:
-        put(outcome="wrong", message=f"element {wrong // 4:,} of the sum is wrong")
+    return None if wrong is None else wrong // 4
 
 
 def _enqueue(source: int, result: int, size: int) -> None:
@@ -107,7 +94,7 @@ def _enqueue(source: int, result: int, size: int) -> None:
 
 def _wait() -> None:
     """Success so far means only that it is queued. A lost peer shows as an asynchronous error."""
-    calling("cuStreamQuery")
+    calling_driver("cuStreamQuery")
     state = c_int()
     while cuda.library().cuStreamQuery(None) == _NOT_READY:
         _Rank.library.ncclCommGetAsyncError(_Rank.communicator, byref(state))

@@ -1,23 +1,28 @@
 """The one way to call NVML: name the call first, and never turn a failure into a number."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from functools import cache, wraps
-from typing import Any, ParamSpec
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import pynvml
 
-from gpudoctor.workers.server import calling, put, unavailable
+from gpudoctor.probes.records import Gpu, Reading, Reason, Unavailable
+from gpudoctor.workers.server import calling_driver
 
 NvmlError = pynvml.NVMLError
 NOT_FOUND, FUNCTION_NOT_FOUND, GPU_IS_LOST, RESET_REQUIRED = 6, 13, 15, 16
 _UNSUPPORTED = (2, 3, NOT_FOUND, FUNCTION_NOT_FOUND, 25, 26)
 _ABOUT_THE_GPU = (GPU_IS_LOST, RESET_REQUIRED)
 _FIELD_MEMBERS = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")
+_REASONS: dict[int, Reason] = {4: "denied", 17: "denied", GPU_IS_LOST: "lost"}
 P = ParamSpec("P")
+T = TypeVar("T")
 
 
 def query(name: str, *arguments: object) -> Any:
-    calling(name)
+    calling_driver(name)
     function = getattr(pynvml, name, None)
     if function is None:  # a binding older than the call
         raise NvmlError(FUNCTION_NOT_FOUND)
@@ -66,26 +71,25 @@ def fields(device: object, wanted: list[tuple[int, int]]) -> dict[tuple[int, int
     }
 
 
-def put_each(**readers: Callable[[], object]) -> None:
-    """Send each reading as soon as it is taken, or the reason that it could not be."""
-    for name, read in readers.items():
-        try:
-            put(**{name: read()})
-        except NvmlError as error:
-            put(**{name: reason(error)})
-            if error.value in _ABOUT_THE_GPU:
-                raise
+def attempt(read: Callable[[], T]) -> Reading[T]:
+    """The reading, or the reason that it could not be taken."""
+    try:
+        return read()
+    except NvmlError as error:
+        if error.value in _ABOUT_THE_GPU:
+            raise
+        return reason(error)
 
 
-def about_a_gpu(probe: Callable[P, None]) -> Callable[P, None]:
+def about_a_gpu(probe: Callable[Concatenate[Gpu, P], None]) -> Callable[Concatenate[Gpu, P], None]:
     """Turn an error that ends a probe into the GPU's `answered` reading."""
 
     @wraps(probe)
-    def guarded(*arguments: P.args, **keywords: P.kwargs) -> None:
+    def guarded(gpu: Gpu, /, *arguments: P.args, **keywords: P.kwargs) -> None:
         try:
-            probe(*arguments, **keywords)
+            probe(gpu, *arguments, **keywords)
         except NvmlError as error:
-            put(answered=reason(error))
+            gpu.answered = reason(error)
 
     return guarded
 
@@ -94,15 +98,16 @@ def is_unsupported(error: Any) -> bool:
     return error.value in _UNSUPPORTED
 
 
-def reason(error: Any) -> dict[str, object]:
+def reason(error: Any) -> Unavailable:
     if is_unsupported(error):
-        too_old = error.value == FUNCTION_NOT_FOUND
-        return unavailable("unsupported", "the driver or pynvml is too old" * too_old, error.value)
-    kind = {4: "denied", 17: "denied", GPU_IS_LOST: "lost"}.get(error.value, "failed")
+        detail = "the driver or pynvml is too old" if error.value == FUNCTION_NOT_FOUND else ""
+        return Unavailable(unavailable="unsupported", detail=detail, code=error.value)
     try:
-        return unavailable(kind, str(error), error.value)
+        detail = str(error)
     except NvmlError:  # the message itself needs the library
-        return unavailable(kind, f"NVML error {error.value}", error.value)
+        detail = f"NVML error {error.value}"
+    kind = _REASONS.get(error.value, "failed")
+    return Unavailable(unavailable=kind, detail=detail, code=error.value)
 
 
 @cache

@@ -8,14 +8,15 @@ import pynvml
 
 from gpudoctor.probes.nvml.api import (
     about_a_gpu,
+    attempt,
     field,
     handle,
     optional,
-    put_each,
     query,
     query_first,
 )
 from gpudoctor.probes.nvml.links import read_fabric, read_nvlinks
+from gpudoctor.probes.records import Ecc, Gpu, PcieLink, RetiredPages, RowRemaps, Temperature
 
 _FIELD_RECOVERY_ACTION = 230
 _SLOWDOWNS = 0x8 | 0x20 | 0x40 | 0x80
@@ -23,48 +24,44 @@ _SECOND_LOOK = 0.1  # seconds
 
 
 @about_a_gpu
-def read_health(index: int) -> None:
+def read_health(gpu: Gpu, index: int) -> None:
     device = handle(index)
-    put_each(
-        **_changing(device),
-        utilisation=lambda: query("nvmlDeviceGetUtilizationRates", device).gpu,
-        rated_bandwidth=lambda: _rated_bandwidth(device),
-        sram_threshold_exceeded=lambda: bool(_sram_status(device).bThresholdExceeded),
-        retired_pages=lambda: _retired_pages(device),
-        row_remaps=lambda: _row_remaps(device),
-        repair_pending=lambda: any(query("nvmlDeviceGetRepairStatus", device)),
-        pcie=lambda: _pcie(device),
-        nvlinks=lambda: read_nvlinks(device),
-        fabric=lambda: read_fabric(device),
-    )
+    _read_changing(gpu, device)
+    gpu.utilisation = attempt(lambda: query("nvmlDeviceGetUtilizationRates", device).gpu)
+    gpu.rated_bandwidth = attempt(lambda: _rated_bandwidth(device))
+    gpu.sram_threshold_exceeded = attempt(lambda: bool(_sram_status(device).bThresholdExceeded))
+    gpu.retired_pages = attempt(lambda: _retired_pages(device))
+    gpu.row_remaps = attempt(lambda: _row_remaps(device))
+    gpu.repair_pending = attempt(lambda: any(query("nvmlDeviceGetRepairStatus", device)))
+    gpu.pcie = attempt(lambda: _pcie(device))
+    gpu.nvlinks = attempt(lambda: read_nvlinks(device))
+    gpu.fabric = attempt(lambda: read_fabric(device))
 
 
 @about_a_gpu
-def read_changes(index: int) -> None:
+def read_changes(gpu: Gpu, index: int) -> None:
     """The readings that a test can change."""
-    put_each(**_changing(handle(index)))
+    _read_changing(gpu, handle(index))
 
 
 @about_a_gpu
-def read_loaded_link(index: int) -> None:
-    put_each(pcie_loaded=lambda: _pcie(handle(index)))
+def read_loaded_link(gpu: Gpu, index: int) -> None:
+    gpu.pcie_loaded = attempt(lambda: _pcie(handle(index)))
 
 
-def _changing(device: object) -> dict[str, Any]:
-    return {
-        "ecc": lambda: _ecc(device),
-        "recovery_action": lambda: field(device, _FIELD_RECOVERY_ACTION),
-        "clock_reasons": lambda: _clock_reasons(device),
-        "temperature": lambda: _temperature(device),
-    }
+def _read_changing(gpu: Gpu, device: object) -> None:
+    gpu.ecc = attempt(lambda: _ecc(device))
+    gpu.recovery_action = attempt(lambda: field(device, _FIELD_RECOVERY_ACTION))
+    gpu.clock_reasons = attempt(lambda: _clock_reasons(device))
+    gpu.temperature = attempt(lambda: _temperature(device))
 
 
-def _ecc(device: object) -> dict[str, int]:
+def _ecc(device: object) -> Ecc:
     corrected, uncorrected = (
         query("nvmlDeviceGetTotalEccErrors", device, kind, pynvml.NVML_VOLATILE_ECC)
         for kind in (0, 1)
     )
-    return {"corrected": corrected, "uncorrected": uncorrected}
+    return Ecc(corrected=corrected, uncorrected=uncorrected)
 
 
 def _clock_reasons(device: object) -> int:
@@ -76,12 +73,12 @@ def _clock_reasons(device: object) -> int:
     return reasons
 
 
-def _temperature(device: object) -> dict[str, int | None]:
-    return {
-        "current": query("nvmlDeviceGetTemperature", device, pynvml.NVML_TEMPERATURE_GPU),
-        "shutdown": optional("nvmlDeviceGetTemperatureThreshold", device, 0),
-        "slowdown": optional("nvmlDeviceGetTemperatureThreshold", device, 1),
-    }
+def _temperature(device: object) -> Temperature:
+    return Temperature(
+        current=query("nvmlDeviceGetTemperature", device, pynvml.NVML_TEMPERATURE_GPU),
+        shutdown=optional("nvmlDeviceGetTemperatureThreshold", device, 0),
+        slowdown=optional("nvmlDeviceGetTemperatureThreshold", device, 1),
+    )
 
 
 def _rated_bandwidth(device: object) -> float:
@@ -96,28 +93,28 @@ def _sram_status(device: object) -> Any:
     return status
 
 
-def _retired_pages(device: object) -> dict[str, object]:
-    return {
-        "pending": bool(query("nvmlDeviceGetRetiredPagesPendingStatus", device)),
-        "count": sum(len(query("nvmlDeviceGetRetiredPages", device, cause)) for cause in (0, 1)),
-    }
+def _retired_pages(device: object) -> RetiredPages:
+    return RetiredPages(
+        pending=bool(query("nvmlDeviceGetRetiredPagesPendingStatus", device)),
+        count=sum(len(query("nvmlDeviceGetRetiredPages", device, cause)) for cause in (0, 1)),
+    )
 
 
-def _row_remaps(device: object) -> dict[str, object]:
+def _row_remaps(device: object) -> RowRemaps:
     correctable, uncorrectable, pending, failed = query("nvmlDeviceGetRemappedRows", device)
-    return {
-        "correctable": correctable,
-        "uncorrectable": uncorrectable,
-        "pending": bool(pending),
-        "failed": bool(failed),
-    }
+    return RowRemaps(
+        correctable=correctable,
+        uncorrectable=uncorrectable,
+        pending=bool(pending),
+        failed=bool(failed),
+    )
 
 
-def _pcie(device: object) -> dict[str, int | None]:
-    return {
-        "generation": query("nvmlDeviceGetCurrPcieLinkGeneration", device),
-        "width": query("nvmlDeviceGetCurrPcieLinkWidth", device),
-        "max_generation": query("nvmlDeviceGetMaxPcieLinkGeneration", device),
-        "max_width": query("nvmlDeviceGetMaxPcieLinkWidth", device),
-        "replays": optional("nvmlDeviceGetPcieReplayCounter", device),
-    }
+def _pcie(device: object) -> PcieLink:
+    return PcieLink(
+        generation=query("nvmlDeviceGetCurrPcieLinkGeneration", device),
+        width=query("nvmlDeviceGetCurrPcieLinkWidth", device),
+        max_generation=query("nvmlDeviceGetMaxPcieLinkGeneration", device),
+        max_width=query("nvmlDeviceGetMaxPcieLinkWidth", device),
+        replays=optional("nvmlDeviceGetPcieReplayCounter", device),
+    )

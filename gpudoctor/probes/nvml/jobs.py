@@ -1,8 +1,9 @@
-"""A process's place in a job: its launcher and its rank."""
+"""A process that NVML lists: whether it lives, and its launcher and rank."""
 
 import os
 import re
 
+from gpudoctor.probes.records import Client
 from gpudoctor.system.procfs import Task, process, read_guarded
 
 _RANK_VARIABLES = ("RANK", "LOCAL_RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
@@ -13,15 +14,38 @@ _HOSTS = (
 )
 
 
-def place(task: Task) -> dict[str, object]:
-    rank, lineage, top = _rank(task), task.ancestors(), task
+def look_up(client: Client) -> Client:
+    task = process(client.pid)
+    if task is None:
+        client.state = "live" if _is_hidden(client.pid) else "gone"
+        return client
+    client.state, client.name, client.user = task.life(), task.name, task.user()
+    if client.state == "live" and not task.name.startswith("gpudoctor:"):
+        client.rank, client.ancestors = _rank(task), task.ancestors()
+        client.job = _launcher(task, client.ancestors).pid
+        client.started = task.started / os.sysconf("SC_CLK_TCK")
+    return client
+
+
+def _is_hidden(pid: int) -> bool:
+    """/proc may hide other users' processes; a signal does not."""
+    try:
+        os.kill(pid, 0)
+    except ProcessLookupError:
+        return False
+    except (PermissionError, OverflowError):
+        pass
+    return True
+
+
+def _launcher(task: Task, lineage: list[int]) -> Task:
+    top = task
     for parent in filter(None, (process(pid) for pid in lineage if pid > 1)):
         # A common parent alone makes no job: a notebook server's kernels have one too.
         if parent.name.lower().startswith(_HOSTS) or not _works_for_its_parent(top):
             break
         top = parent
-    started = task.started / os.sysconf("SC_CLK_TCK")
-    return {"job": top.pid, "rank": rank, "ancestors": lineage, "started": started}
+    return top
 
 
 def _works_for_its_parent(task: Task) -> bool:

@@ -1,21 +1,23 @@
 """NVML's readings of NVLink and the NVSwitch fabric."""
 
+from __future__ import annotations
+
 import ctypes
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 
 import pynvml
 
 from gpudoctor.probes.nvml.api import (
     NvmlError,
-    about_a_gpu,
     fields,
     handle,
     is_unsupported,
     optional,
     query,
 )
-from gpudoctor.workers.server import put
+from gpudoctor.probes.records import Fabric, LinkCount, NvLinks
 
 _STATE, _ASLEEP = 165, 2
 _CRC_ERRORS = 163  # before Blackwell
@@ -44,7 +46,7 @@ class _FabricV2(ctypes.Structure):
     _fields_ = (("version", ctypes.c_uint), *_FABRIC, ("health", ctypes.c_uint))
 
 
-def read_fabric(device: object) -> dict[str, int]:
+def read_fabric(device: object) -> Fabric:
     info = _FabricV2(version=ctypes.sizeof(_FabricV2) | 2 << 24)
     try:
         query("nvmlDeviceGetGpuFabricInfoV", device, ctypes.byref(info))
@@ -53,20 +55,21 @@ def read_fabric(device: object) -> dict[str, int]:
             raise
         old = _FabricV1()
         query("nvmlDeviceGetGpuFabricInfo", device, ctypes.byref(old))
-        return {"state": old.state, "status": old.status}
-    return {"state": info.state, "status": info.status, "health": info.health}
+        return Fabric(state=old.state, status=old.status)
+    return Fabric(state=info.state, status=info.status, health=info.health)
 
 
-def read_nvlinks(device: object) -> dict[str, object]:
+def read_nvlinks(device: object) -> NvLinks:
     up, down = _states(device)
     if not up and not down:
         raise NvmlError(pynvml.NVML_ERROR_NOT_SUPPORTED)
-    return {"up": up, "down": down, **_error_rates(device, up)}
+    errors, recoveries = _error_rates(device, up)
+    return NvLinks(up=up, down=down, crc_errors_per_second=errors, recoveries=recoveries)
 
 
-@about_a_gpu
-def count_links(index: int) -> None:
-    put(up=len(_states(handle(index))[0]))
+def count_links(count: LinkCount, index: int) -> None:
+    with suppress(NvmlError):
+        count.up = len(_states(handle(index))[0])
 
 
 def _states(device: object) -> tuple[list[int], list[int]]:
@@ -80,24 +83,22 @@ def _states(device: object) -> tuple[list[int], list[int]]:
     return up, [link for link in present if link not in up]
 
 
-def _error_rates(device: object, links: list[int]) -> dict[str, object]:
-    """The counters hold all of history, so only their growth says anything about now."""
+def _error_rates(device: object, links: list[int]) -> tuple[float | None, int]:
+    """Errors a second, and recoveries. The counters hold all of history, so only growth counts."""
     first = latest = _counts(device, links)
     if any(first.values()):
         time.sleep(_FIRST_LOOK)
         latest = _counts(device, links)
     if latest == first:
-        return {"crc_errors_per_second": 0.0 if first else None}
+        return (0.0 if first else None), 0
     rates = []
     for _ in range(_WINDOWS):
         began, before = time.monotonic(), latest
         time.sleep(_WINDOW)
         latest = _counts(device, links)
         rates.append(_growth(before, latest, _ERRORS) / (time.monotonic() - began))
-    return {
-        "crc_errors_per_second": sorted(rates)[_WINDOWS // 2],  # the median ignores a burst
-        "recoveries": _growth(first, latest, _RECOVERIES),
-    }
+    median = sorted(rates)[_WINDOWS // 2]  # which ignores a burst
+    return median, _growth(first, latest, _RECOVERIES)
 
 
 def _growth(before: Counts, after: Counts, wanted: Sequence[int]) -> int:

@@ -1,5 +1,7 @@
 """One cheap look at a device's memory and load, many times a second."""
 
+from __future__ import annotations
+
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
@@ -16,47 +18,52 @@ from gpudoctor.probes.nvml.api import (
     query_first,
     reason,
 )
-from gpudoctor.probes.nvml.inventory import look_up, read_memory
-from gpudoctor.workers.server import calling, put
+from gpudoctor.probes.nvml.inventory import read_memory
+from gpudoctor.probes.nvml.jobs import look_up
+from gpudoctor.probes.records import Client, DeviceSample, ProcessFigure, SampleReply
+from gpudoctor.workers.server import calling
 
 _PROCESSES = "nvmlDeviceGetComputeRunningProcesses"
 _known: dict[tuple[int, int | None], set[int]] = defaultdict(set)
 _last_stamp: dict[int, int] = defaultdict(int)
 
 
-def sample(index: int, slot: int | None, named: bool, thorough: bool) -> None:
+def sample(reply: SampleReply, index: int, slot: int | None, named: bool, thorough: bool) -> None:
     """A process is described once, when it first appears. `thorough` adds the slower readings."""
     try:
         device = handle(index, slot)
-        found = {"memory": _or_none(read_memory, device), "held": _held(device)}
+        memory, held = _or_none(read_memory, device), _held(device)
         rates = None if slot is not None else optional("nvmlDeviceGetUtilizationRates", device)
+        found = DeviceSample(memory=memory, utilisation=rates and rates.gpu, held=held, new=[])
         if thorough and slot is None:
             counter = (pynvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, pynvml.NVML_VOLATILE_ECC)
-            found["ecc"] = optional("nvmlDeviceGetTotalEccErrors", device, *counter)
-            found["loads"] = _loads(index)
+            found.ecc = optional("nvmlDeviceGetTotalEccErrors", device, *counter)
+            found.loads = _loads(index)
     except NvmlError as error:
-        put(error=reason(error)["detail"] or "not supported")
+        reply.sample = reason(error)
         return
     calling("looking up processes")
-    pids = {pid for pid, _ in found["held"]}
-    new = [{"pid": pid, **(look_up(pid) if named else {})} for pid in pids - _known[index, slot]]
+    pids = {one.pid for one in held}
+    for pid in pids - _known[index, slot]:
+        client = Client(pid=pid, kind="compute", memory=None, state="live")
+        found.new.append(look_up(client) if named else client)
     _known[index, slot] = pids
-    put(**found, utilisation=rates and rates.gpu, new=new)
+    reply.sample = found
 
 
-def _held(device: object) -> list[tuple[int, int | None]]:
+def _held(device: object) -> list[ProcessFigure]:
     listed = _or_none(lambda one: query_first((_PROCESSES, f"{_PROCESSES}_v2"), one), device)
-    return [(one.pid, one.usedGpuMemory) for one in listed or []]
+    return [ProcessFigure(pid=one.pid, value=one.usedGpuMemory or 0) for one in listed or []]
 
 
-def _loads(index: int) -> list[tuple[int, int]] | None:
+def _loads(index: int) -> list[ProcessFigure] | None:
     """Each process's share of the multiprocessors since the last time. None where not offered."""
     try:
         samples = query("nvmlDeviceGetProcessUtilization", handle(index), _last_stamp[index])
     except NvmlError as error:
         return [] if error.value == NOT_FOUND else None  # not found: none has run since
     _last_stamp[index] = max([_last_stamp[index], *(one.timeStamp for one in samples)])
-    return [(one.pid, one.smUtil) for one in samples if one.smUtil <= 100]
+    return [ProcessFigure(pid=one.pid, value=one.smUtil) for one in samples if one.smUtil <= 100]
 
 
 def _or_none(read: Callable[[object], Any], device: object) -> Any:

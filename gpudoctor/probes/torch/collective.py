@@ -6,7 +6,8 @@ import time
 from datetime import timedelta
 from importlib.util import find_spec
 
-from gpudoctor.workers.server import calling, put
+from gpudoctor.probes.records import AllReduce, Interpreter, StoreValues
+from gpudoctor.workers.server import calling
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -16,19 +17,21 @@ _store: Any = None
 _TIMED = 3
 
 
-def prepare() -> None:
+def prepare(interpreter: Interpreter) -> None:
     """This makes no context."""
     calling("importing torch")
     if find_spec("torch") is None:
-        put(missing=True)
+        interpreter.has_torch = False
         return
     import torch
     import torch.distributed
 
-    put(nccl=torch.version.cuda is not None and torch.distributed.is_nccl_available())
+    interpreter.has_nccl = torch.version.cuda is not None and torch.distributed.is_nccl_available()
 
 
-def connect(address: str, port: int, serves: bool, prefix: str, seconds: float) -> None:
+def connect(
+    _: StoreValues, address: str, port: int, serves: bool, prefix: str, seconds: float
+) -> None:
     global _store
     import torch.distributed as distributed
 
@@ -38,23 +41,29 @@ def connect(address: str, port: int, serves: bool, prefix: str, seconds: float) 
     _store = distributed.PrefixStore(prefix, tcp)
 
 
-def publish(key: str, value: str) -> None:
+def publish(reply: StoreValues, key: str, value: str) -> None:
     """The first value that a key is given stands."""
     calling("writing to the store")
-    put(value=_store.compare_set(key, "", value).decode())
+    reply.values = {key: _store.compare_set(key, "", value).decode()}
 
 
-def fetch(keys: list[str]) -> None:
+def fetch(reply: StoreValues, keys: list[str]) -> None:
     """Those that are there already."""
     calling("reading the store")
-    put(
-        values={
-            key: _store.get(key).decode(errors="replace") for key in keys if _store.check([key])
-        }
-    )
+    reply.values = {
+        key: _store.get(key).decode(errors="replace") for key in keys if _store.check([key])
+    }
 
 
-def run(backend: str, name: str, members: list[int], rank: int, local_rank: int, size: int) -> None:
+def run(
+    result: AllReduce,
+    backend: str,
+    name: str,
+    members: list[int],
+    rank: int,
+    local_rank: int,
+    size: int,
+) -> None:
     import torch
     import torch.distributed as distributed
 
@@ -80,6 +89,6 @@ def run(backend: str, name: str, members: list[int], rank: int, local_rank: int,
         values[:1].cpu()
         times.append(time.perf_counter() - began)
         right &= torch.equal(values, expected)
-    put(right=right, seconds=min(times[1:]))
+    result.seconds, result.right = min(times[1:]), right
     calling("leaving")
     distributed.destroy_process_group()

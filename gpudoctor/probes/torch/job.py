@@ -9,41 +9,42 @@ from contextlib import suppress
 from importlib.util import find_spec
 
 from gpudoctor.probes.libraries import loaded_path
-from gpudoctor.workers.server import calling, put
+from gpudoctor.probes.records import ActiveTest, AllReduce, Interpreter, TorchBuild, TorchResult
+from gpudoctor.workers.server import calling, calling_driver
 
 _STUB_LIBRARY = 34
 
 
-def greet() -> None:
-    put(import_path=sys.path)
+def greet(interpreter: Interpreter) -> None:
+    interpreter.import_path = sys.path
 
 
-def describe() -> None:
+def describe(build: TorchBuild) -> None:
     """Nothing here initialises CUDA, so the devices can still be chosen afterwards."""
     spec = find_spec("torch")
     installed = spec is not None and spec.origin is not None  # a bare folder is not a package
-    put(installed=installed, has_pip=find_spec("pip") is not None)
+    build.installed, build.has_pip = installed, find_spec("pip") is not None
     if not installed:
         return
     calling("importing torch")
     try:
         import torch
     except Exception as error:
-        put(error=first_line(error))
+        build.error = first_line(error)
         return
-    put(version=str(torch.__version__), cuda=torch.version.cuda)
+    build.cuda, build.version = torch.version.cuda, str(torch.__version__)
     if torch.version.cuda is not None:
         # torch.cuda.get_arch_list() would initialise CUDA, and is empty where that fails.
         flags = getattr(torch._C, "_cuda_getArchFlags", str)()
-        put(architectures=(flags or "").split())
-        _describe_libcuda()
+        build.architectures = (flags or "").split()
+        _describe_libcuda(build)
 
 
-def select(visible: str) -> None:
+def select(_: TorchBuild, visible: str) -> None:
     os.environ["CUDA_VISIBLE_DEVICES"] = visible
 
 
-def tensor(ordinal: int) -> None:
+def tensor(test: ActiveTest, ordinal: int) -> None:
     import torch
 
     calling("making a tensor with torch")
@@ -51,15 +52,15 @@ def tensor(ordinal: int) -> None:
         values = torch.arange(6, dtype=torch.float32).to(f"cuda:{ordinal}")
         answer = (values * values + 1).cpu().tolist()
     except Exception as error:
-        put(torch={"error": first_line(error), "wrong": False})
+        test.torch = TorchResult(error=first_line(error), wrong=False)
     else:
-        put(torch={"error": None, "wrong": answer != [1, 2, 5, 10, 17, 26]})
+        test.torch = TorchResult(error=None, wrong=answer != [1, 2, 5, 10, 17, 26])
 
 
-def gloo(store: str, number: int, count: int, ordinal: int) -> None:
+def gloo(result: AllReduce, store: str, number: int, count: int, ordinal: int) -> None:
     calling("importing torch")
     if find_spec("torch") is None:
-        put(missing=True)
+        result.has_torch = False
         return
     import torch
     import torch.distributed as distributed
@@ -71,21 +72,20 @@ def gloo(store: str, number: int, count: int, ordinal: int) -> None:
     calling("reducing with gloo")
     distributed.barrier()
     distributed.all_reduce(values)
-    put(right=values.tolist() == [count * (count + 1) / 2] * 1024, on_gpu=on_gpu)
+    result.on_gpu = on_gpu
+    result.right = values.tolist() == [count * (count + 1) / 2] * 1024
 
 
 def first_line(error: Exception) -> str:
     return f"{type(error).__name__}: {str(error).strip()}".splitlines()[0][:300]
 
 
-def _describe_libcuda() -> None:
-    calling("dlopen libcuda.so.1")
+def _describe_libcuda(build: TorchBuild) -> None:
+    calling_driver("dlopen libcuda.so.1")
     with suppress(OSError, AttributeError):
         version = ctypes.c_int()
         code = ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
         path = loaded_path("libcuda.so")
-        put(
-            cuda_library=path,
-            library_version=None if code else version.value,
-            library_is_stub=code == _STUB_LIBRARY or "/stubs/" in (path or ""),
-        )
+        build.cuda_library = path
+        build.library_version = None if code else version.value
+        build.library_is_stub = code == _STUB_LIBRARY or "/stubs/" in (path or "")

@@ -6,8 +6,9 @@ import time
 
 import torch
 
+from gpudoctor.probes.records import ActiveTest, TensorResult, TorchResult
 from gpudoctor.probes.torch.job import first_line
-from gpudoctor.workers.server import calling, put
+from gpudoctor.workers.server import calling_driver
 
 _LARGE, _SMALL = 8192, 2048
 _REFERENCE_ROWS = 1024
@@ -26,7 +27,7 @@ class Products:
         self.first = torch.matmul(self.left, self.right)
         self.product = torch.empty_like(self.first)
         self.mismatches = torch.zeros((), device=self.device, dtype=torch.int64)
-        self.facts = {"precision": name, "off_reference": self._off_reference()}
+        self.precision, self.off_reference = name, self._off_reference()
         self.count, self.batch = 1, 2
         self.run(0)  # loads the comparing kernels, which would spoil the first rate
 
@@ -41,7 +42,7 @@ class Products:
             count += int(close.logical_not().sum().item())
         return count
 
-    def run(self, seconds: float) -> dict[str, object]:
+    def run(self, seconds: float) -> TensorResult:
         # Compared as 64-bit words: bit for bit, and four elements at a time.
         first, product = self.first.view(torch.int64), self.product.view(torch.int64)
         began, done = time.perf_counter(), 0
@@ -56,15 +57,21 @@ class Products:
                 break
         self.count += done
         rate = 2 * self.size**3 * done / elapsed
-        return {**self.facts, "products": self.count, "mismatches": mismatches, "rate": rate}
+        return TensorResult(
+            precision=self.precision,
+            products=self.count,
+            off_reference=self.off_reference,
+            mismatches=mismatches,
+            rate=rate,
+        )
 
 
 _running: dict[int, Products] = {}
 
 
-def products(ordinal: int, small: bool, seconds: float) -> None:
+def products(test: ActiveTest, ordinal: int, small: bool, seconds: float) -> None:
     """One round. The operands and the counts stay for the next."""
-    calling("cuBLAS products through torch")
+    calling_driver("cuBLAS products through torch")
     matmul = torch.backends.cuda.matmul
     matmul.allow_tf32 = False
     for precision in ("fp16", "bf16"):
@@ -73,6 +80,6 @@ def products(ordinal: int, small: bool, seconds: float) -> None:
     try:
         if ordinal not in _running:
             _running[ordinal] = Products(ordinal, small)
-        put(tensor=_running[ordinal].run(seconds))
+        test.tensor = _running[ordinal].run(seconds)
     except RuntimeError as error:
-        put(torch={"error": first_line(error), "wrong": False})
+        test.torch = TorchResult(error=first_line(error), wrong=False)

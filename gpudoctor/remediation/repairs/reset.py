@@ -3,24 +3,30 @@
 from gpudoctor.criteria.occupancy import usage_of
 from gpudoctor.model.gpu import Gpu
 from gpudoctor.model.readings import got
-from gpudoctor.model.report import Report
+from gpudoctor.model.report import Finding, Report
 from gpudoctor.remediation.holders import FABRIC_MANAGER, clear_holders, runs_the_fabric
-from gpudoctor.remediation.plan import (
-    Command,
-    FixOptions,
-    HostState,
-    Plan,
-    refuse_outside_the_host,
-)
+from gpudoctor.remediation.plan import Command, Plan, refuse_outside_the_host
+from gpudoctor.remediation.repair import Planning, Repair
+from gpudoctor.remediation.survey import HostState
 from gpudoctor.text.units import list_text
 
 _AMPERE = 8
 
 
-def plan_reset(
-    report: Report, index: int, state: HostState, options: FixOptions, ended: set[int]
-) -> Plan:
-    plan = Plan("reset", f"Reset GPU {index}", index)
+class ResetGpu(Repair):
+    name, order, takes_gpus = "reset-gpu", 20, True
+    help = "Reset this idle GPU: nvidia-smi's number, or a UUID."
+
+    def cures(self, cause: Finding) -> bool:
+        return cause.action == "reset-gpu"
+
+    def plan(self, planning: Planning) -> list[Plan]:
+        return [_plan(index, planning) for index in planning.gpus]
+
+
+def _plan(index: int, planning: Planning) -> Plan:
+    state, report = planning.state, planning.state.report
+    plan = Plan(ResetGpu.name, f"Reset GPU {index}", index)
     refuse_outside_the_host(report, plan)
     gpu = next((gpu for gpu in report.evidence.gpus if gpu.index == index), None)
     if gpu is None or gpu.lost:
@@ -29,10 +35,10 @@ def plan_reset(
         plan.refusals += [*_reasons_not_idle(report, gpu), *_link_reasons(report, gpu, state)]
         node = f"/dev/nvidia{gpu.minor}"
         jobs = {c.pid for t in gpu.targets for c in usage_of(report.evidence, t).jobs}
-        holders = [h for h in state.holders if node in h.opened + h.mapped and h.pid not in jobs]
+        holders = [one for one in state.everyones_holders if node in one.opened + one.mapped]
         # Fabric Manager must keep running: it brings the GPU back into the fabric.
-        holders = [holder for holder in holders if not runs_the_fabric(holder)]
-        clear_holders(plan, holders, state, options, ended)
+        holders = [one for one in holders if one.pid not in jobs and not runs_the_fabric(one)]
+        clear_holders(plan, holders, planning)
         plan.notes.append("It is away for up to a minute. The other GPUs are not reset.")
         if gpu.mig:
             plan.notes.append("Its MIG instances may have to be created again afterwards.")
@@ -66,7 +72,10 @@ def _link_reasons(report: Report, gpu: Gpu, state: HostState) -> list[str]:
     links, generation = got(gpu.nvlinks), (got(gpu.capability) or [0])[0]
     if links and links.up and generation < _AMPERE:
         return ["Before Ampere, GPUs joined by NVLink can only be reset together. Reboot instead."]
-    manager = state.units.get(FABRIC_MANAGER)
-    if generation == _AMPERE and report.evidence.host.nvswitch and not (manager and manager.active):
+    if (
+        generation == _AMPERE
+        and report.evidence.host.nvswitch
+        and not state.unit(FABRIC_MANAGER).active
+    ):
         return [f"On this board, resetting one GPU needs {FABRIC_MANAGER} running."]
     return []

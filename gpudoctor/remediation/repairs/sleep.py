@@ -1,18 +1,18 @@
 """--survive-sleep"""
 
+import os
+
 from gpudoctor.model.host import SleepSetup, initramfs_advice
 from gpudoctor.model.readings import got
 from gpudoctor.model.report import Report
-from gpudoctor.remediation.plan import (
-    SLEEP_FILE,
-    Command,
-    HostState,
-    Plan,
-    Unit,
-    refuse_outside_the_host,
-)
+from gpudoctor.remediation.modules import configured_options, find_module
+from gpudoctor.remediation.plan import Command, Plan, refuse_outside_the_host
+from gpudoctor.remediation.programs import find_program
+from gpudoctor.remediation.repair import Planning, Repair
+from gpudoctor.remediation.survey import HostState
 from gpudoctor.text.units import list_text
 
+SLEEP_FILE = "/etc/modprobe.d/gpudoctor-sleep.conf"
 SLEEP_SERVICES = ("nvidia-suspend.service", "nvidia-resume.service", "nvidia-hibernate.service")
 THEN_HIBERNATE = "nvidia-suspend-then-hibernate.service"  # only recent drivers have it
 _PRESERVE = "NVreg_PreserveVideoMemoryAllocations"
@@ -21,8 +21,16 @@ _TEMPORARY = "NVreg_TemporaryFilePath"
 _INITRAMFS = {"update-initramfs": "-u", "dracut": "--force", "mkinitcpio": "-P"}
 
 
-def plan_sleep(report: Report, state: HostState) -> Plan:
-    plan = Plan("sleep", "Make CUDA survive sleep")
+class SurviveSleep(Repair):
+    name, order, only_configures = "survive-sleep", 90, True
+    help = "Set the driver up to keep CUDA working after sleep."
+
+    def plan(self, planning: Planning) -> list[Plan]:
+        return [_plan(planning.state.report, planning.state)]
+
+
+def _plan(report: Report, state: HostState) -> Plan:
+    plan = Plan(SurviveSleep.name, "Make CUDA survive sleep")
     refuse_outside_the_host(report, plan)
     setup = got(report.evidence.host.sleep_setup)
     if setup is None:
@@ -48,7 +56,7 @@ def plan_sleep(report: Report, state: HostState) -> Plan:
     else:
         plan.notes.append("It is configured already, and takes effect at the next boot.")
     if setup.preserve != 1 or _NOTIFIERS in wanted:
-        tools = (f"sudo {tool} {flag}" for tool, flag in _INITRAMFS.items() if tool in state.tools)
+        tools = (f"sudo {tool} {flag}" for tool, flag in _INITRAMFS.items() if find_program(tool))
         plan.afterwards.append(
             "Reboot for it to take effect. First see whether the nvidia module is in your "
             f"initramfs, and if so: {initramfs_advice(setup, next(tools, ''))}"
@@ -60,14 +68,14 @@ def plan_sleep(report: Report, state: HostState) -> Plan:
 
 def _services_to_enable(setup: SleepSetup, state: HostState) -> list[str]:
     wanted = list(SLEEP_SERVICES)
-    if state.units.get(THEN_HIBERNATE, Unit()).installed:
+    if state.unit(THEN_HIBERNATE).installed:
         wanted.append(THEN_HIBERNATE)
     return [name for name in wanted if name.removesuffix(".service") not in setup.services]
 
 
 def _enable_services(plan: Plan, setup: SleepSetup, state: HostState) -> None:
     off = _services_to_enable(setup, state)
-    if absent := [name for name in off if not state.units.get(name, Unit()).installed]:
+    if absent := [name for name in off if not state.unit(name).installed]:
         plan.refusals.append(
             f"systemd does not have {list_text(absent)}, or has masked them. Without them the "
             "option makes suspend fail. Install the driver's power management package first."
@@ -75,7 +83,7 @@ def _enable_services(plan: Plan, setup: SleepSetup, state: HostState) -> None:
     if off:
         _enable(plan, off, state)
     if setup.can_hibernate:
-        covered = state.units.get(THEN_HIBERNATE, Unit()).installed
+        covered = state.unit(THEN_HIBERNATE).installed
         modes = "hybrid sleep" if covered else "hybrid sleep or suspend-then-hibernate"
         plan.notes.append(
             f"This driver has no service for {modes}, and will refuse to sleep that way, so a "
@@ -90,7 +98,10 @@ def _enable(plan: Plan, services: list[str], state: HostState) -> None:
 
 
 def _write_options(plan: Plan, wanted: dict[str, str], state: HostState) -> None:
-    configured, file = state.configured_options, state.nvidia_file
+    file, modprobe = find_module("nvidia"), find_program("modprobe")
+    configured = (
+        configured_options(file.name, modprobe) if modprobe and not isinstance(file, str) else {}
+    )
     for name, value in wanted.items():
         if configured.get(name, value) != value:
             plan.refusals.append(
@@ -104,7 +115,7 @@ def _write_options(plan: Plan, wanted: dict[str, str], state: HostState) -> None
         missing[_TEMPORARY] = "/var/tmp"  # /tmp is often in memory, and too small
     if isinstance(file, str):
         plan.refusals.append(f"The module's name is not known: {file}.")
-    if state.sleep_file_exists:
+    if os.path.lexists(SLEEP_FILE):
         plan.refusals.append(f"{SLEEP_FILE} exists, and is not overwritten. Move it away first.")
     module = "nvidia" if isinstance(file, str) else file.name
     text = "# Written by `gpudoctor fix --survive-sleep`. Delete this file to undo it.\n"

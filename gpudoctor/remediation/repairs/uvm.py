@@ -4,37 +4,74 @@ import shlex
 
 from gpudoctor.diagnosis.analysis.xids import reload_cannot_cure
 from gpudoctor.diagnosis.context import Context
-from gpudoctor.model.report import Report
+from gpudoctor.model.report import Finding, Report
+from gpudoctor.remediation import modules
 from gpudoctor.remediation.holders import clear_holders
-from gpudoctor.remediation.plan import (
-    Command,
-    FixOptions,
-    HostState,
-    MakeNodes,
-    Plan,
-    refuse_outside_the_host,
-)
+from gpudoctor.remediation.plan import Command, MakeNodes, Plan, refuse_outside_the_host
+from gpudoctor.remediation.programs import find_program
+from gpudoctor.remediation.repair import Planning, Repair
+from gpudoctor.remediation.survey import HostState
+from gpudoctor.system.procfs import read_text
 from gpudoctor.text.units import list_text
 
 
-def plan_reload(report: Report, state: HostState, options: FixOptions, ended: set[int]) -> Plan:
-    if not state.uvm_loaded:
-        return plan_nodes(report, state)
-    plan = Plan("reload", "Reload nvidia_uvm")
+class ResetUvm(Repair):
+    name, order, reloads_uvm = "reset-uvm", 30, True
+    help = "Reload the nvidia_uvm module."
+
+    def cures(self, cause: Finding) -> bool:
+        return cause.action == "reload-uvm"
+
+    def plan(self, planning: Planning) -> list[Plan]:
+        return [_plan_reload(planning) if modules.uvm_state() else _plan_nodes(planning.state)]
+
+    def if_still_faulty(self, causes: list[Finding]) -> str | None:
+        stays = any(cause.id == "uvm-bad-state" for cause in causes)
+        return "The reload did not cure it: reboot." if stays else None
+
+    def state_after_failure(self) -> str:
+        return _module_state()
+
+
+class RepairNodes(Repair):
+    name, order = "uvm-nodes", 40
+
+    def cures(self, cause: Finding) -> bool:
+        return cause.id == "uvm-node-broken"
+
+    def plan(self, planning: Planning) -> list[Plan]:
+        covered = any(plan.kind in (ResetUvm.name, self.name) for plan in planning.earlier)
+        return [] if covered else [_plan_nodes(planning.state)]
+
+    def state_after_failure(self) -> str:
+        return _module_state()
+
+
+def _module_state() -> str:
+    state = {None: "NOT loaded", "Live": "loaded"}.get(
+        modules.uvm_state(), "stuck half way; reboot"
+    )
+    return f"nvidia_uvm is now {state}."
+
+
+def _plan_reload(planning: Planning) -> Plan:
+    state, report, use_count = planning.state, planning.state.report, modules.uvm_use_count()
+    plan = Plan(ResetUvm.name, "Reload nvidia_uvm")
     plan.notes.append("No CUDA program can start meanwhile. The display is not affected.")
     refuse_outside_the_host(report, plan)
     _refuse_if_pointless(report, plan)
-    holders = [holder for holder in state.holders if holder.pins_uvm]
-    clear_holders(plan, holders, state, options, ended)
-    if state.uvm_use_count is None:
+    known = state.everyones_holders if use_count else state.holders
+    holders = [holder for holder in known if holder.pins_uvm]
+    clear_holders(plan, holders, planning)
+    if use_count is None:
         plan.refusals.append("This kernel cannot unload modules. Only a reboot will help.")
-    elif state.uvm_dependants:
-        plan.refusals.append(f"Another module uses it: {list_text(state.uvm_dependants)}.")
-    elif state.uvm_use_count and not holders:
+    elif dependants := modules.list_folder(f"{modules.UVM_FOLDER}/holders"):
+        plan.refusals.append(f"Another module uses it: {list_text(dependants)}.")
+    elif use_count and not holders:
         hidden = not (state.saw_all_holders or report.evidence.host.root)
         hint = "that only root can see" if hidden else "that cannot be found"
-        plan.refusals.append(f"It is held (use count {state.uvm_use_count}) by a process {hint}.")
-    elif state.uvm_use_count and not state.saw_all_holders:
+        plan.refusals.append(f"It is held (use count {use_count}) by a process {hint}.")
+    elif use_count and not state.saw_all_holders:
         plan.notes.append("Not every process could be looked into, so others may hold it too.")
     # Never `modprobe -r`: it also unloads nvidia where nothing else uses it, and MIG goes with it.
     plan.steps.append(Command("Unload nvidia_uvm", (state.tool("rmmod", plan), "nvidia_uvm")))
@@ -42,11 +79,12 @@ def plan_reload(report: Report, state: HostState, options: FixOptions, ended: se
     return plan
 
 
-def plan_nodes(report: Report, state: HostState) -> Plan:
-    title = "Repair the UVM device nodes" if state.uvm_loaded else "Load nvidia_uvm"
-    plan = Plan("nodes", title, notes=["This interrupts nothing."])
+def _plan_nodes(state: HostState) -> Plan:
+    report, loaded = state.report, modules.uvm_state() is not None
+    title = "Repair the UVM device nodes" if loaded else "Load nvidia_uvm"
+    plan = Plan(RepairNodes.name, title, notes=["This interrupts nothing."])
     refuse_outside_the_host(report, plan)
-    if not state.uvm_loaded:
+    if not loaded:
         _refuse_if_pointless(report, plan)
         plan.steps.append(_load(report, state, plan))
     plan.steps.append(_make_nodes(state, plan))
@@ -69,26 +107,27 @@ def _refuse_if_pointless(report: Report, plan: Plan) -> None:
 def _load(report: Report, state: HostState, plan: Plan) -> Command:
     modprobe = state.tool("modprobe", plan)
     state.tool("modinfo", plan)
-    if {"modprobe", "modinfo"} <= set(state.tools) and (why := _why_it_may_not_load(report, state)):
+    has_kmod = find_program("modprobe") and find_program("modinfo")
+    if has_kmod and (why := _why_it_may_not_load(report)):
         plan.refusals.append(f"nvidia_uvm might not load: {why}. Reboot instead.")
     options = [
         f'{name}="{value}"' if " " in value else f"{name}={value}"
-        for name, value in state.uvm_parameters.items()
+        for name, value in modules.load_time_parameters().items()
     ]
     argv = (modprobe, "nvidia_uvm", *options)
     return Command(
         "Load nvidia_uvm" + (" with the parameters that it had" if options else ""),
         argv,
-        must_follow=state.uvm_loaded,
+        must_follow=plan.kind == ResetUvm.name,
         recovery="CUDA cannot work until it is loaded. `sudo dmesg | tail` says why it failed. "
-        "Then load it and make its nodes with these, or else reboot:\n"
-        f"sudo {shlex.join(argv)}\ngpudoctor fix",
+        "Then load it and make its nodes with these, or else reboot:",
+        recovery_commands=(f"sudo {shlex.join(argv)}", "gpudoctor fix"),
     )
 
 
-def _why_it_may_not_load(report: Report, state: HostState) -> str | None:
-    host, file = report.evidence.host, state.uvm_file
-    if state.modules_disabled:
+def _why_it_may_not_load(report: Report) -> str | None:
+    host, file = report.evidence.host, modules.find_module("nvidia_uvm")
+    if (read_text("/proc/sys/kernel/modules_disabled") or "").strip() == "1":
         return "kernel.modules_disabled is set"
     if isinstance(file, str):
         return file
@@ -98,11 +137,13 @@ def _why_it_may_not_load(report: Report, state: HostState) -> str | None:
     # Red Hat's weak updates are built for another kernel with the same ABI.
     if file.kernel != host.kernel and "/weak-updates/" not in file.path:
         return f"{file.path} was built for kernel {file.kernel}, not {host.kernel}"
-    if state.signatures_enforced and not file.signed:
+    if modules.signatures_enforced() and not file.signed:
         return f"{file.path} is unsigned, and this kernel loads only signed modules"
     return None
 
 
 def _make_nodes(state: HostState, plan: Plan) -> MakeNodes:
     tools = (state.tool(name, plan) for name in ("rm", "mknod", "chown"))
-    return MakeNodes("Remake the device nodes that are missing or stale", state.nodes, *tools)
+    return MakeNodes(
+        "Remake the device nodes that are missing or stale", modules.node_specs(), *tools
+    )

@@ -1,41 +1,36 @@
-"""The output formats by name. Each one's module is imported only when it is wanted."""
+"""The output formats. Each module here is one, with a `render` and a `render_fleet`."""
 
-import json
+import os
 from importlib import import_module
-from importlib.util import find_spec
-from typing import TYPE_CHECKING
-
-from gpudoctor.model.errors import UsageError
+from typing import TYPE_CHECKING, Protocol, cast
 
 if TYPE_CHECKING:
+    from gpudoctor.model.fleet import FleetReport
     from gpudoctor.model.report import Report
 
-FORMATS = ("table", "json", "line", "junit", "markdown", "prometheus")
+# By their files, because importing them would hold up the start of the workers.
+FORMATS = sorted(
+    name[:-3] for name in os.listdir(__path__[0]) if name.endswith(".py") and name[0].isalpha()
+)
 
 
-def require_extra(module: str, extra: str, purpose: str) -> None:
-    if find_spec(module) is None:
-        raise UsageError(
-            f"{purpose} needs an extra. In gpudoctor's clone: pip install '.[{extra}]'"
-        )
+class Format(Protocol):
+    def render(self, report: "Report") -> str: ...
+
+    def render_fleet(self, report: "FleetReport") -> str: ...
 
 
-def check_available(form: str) -> None:
-    if form == "prometheus":
-        require_extra("prometheus_client", "prometheus", "the prometheus format")
+def load(form: str) -> Format:
+    """Raises `UsageError` if it needs an extra that is not installed."""
+    return cast(Format, import_module(f"{__name__}.{form}"))
 
 
-def prepare(form: str) -> None:
-    """Do the slow imports now, while there is nothing else to do."""
-    if form != "json":
-        import_module(f"gpudoctor.report.formats.{form}")
-    if form == "table":
-        import_module("tabulate")
-
-
-def render(report: "Report", form: str) -> str:
+def render(report: "Report | FleetReport", form: str) -> str:
     """A table comes with its colours."""
-    if form == "json":
-        return json.dumps(report.to_dict(), indent=2) + "\n"
-    text: str = import_module(f"gpudoctor.report.formats.{form}").render(report)
-    return text
+    from gpudoctor.model.fleet import FleetReport
+
+    return (
+        load(form).render_fleet(report)
+        if isinstance(report, FleetReport)
+        else load(form).render(report)
+    )

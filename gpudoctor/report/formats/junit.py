@@ -2,9 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import replace
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+from gpudoctor.model.fleet import FleetReport
 from gpudoctor.model.report import Finding, Report
+from gpudoctor.report import fleet
 from gpudoctor.report.wording import devices, next_step, title
 from gpudoctor.text.terminal import escape_control
 
@@ -66,3 +69,16 @@ def document(suites: list[Suite]) -> str:
             element.set(attribute, str(len(element.findall(f".//{tag}"))))
     indent(root)
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(root, "us-ascii").decode()}\n'
+
+
+def render_fleet(report: FleetReport) -> str:
+    suite = Suite("fleet", timestamp=report.time.removesuffix("Z"))
+    for node in report.nodes:
+        result = {"unhealthy": "failure", "unknown": "error"}.get(node.verdict)
+        faults = [f"{found.key}: {found.summary}" for found in node.findings]
+        suite.case(f"node {node.host}", result, node.reason or next(iter(faults), ""), faults)
+    for found in report.findings:
+        suite.finding(replace(found, key=f"{found.id} {found.hosts}".strip()), strict=False)
+    if remarks := fleet.remarks(report):
+        suite.case("remarks", None, "", remarks)
+    return document([suite])

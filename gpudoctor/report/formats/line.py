@@ -1,6 +1,8 @@
 """One line of at most 80 bytes. Slurm shows only its first 20, so the cause comes first."""
 
+from gpudoctor.model.fleet import FleetReport
 from gpudoctor.model.report import Report
+from gpudoctor.report import fleet
 from gpudoctor.report.untested import untested
 from gpudoctor.report.wording import subject
 from gpudoctor.text.terminal import escape_control
@@ -13,8 +15,10 @@ def render(report: Report) -> str:
     causes = report.causes
     if causes and report.verdict != "unknown":
         first = causes[0]
-        where = subject(first.gpus, report, address=False)
-        remarks = ["warning"] * (not first.is_error) + [f"+{len(causes) - 1}"] * (len(causes) > 1)
+        where = subject(first, report, address=False)
+        remarks = [] if first.is_error else ["warning"]
+        if len(causes) > 1:
+            remarks.append(f"+{len(causes) - 1}")
         head = (first.id, where, f"({', '.join(remarks)})" if remarks else "")
         return fit(f"{' '.join(filter(None, head))}: {first.summary}")
     if report.verdict == "unknown":
@@ -34,3 +38,12 @@ def render(report: Report) -> str:
 def fit(text: str) -> str:
     plain = escape_control(text).encode("ascii", "backslashreplace").decode()
     return f"{plain if len(plain) <= _LONGEST else plain[: _LONGEST - 3] + '...'}\n"
+
+
+def render_fleet(report: FleetReport) -> str:
+    worst = [f for f in report.findings if f.severity != "info" and not f.ignored]
+    if worst and report.verdict != "unknown":
+        return fit(f"{worst[0].id} {worst[0].hosts}".strip() + f": {fleet.census(report)}")
+    return fit(
+        f"{report.verdict}{f' {report.exclude}' if report.exclude else ''}: {fleet.census(report)}"
+    )

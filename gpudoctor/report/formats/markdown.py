@@ -3,11 +3,12 @@
 import re
 from collections.abc import Iterable
 
+from gpudoctor.model.fleet import FleetReport
 from gpudoctor.model.report import Finding, Report
-from gpudoctor.report import untested, watched
+from gpudoctor.report import fleet, untested, watched
 from gpudoctor.report.wording import devices, next_step, notes, subject, title
 from gpudoctor.text.terminal import escape_control
-from gpudoctor.text.units import size_text
+from gpudoctor.text.units import count_text, size_text
 
 # Markup anywhere; what would make a link or an emoji; and what would open a block.
 _SPECIAL = re.compile(
@@ -58,7 +59,20 @@ def render(report: Report) -> str:
         blocks += [table(*one) for one in watched.tables(report.watch)]
         blocks += map(escape, watched.sentences(report.watch))
     for finding in report.findings:
-        blocks += finding_blocks(finding, subject(finding.gpus, report))
+        blocks += finding_blocks(finding, subject(finding, report))
     if gaps := "; ".join(f"{gap.what} ({gap.why})" for gap in report.not_checked):
         blocks.append(f"**Not checked:** {escape(gaps)}.")
     return "\n\n".join(blocks) + "\n"
+
+
+def render_fleet(report: FleetReport) -> str:
+    blocks = [
+        f"## {count_text(len(report.nodes), 'node')}: {fleet.verdict_words(report)}",
+        fleet.census(report),
+    ]
+    for found in report.findings:
+        blocks += finding_blocks(found, fleet.about(found))
+    lists = (("Healthy", report.healthy), ("Exclude", report.exclude))
+    remarks = [*fleet.remarks(report), *(f"{label}: {hosts}" for label, hosts in lists if hosts)]
+    blocks.append("\n".join(f"- {escape(remark)}" for remark in remarks))
+    return "\n\n".join(filter(None, blocks)) + "\n"

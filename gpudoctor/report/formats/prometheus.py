@@ -3,12 +3,17 @@
 from collections.abc import Iterable
 from typing import get_args
 
-from prometheus_client import CollectorRegistry, Gauge, generate_latest
-
+from gpudoctor.model.fleet import FleetReport
 from gpudoctor.model.report import Finding, Report, Verdict
 from gpudoctor.report.wording import devices
 from gpudoctor.system.clock import epoch_seconds
+from gpudoctor.system.extras import missing_extra
 from gpudoctor.text.terminal import escape_control
+
+try:
+    from prometheus_client import CollectorRegistry, Gauge, generate_latest
+except ImportError:
+    raise missing_extra("prometheus", "the prometheus format") from None
 
 _HELP = {
     "last_run_timestamp_seconds": "When the check began.",
@@ -78,4 +83,17 @@ def render(report: Report) -> str:
         if use.peak_bytes is not None:
             metrics.add("gpu_peak_bytes", use.peak_bytes, gpu=use.index, uuid=use.uuid or "")
     metrics.findings(report.findings)
+    return metrics.text()
+
+
+def render_fleet(report: FleetReport) -> str:
+
+    metrics = Metrics()
+    metrics.last_run(report.time)
+    metrics.verdict("fleet_verdict", report.verdict)
+    for node in report.nodes:
+        metrics.verdict("node_verdict", node.verdict, node=node.host)
+    for found in report.findings:
+        if not found.ignored:
+            metrics.add("fleet_findings", found.host_count, id=found.id, severity=found.severity)
     return metrics.text()

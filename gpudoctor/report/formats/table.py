@@ -1,5 +1,6 @@
 """The report for people: a row a GPU, the findings, and what was not checked."""
 
+import shlex
 from collections import defaultdict
 from dataclasses import replace
 from itertools import groupby
@@ -7,10 +8,11 @@ from itertools import groupby
 import click
 
 from gpudoctor.catalog.messages import CATALOG
+from gpudoctor.model.fleet import FleetReport
 from gpudoctor.model.gpu import Device
 from gpudoctor.model.readings import got
 from gpudoctor.model.report import Finding, GpuReport, MigReport, Report
-from gpudoctor.report import untested, watched
+from gpudoctor.report import fleet, untested, watched
 from gpudoctor.report.figures import figure_table, passes
 from gpudoctor.report.wording import next_step, notes, subject, title
 from gpudoctor.text.terminal import WIDTH, columns, escape_control, wrap
@@ -63,7 +65,7 @@ def finding_blocks(report: Report) -> list[list[str]]:
     """Guesses at the meaning of one line are shown as one."""
 
     def kinship(finding: Finding) -> object:
-        is_guess = report.evidence.text and finding.confidence == "possible"
+        is_guess = finding.seen and finding.confidence == "possible"
         return (finding.seen, finding.commands) if is_guess else finding.key
 
     blocks = []
@@ -71,7 +73,7 @@ def finding_blocks(report: Report) -> list[list[str]]:
         first, *others = kin = list(group)
         if others:
             first = replace(first, id="one of these", summary="")
-        lines = render_finding(first, subject(first.gpus, report))
+        lines = render_finding(first, subject(first, report))
         lines[1:1] = [
             line
             for guess in (kin if others else [])
@@ -191,3 +193,17 @@ def _not_checked(report: Report) -> list[str]:
         by_reason[gap.why].append(gap.what)
     groups = (f"{', '.join(whats)} ({why})" for why, whats in by_reason.items())
     return wrap(f"Not checked: {'; '.join(groups)}.", rest="  ")
+
+
+def render_fleet(report: FleetReport) -> str:
+    nodes = count_text(len(report.nodes), "node")
+    blocks = [
+        [f"{nodes}: {paint(fleet.verdict_words(report), report.verdict)} ({fleet.census(report)})"]
+    ]
+    blocks += [render_finding(found, fleet.about(found)) for found in report.findings]
+    blocks.append([line for remark in fleet.remarks(report) for line in wrap(remark, rest="  ")])
+    lists = (("Healthy: ", report.healthy), ("Exclude: sbatch --exclude=", report.exclude))
+    blocks.append(
+        [f"{label}{shlex.quote(escape_control(hosts))}" for label, hosts in lists if hosts]
+    )
+    return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"

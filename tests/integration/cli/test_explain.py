@@ -35,7 +35,7 @@ def test_every_format_version_has_a_real_report():
 @pytest.mark.parametrize("file", FIXTURES, ids=lambda file: file.stem)
 def test_a_released_report_opens_whole(file):
     saved = json.loads(file.read_text())
-    opened = diagnose(parse_report(file.read_bytes())).to_dict()
+    opened = diagnose(parse_report(file.read_text())).to_dict()
     assert_contains(opened["evidence"], saved["evidence"])
     assert_contains(opened["gpus"], saved["gpus"])
     assert [f["key"] for f in opened["findings"]] == [f["key"] for f in saved["findings"]]

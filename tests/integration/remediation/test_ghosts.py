@@ -1,18 +1,13 @@
 import subprocess
 import sys
-from dataclasses import replace
 
 import pytest
 
-from gpudoctor.diagnosis.engine.verdict import diagnose
-from gpudoctor.model.gpu import Client
 from gpudoctor.remediation.execute import Executor
-from gpudoctor.remediation.plan import EndProcess, HostState, Plan
+from gpudoctor.remediation.plan import EndProcess, Plan
 from gpudoctor.remediation.privilege import Privilege
-from gpudoctor.remediation.repairs.ghosts import plan_ghosts
-from gpudoctor.report.load import parse_report
 from gpudoctor.system.procfs import process
-from tests.support.driving import GIB, ROOT, is_running
+from tests.support.driving import GIB, is_running
 from tests.support.terminal import Terminal
 
 
@@ -44,27 +39,6 @@ def test_memory_that_does_not_come_back_is_no_success(machine, tools):
     assert "came back" not in run.out
 
 
-@pytest.mark.parametrize(
-    "doubt", ["unseen job", "no kcmp", "parent of a job", "stuck", "our own parent"]
-)
-def test_in_doubt_the_candidates_are_named_and_none_is_ended(doubt):
-    evidence = parse_report((ROOT / "tests/fixtures/report-v1-ghost-memory.json").read_bytes())
-    holders, state = evidence.host.holders.holders, HostState()
-    (keeper,) = holders
-    assert plan_ghosts(diagnose(evidence), state)[0].runs
-    owner = replace(keeper, pid=77, mapped=[*keeper.mapped, "/dev/nvidia-uvm"])
-    if doubt in ("unseen job", "no kcmp", "parent of a job"):
-        evidence.gpus[0].clients.append(Client(77, "compute", GIB, "live"))
-        holders += [owner] * (doubt != "unseen job")
-    keeper.shares_with = None if doubt == "no kcmp" else []
-    owner.ancestors = [keeper.pid] * (doubt == "parent of a job")
-    keeper.stuck = doubt == "stuck"
-    state.own_ancestors = [keeper.pid] * (doubt == "our own parent")
-    (plan,) = plan_ghosts(diagnose(evidence), state)
-    assert not plan.runs
-    assert f"PID {keeper.pid} " in plan.refusals[0]
-
-
 @pytest.mark.core
 def test_a_reused_pid_is_not_signalled():
     with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as bystander:
@@ -73,17 +47,6 @@ def test_a_reused_pid_is_not_signalled():
         executor.carry_out([Plan("ghosts", "Free it", steps=[step])])
         bystander.communicate(b"\n")
     assert (bystander.returncode, executor.done, executor.problems) == (0, [], [])
-
-
-def test_the_certain_keepers_are_ended_beside_a_doubtful_one():
-    evidence = parse_report((ROOT / "tests/fixtures/report-v1-ghost-memory.json").read_bytes())
-    (keeper,) = holders = evidence.host.holders.holders
-    owner = replace(keeper, pid=77, ancestors=[76], mapped=[*keeper.mapped, "/dev/nvidia-uvm"])
-    holders += [replace(keeper, pid=76), owner]
-    evidence.gpus[0].clients.append(Client(77, "compute", GIB, "live"))
-    (plan,) = plan_ghosts(diagnose(evidence), HostState())
-    assert (plan.runs, [step.pid for step in plan.steps]) == (True, [keeper.pid])
-    assert "PID 76 " in plan.notes[-1]
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""The rules that only a log can set off. tests/text has many more logs."""
+"""The rules that only a log can set off. tests/unit/logs has many more logs."""
 
 from tests.support.scenario import fires, spares
 from tests.unit.logs.samples import SAMPLES, oom

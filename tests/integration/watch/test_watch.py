@@ -97,7 +97,7 @@ def test_a_ghost_that_the_job_left(machine):
     psutil.Process(int(watch.said)).kill()
     wait_until(watch.file.exists)
     run, _ = watch.finish()
-    assert (run.code, run.faults) == (137, {"ghost-memory": "error"})
+    assert (run.code, run.faults) == (137, {"ghost-memory": "error", "job-failed": "info"})
 
 
 def test_signals_reach_the_job_once(machine):

@@ -1,18 +1,56 @@
-from importlib import import_module
+from dataclasses import replace
 
 import pytest
 
-from gpudoctor.diagnosis.rule import HEADINGS
+from gpudoctor.criteria.gpu_tests import GPU_TESTS, GpuTest
+from gpudoctor.diagnosis.engine.verdict import diagnose
+from gpudoctor.diagnosis.rule import HEADINGS, Claim, rule
 from gpudoctor.diagnosis.rules import RULES
-from tests.support.driving import ROOT
-from tests.support.scenario import FIRED, SPARED
+from gpudoctor.model.readings import Unavailable
+from gpudoctor.model.results import GpuTestResult
+from tests.support.evidence import healthy, saved_evidence
+from tests.support.rules import all_cases, diagnose_strictly
 
 
-def test_each_has_a_faulty_case_and_a_healthy_look_alike():
-    for file in (ROOT / "tests/integration/scenarios").glob("test_*.py"):
-        import_module(f"tests.integration.scenarios.{file.stem}")
-    assert set(RULES) == FIRED
-    assert set(RULES) == SPARED
+def test_each_has_a_faulty_case_and_a_look_alike():
+    assert diagnose(healthy(2)).findings == []
+    assert {fault for fault, _, _ in all_cases()} == set(RULES)
+
+
+def test_a_reading_that_is_not_declared_is_refused(monkeypatch):
+    monkeypatch.setitem(RULES, "power-brake", replace(RULES["power-brake"], reads=()))
+    with pytest.raises(AssertionError, match="clock_reasons"):
+        diagnose_strictly(healthy())
+
+
+def test_a_missing_rating_is_listed_where_it_would_be_used():
+    evidence = saved_evidence("full")
+    evidence.gpus[0].rated_bandwidth = Unavailable("unsupported")
+    assert "rated bandwidth" in [gap.what for gap in diagnose(evidence).not_checked]
+
+
+def test_a_finding_with_a_subject_fails_its_node_check_and_no_gpu(monkeypatch):
+    def judge(context):
+        yield Claim("A port is down.", action="none", subject="mlx5_3:1")
+
+    monkeypatch.setitem(RULES, "port", rule("port", check="kernel-log")(judge))
+    report = diagnose(healthy())
+    assert (report.verdict, report.checks) == ("unhealthy", {"kernel-log": "failed"})
+    assert report.gpus[0].verdict == "healthy"
+
+
+def test_a_registered_gpu_test_needs_no_field_or_rule_of_its_own(monkeypatch):
+    tests = (*GPU_TESTS, GpuTest("atomics", "quick", print, "compute-mismatch"))
+    monkeypatch.setattr("gpudoctor.criteria.gpu_tests.GPU_TESTS", tests)
+    monkeypatch.setattr("gpudoctor.diagnosis.rules.memory_errors.GPU_TESTS", tests)
+    evidence = healthy()
+    assert diagnose(evidence).verdict == "unknown"
+    evidence.gpus[0].test.results["atomics"] = GpuTestResult(["A sum was short."])
+    report = diagnose(evidence)
+    assert (report.gpus[0].checks["atomics"], report.findings[0].id) == (
+        "failed",
+        "compute-mismatch",
+    )
 
 
 @pytest.mark.parametrize("rule", RULES.values(), ids=RULES)

@@ -4,8 +4,7 @@ import pytest
 
 from gpudoctor.diagnosis.engine.verdict import diagnose
 from gpudoctor.model.nccl import Attempt, Nccl, NcclRank
-from gpudoctor.report.load import parse_report
-from tests.support.driving import ROOT
+from tests.support.evidence import saved_evidence
 
 NO_P2P = {"NCCL_P2P_DISABLE": "1"}
 
@@ -30,7 +29,7 @@ def passed(**settings):
     ],
 )
 def test_only_what_was_reproduced_is_a_fault(attempts, verdict, found):
-    evidence = parse_report((ROOT / "tests/fixtures/report-v1-healthy.json").read_bytes())
+    evidence = saved_evidence("healthy")
     evidence.nccl = Nccl(["GPU-0", "GPU-1"], attempts=attempts)
     report = diagnose(evidence)
     assert (report.verdict, [(f.id, f.confidence) for f in report.findings]) == (verdict, found)

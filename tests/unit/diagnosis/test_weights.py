@@ -6,14 +6,13 @@ from gpudoctor.diagnosis.engine.verdict import diagnose
 from gpudoctor.model.host import LogLine
 from gpudoctor.model.readings import Unavailable
 from gpudoctor.model.results import ActiveTest
-from gpudoctor.report.load import parse_report
-from tests.support.driving import ROOT
+from tests.support.evidence import saved_evidence
 
 HOUR, DAY = 3600, 86400
 
 
 def weigh(code, age, state, detail="x"):
-    evidence = parse_report((ROOT / "tests/fixtures/report-v1-healthy.json").read_bytes())
+    evidence = saved_evidence("healthy")
     (gpu,) = evidence.gpus
     evidence.host.kernel_log = [LogLine(age, f"NVRM: Xid (PCI:{gpu.pci[:-2]}): {code}, {detail}")]
     if state != "passed":

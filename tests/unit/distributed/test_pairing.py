@@ -1,20 +1,29 @@
+import json
+from dataclasses import replace
+
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpudoctor.distributed.judging import Roll, judge
-from gpudoctor.distributed.pairing import RankResult, Round, culprits, first_pairs, second_pairs
+from gpudoctor.criteria.pairing import culprits, first_pairs, second_pairs
 from gpudoctor.distributed.rank_env import first_host
-from gpudoctor.model.fleet import Node
+from gpudoctor.fleet.job import report_on_job
+from gpudoctor.fleet.saved import merge_files
+from gpudoctor.model.codec import encode
+from gpudoctor.model.distributed import JobEvidence, JobRank, RankResult, Round
+from gpudoctor.model.evidence import Evidence
+from gpudoctor.model.fleet import JobRecord, Node, RankCheck
 from gpudoctor.model.request import Request
 
-HUNG, SLOWER = RankResult("hung", "joining"), RankResult("passed", seconds=0.1)
+HUNG, SLOWER = RankResult(0, "hung", "joining"), RankResult(0, "passed", seconds=0.1)
 
 
 def play(groups, bad, mishap):
-    good = RankResult("passed", seconds=0.01)
-    return Round(
-        groups, {r: mishap if bad & set(group) else good for group in groups for r in group}
+    good = RankResult(0, "passed", seconds=0.01)
+    results = (
+        replace(mishap if bad & set(group) else good, rank=r) for group in groups for r in group
     )
+    return Round(groups, list(results))
 
 
 def rounds(hosts, bad, mishap):
@@ -49,32 +58,61 @@ def test_nobody_is_blamed_when_all_pairs_pass_or_all_fail(nodes, each, all_fail)
     assert culprits(rounds(hosts, set(hosts) if all_fail else set(), HUNG), hosts) == []
 
 
-def report_of(bad, mishap, whole=None):
+def report_of(bad, mishap, whole=None, absent=()):
     hosts = layout(4, 1)
-    checks = {rank: Node(host, "healthy", gpu_count=1) for rank, host in hosts.items()}
+    ranks = [JobRank(rank, host, rank not in absent, gpus=[host]) for rank, host in hosts.items()]
+    checks = [RankCheck(rank, Node(hosts[rank], "healthy")) for rank in hosts if rank not in absent]
     played = [whole or play([list(hosts)], bad, mishap), *rounds(hosts, bad, mishap)]
-    return judge(Roll(4, hosts, checks, rounds=played), Request())
+    evidence = Evidence(Request(), "", "n0", job=JobEvidence(ranks, rounds=played))
+    return report_on_job(JobRecord(evidence, checks))
 
 
-def test_a_hang_a_wrong_sum_and_a_known_error_each_name_the_node():
-    unreachable = RankResult("failed", "joining", "NCCL WARN socketStartConnect: No route to host")
-    for mishap, fault in (
-        (HUNG, "nccl-timeout"),
-        (RankResult("wrong", "reducing"), "nccl-failed"),
-        (unreachable, "nccl-network"),
-    ):
-        report = report_of({2}, mishap)
-        assert [(f.id, f.hosts) for f in report.findings] == [(fault, "n2")]
-        assert (report.verdict, report.exclude) == ("unhealthy", "n2")
+@pytest.mark.parametrize(
+    ("mishap", "faults"),
+    [
+        (HUNG, ["nccl-timeout"]),
+        (RankResult(0, "wrong", "reducing"), ["nccl-failed"]),
+        (
+            RankResult(0, "failed", "joining", "NCCL WARN socketStartConnect: No route to host"),
+            ["nccl-network", "nccl-failed"],
+        ),
+    ],
+)
+def test_a_hang_a_wrong_sum_and_a_known_error_each_name_the_node(mishap, faults):
+    report = report_of({2}, mishap)
+    assert [(f.id, f.hosts, f.ranks) for f in report.findings] == [
+        (fault, "n2", [2]) for fault in faults
+    ]
+    assert (report.verdict, report.exclude) == ("unhealthy", "n2")
+
+
+def test_a_cuda_error_is_put_on_the_rank_that_met_it_and_not_on_its_victims():
+    whole = play([[0, 1, 2, 3]], {0}, HUNG)
+    whole.results[1] = RankResult(1, "failed", "reducing", "CUDA error: uncorrectable ECC error")
+    cause = report_of(set(), HUNG, whole).findings[0]
+    assert (cause.id, cause.hosts, cause.facts["cuda_error"]) == ("ecc-uncorrectable", "n1", 214)
+
+
+def test_the_saved_evidence_is_judged_again(tmp_path):
+    report = report_of({2}, HUNG, absent=[3])
+    saved = encode(report) | {"findings": [], "nodes": [], "verdict": "healthy"}
+    (file := tmp_path / "job.json").write_text(json.dumps(saved))
+    assert replace(merge_files([str(file)]), time=report.time) == report
+    assert report.exclude == "n[2-3]"
 
 
 def test_a_start_that_only_outlasted_a_short_wait_is_unknown():
-    assert report_of({0, 1, 2, 3}, RankResult("hung", "joining", seconds=18)).verdict == "unknown"
-    assert report_of({0, 1, 2, 3}, RankResult("hung", "joining", seconds=72)).verdict == "unhealthy"
+    assert (
+        report_of({0, 1, 2, 3}, RankResult(0, "hung", "joining", seconds=18)).verdict == "unknown"
+    )
+    assert (
+        report_of({0, 1, 2, 3}, RankResult(0, "hung", "joining", seconds=72)).verdict == "unhealthy"
+    )
 
 
 def test_a_rank_that_goes_silent_is_named():
-    whole = Round([[0, 1, 2, 3]], dict.fromkeys(range(3), HUNG) | {3: RankResult("silent")})
+    whole = play([[0, 1, 2, 3]], {0}, HUNG)
+    whole.results[3] = RankResult(3, "silent")
     (found,) = report_of(set(), HUNG, whole).findings
     assert found.summary == "Rank 3 on n3 stopped answering during the collective."
 

@@ -285,6 +285,7 @@ SAMPLES = {
         "\t\tLnkSta:\tSpeed 2.5GT/s (downgraded), Width x16 (ok)",
         "",
     ),
+    "a link with no heading": ("LnkSta:\tSpeed 16GT/s (ok), Width x4 (downgraded)", "pcie-degraded?~"),
     "nouveau": (f"{CARD % 'a1'}\n\tKernel driver in use: nouveau", "driver-not-loaded"),
 }  # fmt: skip
 
@@ -292,8 +293,8 @@ SAMPLES = {
 def shorthand(report):
     return sorted(
         found.id
-        + "?" * (found.confidence == "possible")
-        + "~" * (found.severity != "error")
-        + "<" * bool(found.caused_by)
+        + ("?" if found.confidence == "possible" else "")
+        + ("~" if found.severity != "error" else "")
+        + ("<" if found.caused_by else "")
         for found in report.findings
     )

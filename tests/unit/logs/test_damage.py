@@ -1,7 +1,9 @@
 """Text as people really save it gives what the clean text gives."""
 
+import bz2
 import gzip
 import json
+import lzma
 import textwrap
 from contextlib import suppress
 
@@ -10,7 +12,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gpudoctor
-from gpudoctor.logs.explainer import Explainer
 from gpudoctor.report.formats import FORMATS, render
 from tests.unit.logs.samples import SAMPLES
 
@@ -40,6 +41,8 @@ SAVES = (
     lambda text: text.encode("utf-16-le"),
     lambda text: text.encode("cp1252"),
     lambda text: gzip.compress(text.encode()),
+    lambda text: lzma.compress(text.encode("utf-16"), preset=0),
+    lambda text: bz2.compress(text.encode(), 1),
 )
 
 
@@ -74,7 +77,7 @@ def test_damage_changes_no_finding(text, wrap, width, prefix, spoil, frame, save
 @pytest.mark.slow
 @pytest.mark.parametrize("name", SAMPLES)
 def test_it_is_found_deep_in_a_long_log(name):
-    """Past its first blocks, a log is sieved."""
+    """Past its first blocks, a log is filtered."""
     text, noise = SAMPLES[name][0], "iteration 7 | loss 0.25 | lr 1e-4 | gpu_mem 9G\n"
     before = 7000 + len(name) * 37
     long = f"{noise * before}{text}\n{noise * 1500}"
@@ -82,7 +85,7 @@ def test_it_is_found_deep_in_a_long_log(name):
     assert gpudoctor.explain(long).evidence.text.lines == long.count("\n")
 
 
-def test_line_numbers_and_counts_hold_across_passages():
+def test_line_numbers_and_counts_hold_across_chunks():
     error = "CUDA error: invalid device ordinal\n"
     text = "quiet\n" * 100_000 + (error + "x" * 400 + "\n") * 3000
     (found,) = gpudoctor.explain(text).findings
@@ -114,15 +117,13 @@ def test_a_cut_gzip_gives_what_it_holds_and_is_never_healthy():
 
 
 @pytest.mark.slow
-def test_input_without_end_is_refused():
-    def endless(chunk):
-        while True:
-            yield chunk
-
+def test_input_past_a_limit_is_refused(monkeypatch):
     with pytest.raises(gpudoctor.UsageError, match="line of over 64 MiB"):
-        Explainer().add("", endless(b"a" * (1 << 20)))
-    with pytest.raises(gpudoctor.UsageError, match="800 times its size"):
-        Explainer().add("", endless(gzip.compress(b"\n" * (64 << 20))))
+        gpudoctor.explain(b"." * (66 << 20))
+    monkeypatch.setattr("gpudoctor.logs.input.LARGEST_UNPACKED", 2 << 20)
+    for compress in (gzip.compress, lzma.compress, bz2.compress):
+        with pytest.raises(gpudoctor.UsageError, match="unpacks to over"):
+            gpudoctor.explain(compress(b"." * (4 << 20)))
 
 
 @pytest.mark.parametrize("name", ["bare, on a full card", "recovery", "a starred mode"])

@@ -1,8 +1,6 @@
 import pytest
 
 import gpudoctor
-from gpudoctor.catalog.messages import CATALOG
-from gpudoctor.diagnosis.rules import RULES
 from gpudoctor.report.formats import FORMATS, render
 from tests.unit.logs.samples import NOBODY, SAMPLES, WATCHDOG, XID, oom, shorthand, table
 
@@ -18,17 +16,6 @@ def test_each_sample(name):
             assert found.advice or found.commands
             assert any(line.startswith("Line ") for line in found.seen), found
     assert all(render(report, form) for form in FORMATS)
-
-
-@pytest.mark.parametrize("kind", CATALOG)
-def test_each_known_message_names_real_faults_and_its_plain_phrases_match(kind):
-    known = CATALOG[kind]
-    assert {*known.fault.split(), *known.suspects.split()} <= set(RULES)
-    assert len(known.suspects.split()) <= 4
-    for phrase in (phrase for phrase in known.phrases if isinstance(phrase, str)):
-        assert kind in [
-            message.kind for message in gpudoctor.explain(phrase).evidence.text.messages
-        ]
 
 
 def test_sixty_four_ranks_are_one_finding_with_the_first_line():

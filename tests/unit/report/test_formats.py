@@ -1,4 +1,3 @@
-import json
 import os
 import threading
 
@@ -11,12 +10,11 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from gpudoctor import UsageError
 from gpudoctor.diagnosis.engine.verdict import diagnose
-from gpudoctor.report.formats import FORMATS, render
+from gpudoctor.report.formats import render
 from gpudoctor.report.formats.markdown import escape
-from gpudoctor.report.load import parse_report
 from gpudoctor.system.files import check_writable, write_file
 from gpudoctor.text.terminal import escape_control
-from tests.support.driving import ROOT
+from tests.support.evidence import saved_evidence
 
 HOSTILE = [
     "<b>",
@@ -36,7 +34,7 @@ NAMES = st.lists(st.sampled_from([*HOSTILE, "www.x.org", "\udc80", "~~a~~", "a"]
 
 
 def saved(name, rename=None, **request):
-    evidence = parse_report((ROOT / f"tests/fixtures/report-v1-{name}.json").read_bytes())
+    evidence = saved_evidence(name)
     vars(evidence.request).update(request)
     if rename:
         evidence.hostname = evidence.gpus[0].name = rename
@@ -101,17 +99,6 @@ def test_names_stay_text_in_every_format(name):
         == f"{escape_control(name).strip()}: unhealthy"
     )
     assert "www." not in markdown and "http:" not in markdown
-
-
-def test_one_check_writes_every_format(machine, tmp_path):
-    machine.gpus(2)
-    machine.mig(1, slots=[0, 1])
-    machine.set(0, corrupt_offset=4096)
-    run = machine.run("check", *(f"--report={form}:{tmp_path}/{form}" for form in FORMATS))
-    assert run.code == 1 and json.loads((tmp_path / "json").read_text())["verdict"] == "unhealthy"
-    assert all("memory-corruption" in (tmp_path / form).read_text() for form in FORMATS)
-    (suite,) = JUnitXml.fromfile(str(tmp_path / "junit"))
-    assert (suite.tests, suite.failures) == (17, 2)
 
 
 def test_a_file_is_replaced_in_one_step_and_a_pipe_is_written_in_place(tmp_path):

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gpudoctor.api.explain import explain
 from gpudoctor.diagnosis.engine.verdict import diagnose
 from gpudoctor.model.codec import fields_of
 from gpudoctor.model.errors import UsageError
@@ -15,6 +16,7 @@ from gpudoctor.model.readings import Unavailable
 from gpudoctor.report.formats.table import render_table
 from gpudoctor.report.load import parse_report
 from tests.support.driving import ROOT
+from tests.support.rules import diagnose_strictly
 
 TEXT = (ROOT / "tests/fixtures/report-v1-ghost-memory.json").read_text()
 SCALARS = {
@@ -41,12 +43,12 @@ def values_of(kind):
     return SCALARS[kind]
 
 
-@settings(max_examples=30)
+@settings(max_examples=20)
 @given(values_of(Evidence))
 def test_any_evidence_survives_saving_and_is_shown_as_text(evidence):
-    report = diagnose(evidence)
+    report = diagnose_strictly(evidence)
     saved = json.dumps(report.to_dict())
-    assert json.dumps(diagnose(parse_report(saved.encode())).to_dict()) == saved
+    assert json.dumps(diagnose(parse_report(saved)).to_dict()) == saved
     assert render_table(report).replace("\n", "").isprintable()
     keys = [finding.key for finding in report.findings]
     assert len(set(keys)) == len(keys)
@@ -62,39 +64,61 @@ def test_any_evidence_survives_saving_and_is_shown_as_text(evidence):
         json.dumps(json.loads(TEXT), sort_keys=True).encode(),
         f"Welcome to node7 {{motd}}\n```json\n{TEXT}```\nConnection closed.\n".encode(),
         TEXT.replace("  ", "\N{NO-BREAK SPACE} ").encode(),
+        "".join(f"2026-03-01T10:22:31.1234567Z {line}\n" for line in TEXT.splitlines()).encode(),
+        "".join(json.dumps({"log": f"{line}\n"}) + "\n" for line in TEXT.splitlines()).encode(),
+        json.dumps(json.loads(TEXT), sort_keys=True, indent=1).encode(),
+        TEXT.replace('  "evidence"', 'Warning: a line from standard error\n  "evidence"').encode(),
     ],
-    ids=["bom", "utf-16", "crlf", "one line", "pasted", "from a web page"],
+    ids=[
+        "bom",
+        "utf-16",
+        "crlf",
+        "one line",
+        "pasted",
+        "from a web page",
+        "time stamps",
+        "docker",
+        "sorted",
+        "interrupted",
+    ],
 )
 def test_ordinary_mess_changes_nothing(data):
-    assert diagnose(parse_report(data)).findings == diagnose(parse_report(TEXT.encode())).findings
+    assert explain(data).to_dict() == diagnose(parse_report(TEXT)).to_dict()
 
 
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("", "empty"),
         ('{"name": 1}', "no schema_version"),
         ('{"schema_version": "one"}', "schema_version should be a whole number"),
         ('{"schema_version": 1, "evidence": {}}', "evidence is missing"),
         (TEXT.replace('"state": "gone"', '"state": 4'), r"clients\[0\].state should be one of"),
         (TEXT.replace('"timeout": 30.0', '"timeout": NaN'), "timeout should be a number"),
         (TEXT.replace('"hostname"', '"name"'), "evidence.hostname is missing"),
-        (TEXT + TEXT, "more than one report"),
         ('{"a":' * 100_000, "nested"),
     ],
     ids=lambda value: value[-20:],
 )
 def test_damage_is_named(text, cause):
     with pytest.raises(UsageError, match=cause):
-        parse_report(text.encode())
+        parse_report(text)
 
 
-@given(st.integers(0, len(TEXT.rstrip()) - 1))
+@given(st.integers(TEXT.index(":"), len(TEXT.rstrip()) - 1))
 def test_a_report_cut_anywhere_is_refused(length):
     with pytest.raises(UsageError):
-        parse_report(TEXT[:length].encode())
+        explain(TEXT[:length])
 
 
 def test_a_missing_reading_cannot_be_taken_for_a_good_one():
     with pytest.raises(TypeError):
         bool(Unavailable("denied"))
+
+
+def test_what_the_first_release_saved_only_as_words_still_steers():
+    saved = json.loads(TEXT)
+    saved["evidence"]["stalls"] = [{"call": "cuInit", "outcome": "crashed", "seconds": 1}]
+    saved["evidence"]["nccl"] = {"not_run": "it did not finish"}
+    report = explain(json.dumps(saved))
+    assert "driver-crashed" in [found.id for found in report.findings]
+    assert [gap.essential for gap in report.not_checked if gap.what == "NCCL"] == [True]

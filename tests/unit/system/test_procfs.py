@@ -1,6 +1,7 @@
 import os
 import threading
 
+from gpudoctor.model.host import Host
 from gpudoctor.probes.kernel import holders
 from gpudoctor.system.procfs import read_guarded
 
@@ -16,11 +17,10 @@ def test_what_cannot_be_read_is_not_taken_for_empty(tmp_path):
 
 
 def test_a_process_whose_mappings_cannot_be_read_makes_the_scan_incomplete(monkeypatch):
-    scans = []
+    whole, partial = Host(), Host()
     monkeypatch.setattr(holders, "calling", str)
-    monkeypatch.setattr(holders, "put", lambda holders: scans.append(holders["complete"]))
     monkeypatch.setattr(holders, "list_numbers", lambda _: [os.getpid()])
-    holders.scan(thorough=True)
+    holders.scan(whole, thorough=True)
     monkeypatch.setattr(holders, "read_guarded", lambda _: None)
-    holders.scan(thorough=True)
-    assert scans == [True, False]
+    holders.scan(partial, thorough=True)
+    assert (whole.holders.complete, partial.holders.complete) == (True, False)

@@ -1,0 +1,77 @@
+"""What the quick, full and stress levels share in running a test on one device."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from gpudoctor.collect.occupancy import has_newcomer
+from gpudoctor.collect.session import Session
+from gpudoctor.collect.startup import start_cuda
+from gpudoctor.model.evidence import Driver
+from gpudoctor.model.gpu import Target
+from gpudoctor.model.readings import got
+from gpudoctor.model.results import ActiveTest, CudaFailure
+from gpudoctor.text.units import MIB
+from gpudoctor.workers.client import PendingCall, Worker
+from gpudoctor.workers.remote import RemoteModule
+
+if TYPE_CHECKING:
+    from gpudoctor.probes.cuda import device as cuda_device
+else:
+    cuda_device = RemoteModule("cuda.device")
+_LIMITS = {"bounded": 128 * MIB, "tiny": 2 * MIB}
+
+
+def allocation_bounds(target: Target, beside_siblings: bool = False) -> tuple[int | None, int]:
+    """The most that a test may allocate, or None, and the bytes that it must leave."""
+    memory = got(target.device.memory)
+    # An idle GPU can still have a client, such as Xorg with no screen on it.
+    spare = memory.free // 200 if memory and got(target.device.clients) else 0
+    shared = beside_siblings and target.instance and target.instance.shares_memory
+    return _LIMITS.get("bounded" if shared else target.device.test.plan), spare
+
+
+@contextmanager
+def own_worker(session: Session, target: Target) -> Iterator[tuple[Worker, Driver]]:
+    """A CUDA worker whose only device, ordinal 0, is this one."""
+    started, driver = start_cuda(session.pool, target.device.uuid), Driver()
+    try:
+        session.finish(started, driver, target.gpu)
+        session.evidence.driver.cuda_library = driver.cuda_library
+        if driver.failure is None and not got(driver.cuda_devices):
+            driver.failure = CudaFailure("cuDeviceGetCount", 100, "CUDA_ERROR_NO_DEVICE")
+        yield started.worker, driver
+    finally:
+        session.pool.kill(started.worker)
+
+
+def finish_test(session: Session, pending: PendingCall[ActiveTest], target: Target) -> None:
+    test, earlier = target.device.test, target.device.test.results
+    try:
+        session.finish(pending, test, target.gpu)
+    finally:
+        test.results = earlier | test.results  # each probe sends only its own
+
+
+def finish_full(session: Session, pending: PendingCall[ActiveTest], target: Target) -> bool:
+    """For a test after the quick one. Returns whether the device is fit for the next."""
+    test, quick_failure = target.device.test, target.device.test.failure
+    try:
+        finish_test(session, pending, target)
+    finally:
+        test.late_failure, test.failure = test.late_failure or test.failure, quick_failure
+    return test.passed and test.late_failure is None
+
+
+@contextmanager
+def opened(session: Session, target: Target) -> Iterator[Worker | None]:
+    """A worker with a context on the device; None if that failed, or a job got there first."""
+    test = target.device.test
+    with own_worker(session, target) as (worker, driver):
+        test.late_failure = test.late_failure or driver.failure
+        ready = not driver.failure and finish_full(
+            session, worker.start(cuda_device.open_context, ordinal=0), target
+        )
+        if ready and has_newcomer(session, target):
+            test.displaced, ready = True, False
+        yield worker if ready else None

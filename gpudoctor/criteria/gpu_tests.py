@@ -1,0 +1,122 @@
+"""The tests that run on one device, in a CUDA context: how to run each, and how to read it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+from gpudoctor.model.readings import got
+from gpudoctor.model.request import Level
+from gpudoctor.model.results import ActiveTest, CopyResult, GpuTestResult, MemoryResult
+from gpudoctor.text.units import count_text, list_text, size_text
+from gpudoctor.workers.remote import RemoteModule
+
+if TYPE_CHECKING:
+    from gpudoctor.probes.cuda import compute as cuda_compute
+    from gpudoctor.probes.cuda import copies as cuda_copies
+    from gpudoctor.probes.cuda import memory as cuda_memory
+else:
+    cuda_compute = RemoteModule("cuda.compute")
+    cuda_copies = RemoteModule("cuda.copies")
+    cuda_memory = RemoteModule("cuda.memory")
+
+_COUNTING_STOPS = 1_000_000  # as in memory.ptx
+
+
+@dataclass(frozen=True)
+class GpuTest:
+    name: str  # its key in a report's `checks`
+    level: Literal["quick", "full"]
+    # Its arguments: the device's ordinal, the most to allocate or None, and the bytes to leave.
+    probe: Callable[[ActiveTest, int, int | None, int], None]
+    fault: Literal["memory-corruption", "compute-mismatch"]
+    # For a result that is saved in a field of its own, and not in `ActiveTest.results`.
+    convert: Callable[[ActiveTest], GpuTestResult | None] | None = None
+    fills_memory: bool = False
+    times_the_bus: bool = False
+
+    def result(self, test: ActiveTest) -> GpuTestResult | None:
+        return self.convert(test) if self.convert else test.results.get(self.name)
+
+
+def _sweep(test: ActiveTest) -> GpuTestResult | None:
+    memory = got(test.memory)
+    if memory and test.fell_short and not memory.bad_words:
+        share = f"{size_text(memory.verified)} of {size_text(memory.free)}"
+        return GpuTestResult(incomplete=f"only {share} could be allocated")
+    return _words(memory)
+
+
+def _words(memory: MemoryResult | None) -> GpuTestResult | None:
+    if memory is None:
+        return None
+    if not memory.bad_words:
+        return GpuTestResult()
+    words = count_text(min(memory.bad_words, _COUNTING_STOPS), "word")
+    if memory.bad_words >= _COUNTING_STOPS:
+        words = f"At least {words}"
+    wrong = ["Their addresses were not recorded."]
+    if bad := memory.first_bad:
+        wrong = [
+            f"A wrong byte is at address {bad.address:#x} (offset {bad.offset:#x}).",
+            f"Wrote {bad.expected}, read {bad.actual}.",
+        ]
+    return GpuTestResult(wrong, summary=f"{words} in {size_text(memory.verified)} read back wrong.")
+
+
+def _answers(test: ActiveTest) -> GpuTestResult | None:
+    compute = got(test.compute)
+    if compute is None:
+        return None
+    result, places = GpuTestResult(), [place for place in compute.wrong if place >= 0]
+    if places:
+        result.wrong.append(f"Multiprocessors at fault: {list_text(places)}.")
+    if len(places) < len(compute.wrong):
+        result.wrong.append("Some of the work left no answer at all.")
+    if compute.reached < compute.multiprocessors:
+        result.incomplete = (
+            f"{compute.multiprocessors - compute.reached} multiprocessors got no work"
+        )
+    return result
+
+
+def _bytes(copy: CopyResult | None) -> GpuTestResult | None:
+    if copy is None:
+        return None
+    if copy.first_wrong is None:
+        return GpuTestResult()
+    wrong = [f"Byte {copy.first_wrong:,} of a {size_text(copy.size)} copy differs."]
+    return GpuTestResult(wrong, summary="A copy to the GPU and back came home changed.")
+
+
+GPU_TESTS = (
+    GpuTest("memory", "quick", cuda_memory.sweep, "memory-corruption", _sweep, fills_memory=True),
+    GpuTest("compute", "quick", cuda_compute.run, "compute-mismatch", _answers),
+    GpuTest(
+        "copy", "quick", cuda_copies.small, "memory-corruption", lambda test: _bytes(got(test.copy))
+    ),
+    GpuTest(
+        "march",
+        "full",
+        cuda_memory.march,
+        "memory-corruption",
+        lambda test: _words(got(test.march)),
+        fills_memory=True,
+    ),
+    GpuTest(
+        "host-copy",
+        "full",
+        cuda_copies.timed,
+        "memory-corruption",
+        lambda test: _bytes(got(test.host_copy)),
+        times_the_bus=True,
+    ),
+)
+
+
+def tests_at(level: Level) -> list[GpuTest]:
+    return [gpu_test for gpu_test in GPU_TESTS if gpu_test.level == level]
+
+
+def in_running_order(level: Level) -> list[GpuTest]:
+    """Those that fill the memory come last. Just after a large block is freed, uploads are slow."""
+    return sorted(tests_at(level), key=lambda gpu_test: gpu_test.fills_memory)

@@ -1,0 +1,74 @@
+"""Two rounds of pairs with different partners, and whom they point to."""
+
+from collections import Counter
+
+from gpudoctor.model.distributed import Round
+
+SLOW = 0.25  # seconds for an all-reduce that takes 0.13 s over gigabit Ethernet
+_SLOWER, _NOISE = 3, 0.005
+
+
+def bad_groups(one: Round, hosts: dict[int, str]) -> list[list[int]]:
+    """Failed, slow outright, or between hosts and much slower than the fastest such."""
+    between = [group for group in one.groups if len({hosts.get(rank) for rank in group}) > 1]
+    best = min(filter(None, map(one.seconds, between)), default=SLOW)
+
+    def is_bad(group: list[int]) -> bool:
+        seconds = one.seconds(group)
+        if seconds is None or seconds > SLOW:
+            return True
+        return seconds > _SLOWER * best + _NOISE and group in between
+
+    return list(filter(is_bad, one.groups))
+
+
+def first_pairs(hosts: dict[int, str]) -> list[list[int]]:
+    """Neighbours in an order that goes round the hosts, so that pairs cross the network."""
+    seen: Counter[str] = Counter()
+    places = {}
+    for rank in sorted(hosts):
+        places[rank] = (seen[hosts[rank]], hosts[rank])
+        seen[hosts[rank]] += 1
+    return _paired(sorted(hosts, key=places.__getitem__))
+
+
+def second_pairs(first: Round, hosts: dict[int, str]) -> list[list[int]]:
+    """Each rank of a bad pair with one that has passed, from another host if there is one."""
+    suspects = [rank for group in bad_groups(first, hosts) for rank in group]
+    paired = {rank for group in first.groups for rank in group}
+    spare = sorted(set(hosts) - paired)
+    cleared, pairs, rest = sorted(paired - set(suspects)), [], []
+    if not cleared:  # so the odd one out is the best partner that there is
+        cleared, spare = spare, []
+    for rank in suspects + spare:
+        partner = min(cleared, key=lambda other: hosts[other] == hosts[rank], default=None)
+        if partner is None:
+            rest.append(rank)
+        else:
+            cleared.remove(partner)
+            pairs.append([rank, partner])
+    return pairs + (_paired(rest[1:] + rest[:1]) if len(rest) > 2 else [])
+
+
+def culprits(rounds: list[Round], hosts: dict[int, str]) -> list[int]:
+    """Whole hosts, if they explain every bad pair. Or else ranks that failed beside a good one."""
+    bad_pairs = [set(group) for one in rounds for group in bad_groups(one, hosts)]
+    tries = Counter(rank for one in rounds for group in one.groups for rank in group)
+    failures = Counter(rank for pair in bad_pairs for rank in pair)
+    cleared = {rank for rank in tries if failures[rank] < tries[rank]}
+    suspects = {rank for rank in tries if failures[rank] == len(rounds)}
+    for pair in bad_pairs:
+        if len(pair - cleared) == 1:  # its partner has passed with another, so once is enough
+            suspects |= pair - cleared
+
+    bad_hosts = {hosts.get(rank) for rank in suspects} - {hosts.get(rank) for rank in cleared}
+    on_bad_hosts = {rank for rank, host in hosts.items() if host in bad_hosts}
+    if cleared and on_bad_hosts and all(pair & on_bad_hosts for pair in bad_pairs):
+        return sorted(on_bad_hosts)
+    beside_a_good_one = {rank for pair in bad_pairs if pair & cleared for rank in pair}
+    return sorted(suspects & beside_a_good_one)
+
+
+def _paired(ranks: list[int]) -> list[list[int]]:
+    """An odd one out waits for the second round."""
+    return [ranks[start : start + 2] for start in range(0, len(ranks) - 1, 2)]

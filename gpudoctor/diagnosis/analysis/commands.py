@@ -1,0 +1,18 @@
+"""Commands that name a GPU, by whatever is known of it."""
+
+from gpudoctor.model.gpu import Gpu
+
+
+def reset_command(gpu: Gpu) -> str:
+    if gpu.numbered or gpu.uuid:
+        return f"gpudoctor fix --reset-gpu {gpu.index if gpu.numbered else gpu.uuid}"
+    return reset_by_address(gpu.pci)
+
+
+def reset_by_address(address: str | None) -> str:
+    """Without one, a check on that machine says which GPU it is."""
+    return f"sudo nvidia-smi --gpu-reset -i {address}" if address else "gpudoctor check"
+
+
+def smi_selector(gpu: Gpu) -> str:
+    return f"-i {gpu.index} " if gpu.numbered else ""

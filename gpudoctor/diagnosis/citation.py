@@ -1,0 +1,37 @@
+"""A line of a finding's `seen` that still knows what it quotes."""
+
+from collections.abc import Iterable
+
+from gpudoctor.catalog.kernel_events import Event
+from gpudoctor.model.logs import Message
+from gpudoctor.text.quote import Quote
+from gpudoctor.text.units import duration_text
+
+
+class Citation(str):
+    """The engine orders findings by these, and takes their facts from them."""
+
+    source: Event | Message | Quote
+
+    @property
+    def quote(self) -> Quote | None:
+        """Its place in a file. None for a kernel line that a check has read."""
+        if isinstance(self.source, Quote):
+            return self.source
+        return self.source.quote if self.source.age is None else None
+
+
+def cite(source: Event | Message | Quote) -> Citation:
+    if isinstance(source, Quote) or source.age is None:
+        text = str(source.quote if isinstance(source, Event) else source)
+    else:
+        when = "during this check" if source.age < 0 else f"{duration_text(source.age)} ago"
+        line = source.text if isinstance(source, Event) else source.quote.text
+        text = f"Kernel log, {when}: {line[:220]}"
+    citation = Citation(text)
+    citation.source = source
+    return citation
+
+
+def citations(seen: Iterable[str]) -> list[Citation]:
+    return [line for line in seen if isinstance(line, Citation)]

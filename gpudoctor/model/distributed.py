@@ -1,0 +1,65 @@
+"""Evidence from the ranks of `check --distributed`."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
+
+Backend = Literal["nccl", "gloo"]
+REDUCED_BYTES = {"nccl": 16 << 20, "gloo": 1 << 20}
+
+
+@dataclass
+class JobRank:
+    number: int
+    host: str | None = None  # for one that never arrived, a neighbour's word
+    arrived: bool = False
+    fit: bool = False  # its own check passed
+    has_nccl: bool = True
+    gpus: list[str] = field(default_factory=list)
+
+
+@dataclass
+class RankResult:
+    rank: int
+    outcome: Literal["passed", "wrong", "failed", "hung", "silent"]
+    step: str = ""
+    message: str = ""
+    seconds: float | None = None
+
+
+@dataclass
+class Round:
+    """One all-reduce in each group, all at the same time."""
+
+    groups: list[list[int]]
+    results: list[RankResult]
+
+    @cached_property
+    def _by_rank(self) -> dict[int, RankResult]:
+        return {result.rank: result for result in self.results}
+
+    def result(self, rank: int) -> RankResult:
+        return self._by_rank.get(rank) or RankResult(rank, "silent")
+
+    def seconds(self, group: list[int]) -> float | None:
+        """The slowest rank's. None if the group did not pass."""
+        results = list(map(self.result, group))
+        if any(result.outcome != "passed" for result in results):
+            return None
+        return max((result.seconds or 0 for result in results), default=0)
+
+
+@dataclass
+class JobEvidence:
+    ranks: list[JobRank]
+    backend: Backend = "nccl"
+    rounds: list[Round] = field(default_factory=list)  # every fit rank, then two rounds of pairs
+    lost: str | None = None  # why the store could not be reached
+
+    @property
+    def hosts(self) -> dict[int, str]:
+        return {rank.number: rank.host for rank in self.ranks if rank.host}
+
+    @property
+    def joined(self) -> list[int]:
+        return [rank for one in self.rounds[:1] for group in one.groups for rank in group]
