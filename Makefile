@@ -17,10 +17,13 @@ FAKES := $(addprefix $(BUILD)/fakes/,host.so libcuda.so.1 libcupti.so.13 libnccl
 COMPILE = mkdir -p $(@D) && $(CC) -shared -fPIC -O1 -ffp-contract=off -D_GNU_SOURCE -U_FORTIFY_SOURCE \
 	-Wall -Werror $(addprefix -isystem ,$(NVIDIA_INCLUDE)) -o $@ $<
 
-.PHONY: run test test-system test-pythons test-gpu bench lint docs fakes clean
+.PHONY: run test-unit test test-system test-pythons test-gpu bench lint docs fakes clean
 
 run: $(INSTALLED)
 	@$(PYTHON) -m docs.tour
+
+test-unit: $(TEST_TOOLS)
+	$(PYTHON) -m pytest -q -n 3 -m "not slow" tests/unit
 
 test: $(TEST_TOOLS) fakes
 	$(PYTHON) -m compileall -q gpudoctor  # hundreds of runs follow, perhaps unable to cache it

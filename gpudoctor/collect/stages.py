@@ -11,6 +11,7 @@ from gpudoctor.collect.quick import QuickTest
 from gpudoctor.collect.session import Session, Unanswered, in_parallel, let_steps_end
 from gpudoctor.collect.startup import Started
 from gpudoctor.collect.suites import Suites
+from gpudoctor.criteria.gpu_tests import GPU_TESTS
 from gpudoctor.model.evidence import Driver, Evidence
 from gpudoctor.model.gpu import Gpu
 from gpudoctor.model.host import Host
@@ -43,6 +44,7 @@ def run_stages(
     pool: WorkerPool, request: Request, started: Started, progress: Progress
 ) -> Evidence:
     evidence = Evidence(request, now_text(), os.uname().nodename, __version__)
+    evidence.known_tests = [gpu_test.name for gpu_test in GPU_TESTS]
     evidence.abandoned = list(map(describe, started.abandoned))
     session = Session(pool, evidence, started.host)
     with suppress(Unanswered):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from gpudoctor.catalog.kernel_events import Event, Kind, address_in, parse_line
 from gpudoctor.catalog.matching import kernel_messages, rank_messages
 from gpudoctor.catalog.messages import CATALOG
+from gpudoctor.criteria.gpu_tests import GpuTest, tests_at
 from gpudoctor.criteria.occupancy import Usage, usage_of
 from gpudoctor.criteria.waking import SECONDS_TO_WAKE, gpus_to_wake
 from gpudoctor.diagnosis.citation import cite
@@ -17,6 +18,7 @@ from gpudoctor.model.host import LogLine, PciGpu
 from gpudoctor.model.logs import Message
 from gpudoctor.model.readings import Unavailable, got
 from gpudoctor.model.report import Finding, GpuRef
+from gpudoctor.model.request import Level
 from gpudoctor.text.units import HOUR
 
 
@@ -151,6 +153,9 @@ class Context:
     @property
     def cuda_works(self) -> bool:
         return any(target.device.test.passed for target in self.targets)
+
+    def tests_at(self, level: Level) -> list[GpuTest]:
+        return [one for one in tests_at(level) if one.name in self.evidence.known_tests]
 
     def stalls(self, gpu: Gpu) -> list[Stall]:
         return [stall for stall in self.evidence.stalls if stall.gpu == gpu.index]

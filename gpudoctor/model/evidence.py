@@ -14,6 +14,8 @@ from gpudoctor.model.results import CudaFailure
 from gpudoctor.model.torch_build import TorchBuild
 from gpudoctor.model.watch import WatchEvidence
 
+_FIRST_GPU_TESTS = ("memory", "compute", "copy", "march", "host-copy")
+
 
 @dataclass
 class CudaDevice:
@@ -110,6 +112,8 @@ class Evidence:
     text: LogEvidence | None = None
     watch: WatchEvidence | None = None
     job: JobEvidence | None = None
+    # The GPU tests that its version had, so that one added since is not missed in it.
+    known_tests: list[str] = field(default_factory=lambda: list(_FIRST_GPU_TESTS))
 
     @property
     def only_text(self) -> bool:

@@ -23,12 +23,11 @@
 #define STARTS(text, prefix) (!strncmp(text, prefix, strlen(prefix)))
 
 static const char *const replaced[] = {
-    "/dev/nvidia", "/dev/kmsg", "/dev/dxg", "/sys/bus/pci", "/sys/module", "/sys/power",
+    "/dev/nvidia", "/dev/kmsg", "/dev/dxg", "/sys/",
     "/proc/modules", "/proc/devices", "/proc/driver", "/proc/sys/kernel/modules_disabled",
     "/lib/modules", "/etc/systemd", "/usr/lib/systemd", "/etc/modprobe.d", "/lib/modprobe.d",
     "/usr/lib/modprobe.d", "/run/modprobe.d", "/etc/nv_tegra_release",
-    "/.dockerenv", "/.singularity.d", "/run/.containerenv", "/run/systemd", "/sys/kernel/security",
-    "/run/current-system", NULL};
+    "/.dockerenv", "/.singularity.d", "/run/.containerenv", "/run/systemd", "/run/current-system", NULL};
 /* Hidden, so that a test of `fix` can only ever find the fakes on its PATH. */
 static const char *const tools[] = {"rmmod", "modprobe", "modinfo", "systemctl", "nvidia-smi", "sudo", "rm",
     "mknod", "chown", "dd", "kill", "find", "update-initramfs", "dracut", "mkinitcpio", NULL};

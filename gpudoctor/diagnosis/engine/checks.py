@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 from gpudoctor.catalog.codes import OUT_OF_MEMORY, UNAVAILABLE
-from gpudoctor.criteria.gpu_tests import tests_at
 from gpudoctor.diagnosis.analysis.cuda_errors import NOT_THE_GPU
 from gpudoctor.diagnosis.analysis.failures import failures
 from gpudoctor.diagnosis.context import Context
@@ -32,15 +31,15 @@ def nvml_result(context: Context, gpu: Gpu) -> CheckResult:
 
 
 def gpu_test_results(context: Context, target: Target) -> dict[str, CheckResult]:
-    due = tests_at("quick") + (tests_at("full") if context.request.deep else [])
+    due = context.tests_at("quick") + (context.tests_at("full") if context.request.deep else [])
     results = {}
     for gpu_test in due:
         if result := gpu_test.result(target.device.test):
             results[gpu_test.name] = judged(bool(result.wrong), result.incomplete)
         elif gpu_test.level == "quick":
-            results[gpu_test.name] = _without_a_reading(context, target)
+            results[gpu_test.name] = _missing_result(context, target)
         else:
-            results[gpu_test.name] = without_a_later_reading(context, target)
+            results[gpu_test.name] = missing_suite_result(context, target)
     return results
 
 
@@ -50,7 +49,7 @@ def judged(failed: bool, incomplete: str | None = None) -> CheckResult:
     return CheckResult("unknown", incomplete) if incomplete else CheckResult("passed")
 
 
-def _without_a_reading(context: Context, target: Target) -> CheckResult:
+def _missing_result(context: Context, target: Target) -> CheckResult:
     test, stalls = target.device.test, context.stalls(target.gpu)
     if not context.request.active:
         return CheckResult("skipped", "passive level")
@@ -79,10 +78,11 @@ def _without_a_reading(context: Context, target: Target) -> CheckResult:
     )
 
 
-def without_a_later_reading(context: Context, target: Target) -> CheckResult:
+def missing_suite_result(context: Context, target: Target) -> CheckResult:
+    """Why a test that follows the quick one has no result."""
     test = target.device.test
     if test.beside_a_job or test.displaced:
         return CheckResult("skipped", "busy")
     if test.wrong_data or test.failure:
         return CheckResult("skipped", "an earlier test failed")
-    return _without_a_reading(context, target)
+    return _missing_result(context, target)

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Any
 
-from gpudoctor.criteria.gpu_tests import tests_at
 from gpudoctor.criteria.waking import SECONDS_TO_WAKE
 from gpudoctor.diagnosis.context import Context
 from gpudoctor.diagnosis.engine.checks import nvml_result
@@ -104,7 +103,8 @@ def _tests(context: Context) -> Iterator[Gap]:
         for result in dict.fromkeys(results.values()):
             names = [name for name in results if results[name] == result]
             what = f"{list_text(names)} {plural('test', len(names))}"
-            what = "active tests" if {one.name for one in tests_at("quick")} <= set(names) else what
+            if all(one.name in names for one in context.tests_at("quick")):
+                what = "active tests"
             if result.outcome == "skipped":
                 yield what, result.why, False, target
             elif result.outcome == "unknown" and not context.stalls(target.gpu):

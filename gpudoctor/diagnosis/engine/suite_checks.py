@@ -9,7 +9,7 @@ from gpudoctor.diagnosis.engine.checks import (
     CheckResult,
     gpu_test_results,
     judged,
-    without_a_later_reading,
+    missing_suite_result,
 )
 from gpudoctor.model.gpu import Target
 from gpudoctor.model.readings import got
@@ -18,7 +18,7 @@ from gpudoctor.text.units import duration_text
 
 def test_results(context: Context, target: Target) -> dict[str, CheckResult]:
     request, test = context.request, target.device.test
-    missing, results = without_a_later_reading(context, target), gpu_test_results(context, target)
+    missing, results = missing_suite_result(context, target), gpu_test_results(context, target)
     if request.deep:
         results["p2p"] = _peers(context, target, missing)
     if context.evidence.nccl and target.device.uuid in context.evidence.nccl.layout:

@@ -1,7 +1,6 @@
 """Evidence in, report out."""
 
 from gpudoctor import __version__
-from gpudoctor.criteria.gpu_tests import tests_at
 from gpudoctor.diagnosis.analysis.watch import watch_figures, watch_gaps
 from gpudoctor.diagnosis.context import Context, ref
 from gpudoctor.diagnosis.engine.checks import nvml_result
@@ -85,7 +84,8 @@ def _gpu_report(context: Context, gpu: Gpu, findings: list[Finding]) -> GpuRepor
     each = {target: _checks(context, target) for target in gpu.targets}
     checks: dict[str, Outcome] = {"nvml": nvml_result(context, gpu).outcome}
     for name in dict.fromkeys(
-        [one.name for one in tests_at("quick")] + [name for own in each.values() for name in own]
+        [one.name for one in context.tests_at("quick")]
+        + [name for own in each.values() for name in own]
     ):
         outcomes = [checks.get(name, "skipped"), *(c.get(name, "skipped") for c in each.values())]
         checks[name] = min(outcomes, key=OUTCOMES_WORST_FIRST.index)

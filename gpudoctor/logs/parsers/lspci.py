@@ -10,7 +10,7 @@ from gpudoctor.model.readings import got
 from gpudoctor.text.chunk import LogChunk
 from gpudoctor.text.quote import Quote
 
-PHRASES = ("NVIDIA Corporation",)
+PHRASES = ("NVIDIA Corporation", "LnkSta: Speed", "ACSCtl: SrcValid")
 _LSPCI_SIGNS = (":nvidia", "acsctl:", "lnksta:")
 _LSPCI = (
     r"(?P<address>(?:[0-9a-f]{4}:)?[0-9a-f]{2}:[0-9a-f]{2}\.[0-7])"

@@ -13,4 +13,5 @@ def test_one_check_writes_every_format(machine, tmp_path):
     assert run.code == 1 and json.loads((tmp_path / "json").read_text())["verdict"] == "unhealthy"
     assert all("memory-corruption" in (tmp_path / form).read_text() for form in FORMATS)
     (suite,) = JUnitXml.fromfile(str(tmp_path / "junit"))
-    assert (suite.tests, suite.failures) == (17, 2)
+    sweeps = [case for case in suite if case.name.endswith(" memory")]
+    assert (len(sweeps), suite.failures) == (4, 2)

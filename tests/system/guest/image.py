@@ -114,7 +114,7 @@ def run_in_guest(work, tests="tests/system/guest"):
         *("-append", "console=ttyS0 quiet panic=-1 mitigations=off nopti"),
     ]
     for tag, source, how, _ in shares:
-        only_read = ",readonly=on" * (how != "rw")
+        only_read = "" if how == "rw" else ",readonly=on"
         command += [
             "-virtfs",
             f"local,path={source},mount_tag={tag},security_model=none,multidevs=remap{only_read}",

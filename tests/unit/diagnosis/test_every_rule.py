@@ -35,19 +35,22 @@ def test_a_finding_with_a_subject_fails_its_node_check_and_no_gpu(monkeypatch):
 
     monkeypatch.setitem(RULES, "port", rule("port", check="kernel-log")(judge))
     report = diagnose(healthy())
-    assert (report.verdict, report.checks) == ("unhealthy", {"kernel-log": "failed"})
+    assert (report.verdict, report.checks["kernel-log"]) == ("unhealthy", "failed")
     assert report.gpus[0].verdict == "healthy"
 
 
 def test_a_registered_gpu_test_needs_no_field_or_rule_of_its_own(monkeypatch):
-    tests = (*GPU_TESTS, GpuTest("atomics", "quick", print, "compute-mismatch"))
+    tests = (*GPU_TESTS, GpuTest("new", "quick", print, "compute-mismatch"))
     monkeypatch.setattr("gpudoctor.criteria.gpu_tests.GPU_TESTS", tests)
     monkeypatch.setattr("gpudoctor.diagnosis.rules.memory_errors.GPU_TESTS", tests)
     evidence = healthy()
+    older = diagnose(evidence)
+    assert older.verdict == "healthy" and "new" not in older.gpus[0].checks
+    evidence.known_tests.append("new")
     assert diagnose(evidence).verdict == "unknown"
-    evidence.gpus[0].test.results["atomics"] = GpuTestResult(["A sum was short."])
+    evidence.gpus[0].test.results["new"] = GpuTestResult(["A sum was short."])
     report = diagnose(evidence)
-    assert (report.gpus[0].checks["atomics"], report.findings[0].id) == (
+    assert (report.gpus[0].checks["new"], report.findings[0].id) == (
         "failed",
         "compute-mismatch",
     )

@@ -31,7 +31,7 @@ def test_a_check_names_what_explain_names_on_that_gpu_alone(line, fault):
     assert [found.key for found in gpudoctor.explain(line).findings] == [f"{fault}/0000:1a:00.0"]
     assert [(found.key, found.severity) for found in report.findings] == [(f"{fault}/0", "warning")]
     assert [gpu.verdict for gpu in report.gpus] == ["degraded", "healthy"]
-    assert report.checks == {"kernel-log": "failed"}
+    assert report.checks["kernel-log"] == "failed"
 
 
 @pytest.mark.parametrize(
@@ -75,7 +75,7 @@ def with_a_card_for_a_guest(evidence):
 )
 def test_what_is_old_routine_overcome_not_ours_or_forged_drains_nothing(line, age, change):
     report = checked(line, age, change)
-    assert (report.verdict, report.checks) == ("healthy", {"kernel-log": "passed"})
+    assert (report.verdict, report.checks["kernel-log"]) == ("healthy", "passed")
 
 
 def test_a_line_with_several_meanings_never_fails_a_check():
@@ -98,5 +98,5 @@ def test_it_says_why_a_gpu_is_missing():
 def test_only_a_log_that_was_read_passes():
     evidence = healthy()
     evidence.host.kernel_log = Unavailable("denied")
-    assert diagnose(evidence).checks == {"kernel-log": "unknown"}
-    assert gpudoctor.explain("NVRM: loading NVIDIA").checks == {"kernel-log": "skipped"}
+    assert diagnose(evidence).checks["kernel-log"] == "unknown"
+    assert gpudoctor.explain("NVRM: loading NVIDIA").checks["kernel-log"] == "skipped"
