@@ -17,8 +17,8 @@ from gpudoctor.text.terminal import escape_control
 def command(files: tuple[str, ...], form: str, reports: tuple[str, ...]) -> int:
     """Name the fault in logs, pasted output or a saved report. It needs no GPU.
 
-    Several files are one incident. Without a file, standard input is read. Exits 1 if it finds an
-    error, 0 if not, 2 on unreadable input, and 3 if it recognises nothing about GPUs.
+    Several files are judged together. Without a file, standard input is read. Exits 1 if it finds
+    an error, 0 if not, 2 on unreadable input, and 3 if it recognises nothing about GPUs.
     """
     output, explainer = Output(form, reports), Explainer()
     if sys.stdin and sys.stdin.isatty() and (not files or "-" in files):

@@ -1,1 +1,1 @@
-"""Repairs. `plans` decides, `survey` reads what it needs, and only `execute` changes anything."""
+"""Repairs. Each in `repairs` only plans, and `execute` alone changes anything."""
