@@ -6,8 +6,9 @@ import pytest
 from tests.support.machine import Machine
 from tests.support.tools import Tools
 
-# A shell's `make test &` ignores Ctrl-C, and the commands under test would inherit that.
+# `nohup make test &` ignores Ctrl-C and hang-ups, and the commands under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 with suppress(ImportError):  # the hardware tests run without it
     from hypothesis import HealthCheck, settings
