@@ -1,5 +1,7 @@
 # With PYTHON=/path/to/python, targets use that interpreter as it is and download nothing.
 BUILD := build
+# Every pytest worker would compile the tests again.
+unexport PYTHONDONTWRITEBYTECODE
 ifdef PYTHON
 NVIDIA_INCLUDE ?= /usr/local/cuda/include
 else
@@ -23,15 +25,14 @@ run: $(INSTALLED)
 	@$(PYTHON) -m docs.tour
 
 test-unit: $(TEST_TOOLS)
-	$(PYTHON) -m pytest -q -n 3 -m "not slow" tests/unit
+	$(PYTHON) -m pytest -q -n 2 -m "not slow" tests/unit
 
 test: $(TEST_TOOLS) fakes
-	$(PYTHON) -m compileall -q gpudoctor  # hundreds of runs follow, perhaps unable to cache it
 	$(PYTHON) -m pytest -q -n 4 -m "not slow"
 
 test-system: $(TEST_TOOLS) $(TEST_BEDS) fakes
 	$(PYTHON) -m pytest -q -n 4 -m slow
-	PATH="$$PATH:/usr/sbin" $(PYTHON) -m pytest -q -rs tests/system
+	PATH="$$PATH:/usr/sbin" $(PYTHON) -m pytest -q -rsP -n 2 --dist loadgroup tests/system
 
 test-pythons: $(OTHER_PYTHONS:=/installed) fakes
 	for folder in $(OTHER_PYTHONS); do \

@@ -13,3 +13,12 @@ def require():
         return present
 
     return check
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """The guest takes as long as all the rest, so it runs beside them."""
+    if config.pluginmanager.hasplugin("xdist"):
+        for item in items:
+            in_guest = item.path.name == "test_guest.py"
+            item.add_marker(pytest.mark.xdist_group("guest" if in_guest else "host"))

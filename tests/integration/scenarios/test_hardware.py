@@ -3,6 +3,8 @@ import pytest
 from tests.integration.scenarios.test_driver_state import UVM_FATAL
 from tests.support.scenario import fires, spares
 
+pytestmark = pytest.mark.slow
+
 DAY = 86400
 
 

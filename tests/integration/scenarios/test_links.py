@@ -3,6 +3,8 @@ import pytest
 from tests.support.machine import FAKES
 from tests.support.scenario import fires, spares
 
+pytestmark = pytest.mark.slow
+
 HEALTHY_MASK = 0b01_10_10_10_10  # right configuration; four times "false"
 
 

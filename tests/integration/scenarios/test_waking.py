@@ -8,6 +8,8 @@ import pytest
 
 from tests.support.scenario import fires, spares
 
+pytestmark = pytest.mark.slow
+
 
 @spares("driver-hung")
 def test_a_wake_that_takes_over_half_of_the_time(machine):

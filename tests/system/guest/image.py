@@ -107,11 +107,13 @@ def run_in_guest(work, tests="tests/system/guest"):
     shares = [(f"share{n}", path, "ro,cache=loose", path) for n, path in enumerate(folders)]
     shares.append(("out", out, "rw", "/out"))
     command = [
+        "nice",  # the other system tests run beside it, and some of them measure time
         *("qemu-system-x86_64", "-accel", "tcg", "-cpu", "max", "-smp", "2", "-m", "1500"),
         *("-nographic", "-no-reboot", "-nic", "none", "-monitor", "none"),
         *("-kernel", _kernel(release) / f"boot/vmlinuz-{release}"),
         *("-initrd", _initramfs(work, release, shares, tests)),
-        *("-append", "console=ttyS0 quiet panic=-1 mitigations=off nopti"),
+        # With fixed addresses, QEMU need not translate Python again for each process.
+        *("-append", "console=ttyS0 quiet panic=-1 mitigations=off nopti norandmaps"),
     ]
     for tag, source, how, _ in shares:
         only_read = "" if how == "rw" else ",readonly=on"
