@@ -10,7 +10,7 @@ from gpudoctor.text.chunk import as_printed
 _OPENING = re.compile(r'\s*\{\s*(?:"|$)')
 _JSON_LINE = re.compile(r'\s*(?:["{}\]]|\[$|(?:-?\d[\d.e+-]*|null|true|false),?$)')
 _STRING = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"?')
-_KEYS = ('"schema_version"', '"collected_by"')  # one is among the first, sorted or not
+_KEYS = ('"schema_version"', '"collected_by"')  # one is among the first, as written or sorted
 _MOST_LINES_TO_A_KEY = 64
 _SIGN = re.compile(rb"schema_version|collected_by")
 _LOOK_BACK = 4 << 10  # the opening brace comes a few lines before the first sign
@@ -45,6 +45,8 @@ class ReportFinder:
     def _search(self, data: bytes) -> bytes:
         """Line by line, which is slow, and so only from just before each sign of a report."""
         kept, position, sign = [], 0, -1
+        if self._at_start and data.lstrip().startswith(b"{"):  # its keys may be in any order
+            sign = data.index(b"{")
         while position < len(data):
             if not self._saved and position > sign:
                 found = _SIGN.search(data, position)
@@ -61,10 +63,14 @@ class ReportFinder:
     def _take(self, line: bytes) -> bytes:
         """Returns the lines that are settled now."""
         text, settled = as_printed(line.decode(errors="replace")), b""
-        if _OPENING.match(text) and (not self._has_key or text.startswith("{")):
+        is_the_file = self._at_start and len(self._json) == len(self._saved) > 0
+        may_be_nested = (self._has_key or is_the_file) and not text.startswith("{")
+        if _OPENING.match(text) and not may_be_nested:
             settled = self._close()
         elif not self._saved:
             self._at_start &= not text
+            if text.lstrip().startswith('"collected_by":'):  # a report whose opening is not here
+                self.reports.append("{")
             return line
         self._saved.append(line)
         self._size += len(line)
@@ -73,7 +79,7 @@ class ReportFinder:
             self._has_key |= any(key in text for key in _KEYS)
             bare = _STRING.sub("", text)
             self._depth += bare.count("{") - bare.count("}")
-        given_up = not self._has_key and len(self._saved) > _MOST_LINES_TO_A_KEY
+        given_up = not (self._has_key or is_the_file) and len(self._saved) > _MOST_LINES_TO_A_KEY
         if self._depth <= 0 or given_up or self._size > LARGEST_REPORT:
             settled += self._close()
         return settled

@@ -1,6 +1,7 @@
 """A saved report beside logs, and inside them."""
 
 import json
+import random
 
 import pytest
 
@@ -91,6 +92,33 @@ def test_a_report_that_cannot_be_used_costs_the_log_nothing_and_is_never_healthy
     assert gpudoctor.explain(f"{REPORT}{second}\nNCCL INFO").verdict == "unknown"
     with pytest.raises(gpudoctor.UsageError, match="second saved report"):
         gpudoctor.explain(REPORT + second)
+
+
+def reordered(text, order):
+    document = json.loads(text, object_pairs_hook=lambda pairs: dict(order(pairs)))
+    return json.dumps(document, indent=2) + "\n"
+
+
+def shuffled(seed):
+    return lambda pairs: random.Random(seed).sample(pairs, len(pairs))
+
+
+def faulty_report():
+    evidence = healthy(8)
+    evidence.gpus[0].ecc.uncorrected = 1
+    return saved(evidence)
+
+
+@pytest.mark.parametrize("order", [sorted, reversed, *map(shuffled, range(6))])
+def test_the_order_of_a_reports_keys_hides_no_fault(order):
+    text = reordered(faulty_report(), order)
+    assert errors(gpudoctor.explain(text)) == {"ecc-uncorrectable"}
+    assert gpudoctor.explain(stamped(f"NCCL INFO\n{text}")).exit_code in (1, 3)
+
+
+def test_a_log_that_begins_inside_a_report_is_never_healthy():
+    tail = faulty_report().partition('"evidence"')[2]
+    assert gpudoctor.explain(f"{tail}NCCL INFO").verdict == "unknown"
 
 
 def test_a_jobs_own_json_is_part_of_its_log():
