@@ -1,12 +1,13 @@
 """Who is using a device. Collection and diagnosis must agree on this, so it is said once."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from gpudoctor.criteria.ghosts import has_died
 from gpudoctor.model.evidence import Evidence
 from gpudoctor.model.gpu import Client, Memory, Target
 from gpudoctor.model.host import Host
 from gpudoctor.model.readings import got
+from gpudoctor.model.record import record
 from gpudoctor.text.units import GIB, MIB
 
 CONTEXT_SIZE = 512 * MIB  # a bare context takes 518 MiB on an H100
@@ -18,7 +19,7 @@ _SMALLEST_GHOST = 256 * MIB
 _IDLE_MPS_SERVER = 256 * MIB  # it takes a few dozen, unless it is charged for unlisted clients
 
 
-@dataclass
+@record
 class Usage:
     jobs: list[Client] = field(default_factory=list)
     testers: list[Client] = field(default_factory=list)  # gpudoctor's own kind

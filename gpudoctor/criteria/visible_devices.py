@@ -1,13 +1,14 @@
 """Device names, and CUDA_VISIBLE_DEVICES as the driver reads it."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from gpudoctor.model.gpu import Gpu, Target
+from gpudoctor.model.record import record
 from gpudoctor.text.units import count_text
 
 
-@dataclass
+@record
 class Selection:
     targets: list[Target] = field(default_factory=list)
     problem: str | None = None

@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 from gpudoctor.diagnosis.citation import citations
 from gpudoctor.diagnosis.context import Context
+from gpudoctor.model.record import record
 from gpudoctor.model.report import Action, Confidence, Facts, GpuRef, Severity
 
 HEADINGS = ("What was seen", "Why it matters", "What to do", "When this is wrong", "Sources")
 
 
-@dataclass
+@record
 class Claim:
     """Claims of one rule with the same summary and weight become one finding."""
 

@@ -1,14 +1,16 @@
 """Evidence from the ranks of `check --distributed`."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 from typing import Literal
+
+from gpudoctor.model.record import record
 
 Backend = Literal["nccl", "gloo"]
 REDUCED_BYTES = {"nccl": 16 << 20, "gloo": 1 << 20}
 
 
-@dataclass
+@record
 class JobRank:
     number: int
     host: str | None = None  # for one that never arrived, a neighbour's word
@@ -18,7 +20,7 @@ class JobRank:
     gpus: list[str] = field(default_factory=list)
 
 
-@dataclass
+@record
 class RankResult:
     rank: int
     outcome: Literal["passed", "wrong", "failed", "hung", "silent"]
@@ -27,7 +29,7 @@ class RankResult:
     seconds: float | None = None
 
 
-@dataclass
+@record
 class Round:
     """One all-reduce in each group, all at the same time."""
 
@@ -49,7 +51,7 @@ class Round:
         return max((result.seconds or 0 for result in results), default=0)
 
 
-@dataclass
+@record
 class JobEvidence:
     ranks: list[JobRank]
     backend: Backend = "nccl"

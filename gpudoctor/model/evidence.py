@@ -1,6 +1,6 @@
 """Everything that one check saw. Diagnosis needs nothing else."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
 
 from gpudoctor.model.distributed import JobEvidence
@@ -9,6 +9,7 @@ from gpudoctor.model.host import Host
 from gpudoctor.model.logs import LogEvidence
 from gpudoctor.model.nccl import Nccl, PeerCopy
 from gpudoctor.model.readings import Reading, got, reading
+from gpudoctor.model.record import record
 from gpudoctor.model.request import Request
 from gpudoctor.model.results import CudaFailure
 from gpudoctor.model.torch_build import TorchBuild
@@ -17,7 +18,7 @@ from gpudoctor.model.watch import WatchEvidence
 _FIRST_GPU_TESTS = ("memory", "compute", "copy", "march", "host-copy")
 
 
-@dataclass
+@record
 class CudaDevice:
     uuid: str  # its digits alone: CUDA does not say whether they name a GPU or a MIG instance
     name: str
@@ -25,7 +26,7 @@ class CudaDevice:
     integrated: bool
 
 
-@dataclass
+@record
 class Driver:
     gpu_count: Reading[int] = reading("GPU inventory")
     # These five cover every GPU, in scope or not.
@@ -49,7 +50,7 @@ class Driver:
         return int(branch) if branch.isdecimal() else 0
 
 
-@dataclass
+@record
 class Stall:
     """A request that a worker did not answer."""
 
@@ -74,7 +75,7 @@ class Stall:
         return f"{'while' if self.call.partition(' ')[0].endswith('ing') else 'in'} {self.call}"
 
 
-@dataclass
+@record
 class AbandonedWorker:
     """A worker of an earlier check that was killed and has not gone."""
 
@@ -84,7 +85,7 @@ class AbandonedWorker:
     waiting_in: str | None = None
 
 
-@dataclass
+@record
 class Visibility:
     """What CUDA_VISIBLE_DEVICES leaves of the GPUs that NVML lists."""
 
@@ -92,7 +93,7 @@ class Visibility:
     problem: str | None = None
 
 
-@dataclass
+@record
 class Evidence:
     request: Request
     time: str

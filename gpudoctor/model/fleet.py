@@ -1,12 +1,13 @@
 """The report on many nodes. Its JSON form is a public contract."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from gpudoctor.model.evidence import Evidence
+from gpudoctor.model.record import record
 from gpudoctor.model.report import Finding, NotChecked, Verdict
 
 
-@dataclass
+@record
 class Node:
     host: str
     verdict: Verdict
@@ -23,7 +24,7 @@ class Node:
     untested: int = 0  # GPUs that were only looked at
 
 
-@dataclass
+@record
 class SharedFinding(Finding):
     """One fault, wherever it was found. The words are those of its first node."""
 
@@ -31,7 +32,7 @@ class SharedFinding(Finding):
     host_count: int = 0
 
 
-@dataclass
+@record
 class Oddity:
     hosts: str
     what: str
@@ -39,7 +40,7 @@ class Oddity:
     usual: str
 
 
-@dataclass
+@record
 class Collective:
     backend: str
     ranks: int
@@ -49,13 +50,13 @@ class Collective:
     bytes: int
 
 
-@dataclass
+@record
 class RankCheck:
     rank: int
     node: Node
 
 
-@dataclass
+@record
 class JobRecord:
     """All that a report of `--distributed` is made from."""
 
@@ -63,7 +64,7 @@ class JobRecord:
     checks: list[RankCheck]
 
 
-@dataclass
+@record
 class FleetReport:
     schema_version: int
     version: str

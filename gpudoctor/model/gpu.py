@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from gpudoctor.model.readings import Reading, error_code, got, reading
+from gpudoctor.model.record import record
 from gpudoctor.model.results import ActiveTest
 from gpudoctor.text.quote import Quote
 from gpudoctor.text.units import GIB
@@ -23,7 +24,7 @@ RESTART_FABRIC = (
 )
 
 
-@dataclass
+@record
 class Memory:
     total: int
     used: int
@@ -40,7 +41,7 @@ class Memory:
         return self.free >= max(2 * GIB, self.total // 4)
 
 
-@dataclass
+@record
 class Client:
     """A process that NVML lists on a device."""
 
@@ -70,7 +71,7 @@ class Client:
         return "nvidia-cuda-mps" in (self.name or "")
 
 
-@dataclass
+@record
 class LeaseHolder:
     pid: int | None  # None in another PID namespace
     name: str | None = None
@@ -82,19 +83,19 @@ class LeaseHolder:
         return f"PID {self.pid}{who}" if self.pid else "a job in another container"
 
 
-@dataclass
+@record
 class Ecc:
     corrected: int  # these two count from when the driver took the GPU
     uncorrected: int
 
 
-@dataclass
+@record
 class RetiredPages:
     count: int
     pending: bool
 
 
-@dataclass
+@record
 class RowRemaps:
     correctable: int
     uncorrectable: int
@@ -102,14 +103,14 @@ class RowRemaps:
     failed: bool
 
 
-@dataclass
+@record
 class Temperature:
     current: int
     slowdown: int | None
     shutdown: int | None
 
 
-@dataclass
+@record
 class PcieLink:
     generation: int
     width: int
@@ -118,7 +119,7 @@ class PcieLink:
     replays: int | None
 
 
-@dataclass
+@record
 class NvLinks:
     up: list[int]
     down: list[int]
@@ -127,7 +128,7 @@ class NvLinks:
     most_elsewhere: int = 0  # links up on a GPU of this model that is out of scope
 
 
-@dataclass
+@record
 class Fabric:
     state: int
     status: int
@@ -146,7 +147,7 @@ class Fabric:
         return self.is_finished and self.status == 0
 
 
-@dataclass
+@record
 class MigMode:
     current: bool
     pending: bool

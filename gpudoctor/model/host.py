@@ -1,21 +1,22 @@
 """Evidence about the machine around the GPUs."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from gpudoctor.model.readings import Reading, got, reading
+from gpudoctor.model.record import record
 from gpudoctor.text.quote import Quote
 
 UVM_NODE = "/dev/nvidia-uvm"
 CONTROL_NODE = "/dev/nvidiactl"
 
 
-@dataclass
+@record
 class Module:
     version: str | None = None
     use_count: int | None = None  # None on a kernel that cannot unload modules
 
 
-@dataclass
+@record
 class DeviceNode:
     major: int | None  # None if it is not a character device
     minor: int | None
@@ -26,14 +27,14 @@ class DeviceNode:
         return "not a device" if self.major is None else f"device {self.major}:{self.minor}"
 
 
-@dataclass
+@record
 class PciGpu:
     address: str
     driver: str | None = None
     slot_width: int | None = None
 
 
-@dataclass
+@record
 class DriverGpu:
     """A GPU as the kernel module lists it, which it does even when NVML cannot."""
 
@@ -43,7 +44,7 @@ class DriverGpu:
     excluded: bool = False
 
 
-@dataclass
+@record
 class SleepSetup:
     preserve: int  # NVreg_PreserveVideoMemoryAllocations
     notifiers: int | None  # NVreg_UseKernelSuspendNotifiers, which older modules lack
@@ -80,14 +81,14 @@ def initramfs_advice(setup: SleepSetup, rebuild: str = "") -> str:
     )
 
 
-@dataclass
+@record
 class LogLine:
     age: float  # seconds before the check began, not counting sleep; negative if during it
     text: str
     quote: Quote | None = None  # where it stands in a pasted log, whose lines have no age
 
 
-@dataclass
+@record
 class Holder:
     """A process with an NVIDIA device node open or mapped."""
 
@@ -119,13 +120,13 @@ class Holder:
         return any(node.startswith(UVM_NODE) for node in self.opened + self.mapped)
 
 
-@dataclass
+@record
 class HolderScan:
     holders: list[Holder]
     complete: bool  # False if some processes could not be looked into
 
 
-@dataclass
+@record
 class Host:
     kernel: str = ""
     root: bool = False

@@ -1,8 +1,9 @@
 """Evidence that only text can give: what programs printed, and where."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
 
+from gpudoctor.model.record import record
 from gpudoctor.text.quote import Quote
 
 # What the job was doing, as far as the lines around a message show.
@@ -15,7 +16,7 @@ SPLIT_LIMIT, EXPANDABLE, EXPANDABLE_RENAMED = ALLOCATOR_SETTINGS = (
 )
 
 
-@dataclass
+@record
 class Message:
     """One known message, however often it came. The quote is its first."""
 
@@ -32,7 +33,7 @@ class Message:
         return f"{self.quote}" + (f" [on {self.count:,} lines{ranks}]" if self.count > 1 else "")
 
 
-@dataclass
+@record
 class FailedAllocation:
     """The figures of PyTorch's out-of-memory error, in bytes."""
 
@@ -48,7 +49,7 @@ class FailedAllocation:
     setting: str = ""  # the allocator setting that this version has
 
 
-@dataclass
+@record
 class LogEvidence:
     sources: list[str] = field(default_factory=list)
     lines: int = 0

@@ -1,15 +1,16 @@
 """Evidence about GPUs working together: NCCL, gloo and peer-to-peer copies."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
 
 from gpudoctor.model.readings import Reading, reading
+from gpudoctor.model.record import record
 
 MULTI_RANK = {"NCCL_MULTI_RANK_GPU_ENABLE": "1"}
 MULTI_RANK_SINCE = 23000
 
 
-@dataclass
+@record
 class NcclRank:
     number: int  # its place in the whole layout, also in an attempt with fewer ranks
     uuid: str
@@ -21,7 +22,7 @@ class NcclRank:
     message: str = ""
 
 
-@dataclass
+@record
 class Attempt:
     ranks: list[NcclRank]
     settings: dict[str, str] = field(default_factory=dict)
@@ -57,14 +58,14 @@ class Attempt:
         return " ".join(rank.message for rank in self.ranks)
 
 
-@dataclass
+@record
 class Gloo:
     passed: bool
     on_gpu: bool
     error: str = ""
 
 
-@dataclass
+@record
 class Nccl:
     layout: list[str] = field(default_factory=list)  # each rank's device
     unresolved: str | None = None  # a --ranks entry that names no visible device
@@ -101,7 +102,7 @@ class Nccl:
         return f"NCCL {major}.{rest // 100}.{rest % 100}" if version else "NCCL"
 
 
-@dataclass
+@record
 class PeerCopy:
     source: str
     destination: str

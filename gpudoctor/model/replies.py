@@ -1,18 +1,19 @@
 """What workers send that is used at once, and not saved as evidence."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from gpudoctor.model.gpu import Client, Memory
 from gpudoctor.model.readings import Reading, reading
+from gpudoctor.model.record import record
 from gpudoctor.model.results import CudaFailure
 
 
-@dataclass
+@record
 class LinkCount:
     up: int = 0
 
 
-@dataclass
+@record
 class NcclStep:
     failure: CudaFailure | None = None
     wrong_element: int | None = None
@@ -20,14 +21,14 @@ class NcclStep:
     bus_bandwidth: float = 0.0
 
 
-@dataclass
+@record
 class Interpreter:
     import_path: list[str] = field(default_factory=list)
     has_torch: bool = True
     has_nccl: bool = False
 
 
-@dataclass
+@record
 class AllReduce:
     """Through torch.distributed."""
 
@@ -37,18 +38,18 @@ class AllReduce:
     seconds: float | None = None
 
 
-@dataclass
+@record
 class StoreValues:
     values: dict[str, str] = field(default_factory=dict)
 
 
-@dataclass
+@record
 class ProcessFigure:
     pid: int
     value: int
 
 
-@dataclass
+@record
 class DeviceSample:
     memory: Memory | None
     utilisation: int | None
@@ -58,6 +59,6 @@ class DeviceSample:
     ecc: int | None = None
 
 
-@dataclass
+@record
 class SampleReply:
     sample: Reading[DeviceSample] = reading("a sample")

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from gpudoctor.model.codec import encode
 from gpudoctor.model.evidence import Evidence
+from gpudoctor.model.record import record
 from gpudoctor.model.request import Level, Request
 from gpudoctor.model.watch import Watched
 
@@ -46,7 +47,7 @@ class GpuRef:
         return same_gpu and len(instances) < 2
 
 
-@dataclass
+@record
 class Finding:
     key: str
     id: str
@@ -75,14 +76,14 @@ class Finding:
         return self.subject is None  # the whole node
 
 
-@dataclass
+@record
 class NotChecked:
     what: str
     why: str
     essential: bool = False
 
 
-@dataclass
+@record
 class MigReport:
     uuid: str | None
     name: str | None
@@ -92,7 +93,7 @@ class MigReport:
     figures: dict[str, float] = field(default_factory=dict)
 
 
-@dataclass
+@record
 class GpuReport:
     index: int
     uuid: str | None
@@ -107,7 +108,7 @@ class GpuReport:
     vbios: str | None = None
 
 
-@dataclass
+@record
 class Report:
     schema_version: int
     version: str

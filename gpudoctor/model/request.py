@@ -1,14 +1,16 @@
 """What was asked for. It is saved with the evidence, so a report is judged alike anywhere."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
+
+from gpudoctor.model.record import record
 
 Level = Literal["passive", "quick", "full", "stress"]
 Progress = Callable[[float, int | None], None]  # seconds of load so far, and the hottest GPU
 
 
-@dataclass
+@record
 class Request:
     level: Level = "quick"
     timeout: float = 30.0

@@ -1,9 +1,10 @@
 """What the active tests found on one GPU or MIG instance."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
 
 from gpudoctor.model.readings import Reading, got, reading
+from gpudoctor.model.record import record
 
 # "sweep" covers all free memory, "bounded" a small allocation, and "tiny" just enough to show that
 # a new context works beside a job. "skip" means that none was due.
@@ -11,7 +12,7 @@ Plan = Literal["undecided", "sweep", "bounded", "tiny", "skip"]
 REQUIRED_COVERAGE = 0.98
 
 
-@dataclass
+@record
 class CudaFailure:
     call: str
     code: int | None  # None if the library or the function could not be found
@@ -22,7 +23,7 @@ class CudaFailure:
         return f"{self.call} failed with {self.name}{code}"
 
 
-@dataclass
+@record
 class BadWord:
     address: int  # of the first wrong byte, in the test's own address space
     offset: int  # the same, from the start of the tested memory
@@ -30,7 +31,7 @@ class BadWord:
     actual: str
 
 
-@dataclass
+@record
 class MemoryResult:
     free: int
     verified: int
@@ -40,32 +41,32 @@ class MemoryResult:
     read_rate: float
 
 
-@dataclass
+@record
 class ComputeResult:
     multiprocessors: int
     reached: int
     wrong: list[int]  # multiprocessors that gave a wrong answer; -1 for work that never ran
 
 
-@dataclass
+@record
 class CopyResult:
     size: int
     first_wrong: int | None
 
 
-@dataclass
+@record
 class HostCopyResult(CopyResult):
     to_device: float  # bytes a second
     from_device: float
 
 
-@dataclass
+@record
 class TorchResult:
     error: str | None
     wrong: bool
 
 
-@dataclass
+@record
 class TensorResult:
     precision: str
     products: int
@@ -78,7 +79,7 @@ class TensorResult:
         return bool(self.off_reference or self.mismatches)
 
 
-@dataclass
+@record
 class Stress:
     seconds: float = 0.0
     stopped: str | None = None  # why it ended early
@@ -87,7 +88,7 @@ class Stress:
     clock_reasons: int = 0  # every one that was seen in two samples running
 
 
-@dataclass
+@record
 class GpuTestResult:
     """The one shape in which every test on a single device is judged."""
 
@@ -96,7 +97,7 @@ class GpuTestResult:
     summary: str = ""  # where it can say more than the test's own
 
 
-@dataclass
+@record
 class ActiveTest:
     plan: Plan = "undecided"
     why: str = ""  # why the plan is not a sweep

@@ -1,9 +1,11 @@
 """Evidence about the torch in the job's interpreter."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
+
+from gpudoctor.model.record import record
 
 
-@dataclass
+@record
 class TorchBuild:
     python: str
     installed: bool | None = None  # None until the interpreter has said

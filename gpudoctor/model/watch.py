@@ -1,15 +1,16 @@
 """What `watch` saw over time. `Watched` is part of the report's public JSON."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
 
 from gpudoctor.model.gpu import CONTEXT_AT_MOST, Gpu
+from gpudoctor.model.record import record
 from gpudoctor.text.units import MIB
 
 Blame = Literal["none", "job", "machine", "unknown"]
 
 
-@dataclass
+@record
 class GpuUse:
     index: int
     uuid: str | None
@@ -23,7 +24,7 @@ class GpuUse:
     new_ecc_errors: int = 0
 
 
-@dataclass
+@record
 class ProcessUse:
     """One process on one GPU."""
 
@@ -39,7 +40,7 @@ class ProcessUse:
     mean_utilisation: float | None = None
 
 
-@dataclass
+@record
 class TracedContext:
     pid: int
     rank: int | None
@@ -58,7 +59,7 @@ class TracedContext:
         return f"{who} made a {size}context{where} at {self.file}:{self.line}{code}"
 
 
-@dataclass
+@record
 class Watched:
     seconds: float
     samples: int
@@ -71,7 +72,7 @@ class Watched:
     blame_reason: str = ""
 
 
-@dataclass
+@record
 class WatchEvidence:
     figures: Watched
     interrupted: bool = False  # the job was told to stop, so its exit code is no failure

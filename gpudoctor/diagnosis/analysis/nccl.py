@@ -1,12 +1,12 @@
 """What a failed NCCL run and its retries add up to."""
 
 from collections import defaultdict
-from dataclasses import dataclass
 
 from gpudoctor.criteria.nccl import library_misfits, may_be_slow, rejected_layout
 from gpudoctor.diagnosis.context import Context, ref
 from gpudoctor.model.nccl import Attempt, Nccl, NcclRank
 from gpudoctor.model.readings import Unavailable
+from gpudoctor.model.record import record
 from gpudoctor.model.report import GpuRef
 from gpudoctor.text.units import list_text, plural, size_text
 
@@ -14,7 +14,7 @@ _SURELY_HUNG = 20.0  # seconds in a collective that takes milliseconds
 _STEPS = {"start": "starting", "join": "joining", "bandwidth": "the bandwidth test"}
 
 
-@dataclass
+@record
 class NcclFailure:
     context: Context
     nccl: Nccl
