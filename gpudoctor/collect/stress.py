@@ -64,7 +64,8 @@ class StressTest:
         with suppress(Unanswered):
             while self._halt is None and (left := began + seconds - session.pool.now()) > 0:
                 if session.pool.remaining < 2 * _ROUND:
-                    self._halt = "time ran out"
+                    if not session.pool.closed:  # by Ctrl-C, which leaves no time either
+                        self._halt = "time ran out"
                     break
                 pending = start(min(_ROUND, left))
                 pending.wait(session.pool.within(_ROUND / 2))  # so that the sample is under load
