@@ -2,6 +2,7 @@ import json
 
 from junitparser import JUnitXml
 
+from gpudoctor.criteria.gpu_tests import tests_at as gpu_tests_at
 from gpudoctor.report.formats import FORMATS
 
 
@@ -13,5 +14,5 @@ def test_one_check_writes_every_format(machine, tmp_path):
     assert run.code == 1 and json.loads((tmp_path / "json").read_text())["verdict"] == "unhealthy"
     assert all("memory-corruption" in (tmp_path / form).read_text() for form in FORMATS)
     (suite,) = JUnitXml.fromfile(str(tmp_path / "junit"))
-    sweeps = [case for case in suite if case.name.endswith(" memory")]
-    assert (len(sweeps), suite.failures) == (4, 2)
+    # Four devices, each with nvml and the quick tests, and one finding.
+    assert (suite.tests, suite.failures) == (4 * (1 + len(gpu_tests_at("quick"))) + 1, 2)

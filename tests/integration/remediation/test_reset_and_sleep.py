@@ -1,7 +1,5 @@
 import pytest
 
-pytestmark = pytest.mark.slow
-
 SERVICES = ["nvidia-suspend.service", "nvidia-resume.service", "nvidia-hibernate.service"]
 THEN_HIBERNATE = "nvidia-suspend-then-hibernate.service"
 FILE = "etc/modprobe.d/gpudoctor-sleep.conf"

@@ -18,7 +18,19 @@ def test_full_runs_everything_and_another_model_is_no_sibling(machine):
     machine.set(1, name="Small", bus_width=1024, memory_rate=520, host_rate=11)
     machine.set(1, pcie_generation=3, pcie_max_generation=3)
     run = machine.check(*FULL)
-    names = ["nvml", "p2p", "nccl", "torch", "tensor", *(one.name for one in GPU_TESTS)]
+    names = [
+        "nvml",
+        "memory",
+        "compute",
+        "copy",
+        "march",
+        "host-copy",
+        "p2p",
+        "nccl",
+        "torch",
+        "tensor",
+        *(gpu_test.name for gpu_test in GPU_TESTS),  # any that were added since
+    ]
     assert run.gpu()["checks"] == dict.fromkeys(names, "passed")
     assert run.gpu()["figures"]["nccl_bus_rate"] == pytest.approx(200e9, rel=0.01)
     assert run.report["evidence"]["request"]["timeout"] == 120
