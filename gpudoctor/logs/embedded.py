@@ -69,7 +69,8 @@ class ReportFinder:
             settled = self._close()
         elif not self._saved:
             self._at_start &= not text
-            if text.lstrip().startswith('"collected_by":'):  # a report whose opening is not here
+            if text.lstrip().startswith('"collected_by":'):
+                # Its opening is not here, so it counts as a report that was cut short.
                 self.reports.append("{")
             return line
         self._saved.append(line)

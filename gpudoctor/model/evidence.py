@@ -113,7 +113,7 @@ class Evidence:
     text: LogEvidence | None = None
     watch: WatchEvidence | None = None
     job: JobEvidence | None = None
-    # The GPU tests that its version had, so that one added since is not missed in it.
+    # The GPU tests that its version had, so that a later one does not count as missing.
     known_tests: list[str] = field(default_factory=lambda: list(_FIRST_GPU_TESTS))
 
     @property
