@@ -18,6 +18,7 @@ __all__ = [
     "__version__",
     "check",
     "explain",
+    "gate",
     "monitor",
     "pick",
     "require_healthy",
@@ -25,7 +26,7 @@ __all__ = [
 
 # Imported on first use: the command starts its workers before it loads the model.
 if TYPE_CHECKING:
-    from gpudoctor.api.check import check, require_healthy
+    from gpudoctor.api.check import check, gate, require_healthy
     from gpudoctor.api.explain import explain
     from gpudoctor.api.monitor import monitor
     from gpudoctor.api.pick import Lease, pick
@@ -34,7 +35,7 @@ if TYPE_CHECKING:
     from gpudoctor.model.report import Finding, Report
 
 _HOMES = {
-    "api.check": ("check", "require_healthy"),
+    "api.check": ("check", "gate", "require_healthy"),
     "api.explain": ("explain",),
     "api.monitor": ("monitor",),
     "api.pick": ("Lease", "pick"),

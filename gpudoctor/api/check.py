@@ -1,9 +1,12 @@
-"""`gpudoctor.check` and `gpudoctor.require_healthy`."""
+"""`gpudoctor.check`, `gpudoctor.require_healthy` and `gpudoctor.gate`."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
+from gpudoctor import __version__
+from gpudoctor.launch.background import BackgroundCheck
 from gpudoctor.launch.gate import as_gate
 from gpudoctor.model.errors import UnhealthyError
 from gpudoctor.model.request import Level
@@ -45,8 +48,29 @@ def require_healthy(**options: Any) -> "Report":
     In one rank of a job, it checks only that rank's GPU: the others may be starting on theirs.
     """
     report = run_check(as_gate(build_request(**options)))
-    if report.exit_code:
+    _raise_if_failed(report)
+    return report
+
+
+@contextmanager
+def gate(**options: Any) -> Iterator[None]:
+    """`require_healthy`, while the block runs. At the block's end it waits for the verdict.
+
+    If the block starts CUDA, the test gives the memory back at once, and goes on with a little.
+    """
+    with BackgroundCheck(as_gate(build_request(**options)), __version__) as background:
+        try:
+            yield
+        except Exception:
+            _raise_if_failed(
+                background.failure()
+            )  # a bad GPU says more than the error that it caused
+            raise
+        _raise_if_failed(background.failure())
+
+
+def _raise_if_failed(report: "Report | None") -> None:
+    if report and report.exit_code:
         from gpudoctor.report.formats.table import render_table
 
         raise UnhealthyError(render_table(report).rstrip(), report)
-    return report

@@ -32,9 +32,11 @@ def allocation_bounds(target: Target, beside_siblings: bool = False) -> tuple[in
 
 
 @contextmanager
-def own_worker(session: Session, target: Target) -> Iterator[tuple[Worker, Driver]]:
+def own_worker(
+    session: Session, target: Target, streams: int = 1
+) -> Iterator[tuple[Worker, Driver]]:
     """A CUDA worker whose only device, ordinal 0, is this one."""
-    started, driver = start_cuda(session.pool, target.device.uuid), Driver()
+    started, driver = start_cuda(session.pool, target.device.uuid, streams), Driver()
     try:
         session.finish(started, driver, target.gpu)
         session.evidence.driver.cuda_library = driver.cuda_library
@@ -60,17 +62,19 @@ def finish_full(session: Session, pending: PendingCall[ActiveTest], target: Targ
         finish_test(session, pending, target)
     finally:
         test.late_failure, test.failure = test.late_failure or test.failure, quick_failure
-    return test.passed and test.late_failure is None
+    return test.passed and not (test.late_failure or test.displaced)
 
 
 @contextmanager
-def opened(session: Session, target: Target) -> Iterator[Worker | None]:
+def opened(session: Session, target: Target, streams: int = 1) -> Iterator[Worker | None]:
     """A worker with a context on the device; None if that failed, or a job got there first."""
     test = target.device.test
-    with own_worker(session, target) as (worker, driver):
+    with own_worker(session, target, streams) as (worker, driver):
         test.late_failure = test.late_failure or driver.failure
         ready = not driver.failure and finish_full(
-            session, worker.start(cuda_device.open_context, ordinal=0), target
+            session,
+            worker.start(cuda_device.open_context, 0, session.evidence.request.caller),
+            target,
         )
         if ready and has_newcomer(session, target):
             test.displaced, ready = True, False

@@ -74,8 +74,8 @@ def look_until_settled(session: Session, target: Target) -> Usage:
     return usage
 
 
-def has_newcomer(session: Session, target: Target) -> bool:
-    """Whether someone else has come to an idle device on which we now have a context."""
+def has_newcomer(session: Session, target: Target, contexts: int = 1) -> bool:
+    """Whether someone else has come to an idle device on which we now have that many contexts."""
     now = Target(target.gpu, replace(target.device))
     usage = look(session, now)
     ours = [c for c in got(now.device.clients) or [] if c.pid in session.pool.pids]
@@ -83,9 +83,9 @@ def has_newcomer(session: Session, target: Target) -> bool:
         alone = not (target.instance and target.instance.shares_memory)
         hidden = alone and usage.unexplained > 0 and all(one.memory is not None for one in ours)
         return bool(usage.jobs or usage.testers or hidden)
-    # We cannot find ourselves in the list, so one unnamed entry is taken to be us.
+    # We cannot find ourselves in the list, so that many unnamed entries are taken to be us.
     others = usage.jobs + usage.testers
-    return len(others) > 1 or any(client.name for client in others)
+    return len(others) > contexts or any(client.name for client in others)
 
 
 def lock_name(target: Target) -> str:

@@ -13,7 +13,7 @@ from gpudoctor.collect.occupancy import (
 )
 from gpudoctor.collect.session import Session, Unanswered
 from gpudoctor.criteria.gpu_tests import in_running_order
-from gpudoctor.criteria.load import plan_test
+from gpudoctor.criteria.load import CALLER_HAS_STARTED, plan_test
 from gpudoctor.criteria.visible_devices import uuid_digits
 from gpudoctor.model.evidence import Driver
 from gpudoctor.model.gpu import Target
@@ -24,9 +24,11 @@ from gpudoctor.workers.client import PendingCall, Worker
 from gpudoctor.workers.remote import RemoteModule
 
 if TYPE_CHECKING:
+    from gpudoctor.probes.cuda import compute as cuda_compute
     from gpudoctor.probes.cuda import device as cuda_device
     from gpudoctor.probes.nvml import health as nvml_health
 else:
+    cuda_compute = RemoteModule("cuda.compute")
     cuda_device = RemoteModule("cuda.device")
     nvml_health = RemoteModule("nvml.health")
 
@@ -111,14 +113,18 @@ class QuickTest:
         session, gpu, test = self._session, target.gpu, target.device.test
         if test.plan == "sweep" and (got(driver.cuda_devices) or [])[ordinal].integrated:
             test.plan, test.why = "bounded", "it shares system memory"
-        finish_test(session, worker.start(cuda_device.open_context, ordinal), target)
+        request = session.evidence.request
+        opening = worker.start(cuda_device.open_context, ordinal, request.caller)
+        preparing = worker.start(cuda_compute.prepare, ordinal)
+        finish_test(session, opening, target)
+        session.finish(preparing, ActiveTest(), gpu)
         overtaken = False
         for gpu_test in in_running_order("quick"):
             if test.failure:
                 break
             if gpu_test.fills_memory and test.plan == "sweep" and has_newcomer(session, target):
                 overtaken, test.why = True, "a job has just started"
-                if not session.evidence.request.include_busy:
+                if not (request.include_busy or request.caller):
                     test.plan = "skip"
                     break
                 test.plan, test.beside_a_job = "bounded", True
@@ -126,6 +132,10 @@ class QuickTest:
             if gpu_test.fills_memory and got(gpu.answered):
                 session.ask_nvml(nvml_health.read_loaded_link, gpu)
             finish_test(session, pending, target)
+            if test.displaced:
+                test.displaced, test.plan, test.why = False, "bounded", CALLER_HAS_STARTED
+                pending = worker.start(gpu_test.probe, ordinal, *allocation_bounds(target))
+                finish_test(session, pending, target)
         # After a failure the context may not close cleanly, and that adds nothing.
         session.finish(worker.start(cuda_device.close, ordinal), ActiveTest(), gpu)
         if overtaken:

@@ -19,7 +19,8 @@ else:
     cuda_device = RemoteModule("cuda.device")
     nvml_inventory = RemoteModule("nvml.inventory")
 
-FAST_CONTEXT = {"CUDA_DEVICE_MAX_CONNECTIONS": "1"}  # halves the time that a context takes
+_CONNECTIONS = "CUDA_DEVICE_MAX_CONNECTIONS"  # streams that share one cannot overlap
+FAST_CONTEXT = {_CONNECTIONS: "1"}  # halves the time that a context takes
 
 
 class Started(NamedTuple):
@@ -42,9 +43,11 @@ def start_workers(pool: WorkerPool, request: Request) -> Started:
     return Started(abandoned, cuda, nvml, host, start_host_probes(host))
 
 
-def start_cuda(pool: WorkerPool, visible: str | None = None) -> "PendingCall[Driver]":
+def start_cuda(
+    pool: WorkerPool, visible: str | None = None, streams: int = 1
+) -> "PendingCall[Driver]":
     """A CUDA worker that sees the given devices, or else what the caller sees."""
-    changes = {**FAST_CONTEXT, "CUDA_DISABLE_PTX_JIT": None}
+    changes = {_CONNECTIONS: str(streams), "CUDA_DISABLE_PTX_JIT": None}
     if visible is not None:
         changes["CUDA_VISIBLE_DEVICES"] = visible
     return pool.spawn("cuda", changes).start(cuda_device.start)

@@ -1,30 +1,36 @@
 """Verified load for a set time, watched closely enough to stop it before harm is done."""
 
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING
 
 from gpudoctor.catalog.kernel_events import parse_events
 from gpudoctor.catalog.xids import UNLISTED, XIDS
 from gpudoctor.collect.device_tests import allocation_bounds, finish_full, opened
 from gpudoctor.collect.occupancy import has_newcomer
+from gpudoctor.collect.peers import PeerTraffic
 from gpudoctor.collect.session import Session, Unanswered, in_parallel
 from gpudoctor.collect.torch import TorchJob
 from gpudoctor.model.gpu import POWER_BRAKE, Gpu, Target
 from gpudoctor.model.readings import got
 from gpudoctor.model.request import Progress
 from gpudoctor.model.results import ActiveTest, Stress
-from gpudoctor.workers.client import PendingCall
+from gpudoctor.workers.client import PendingCall, Worker
 from gpudoctor.workers.remote import RemoteModule
 
 if TYPE_CHECKING:
+    from gpudoctor.probes.cuda import load as cuda_load
     from gpudoctor.probes.cuda import stress as cuda_stress
     from gpudoctor.probes.nvml import health as nvml_health
 else:
+    cuda_load = RemoteModule("cuda.load")
     cuda_stress = RemoteModule("cuda.stress")
     nvml_health = RemoteModule("nvml.health")
 
+Round = Callable[[float], PendingCall[ActiveTest]]  # starts one, of that many seconds
 _ROUND = 0.5
+_TENSOR_SHARE, _FP8_SHARE = 0.3, 0.15
+_STREAMS = 8
 _LOG_INTERVAL = 1.0
 _SHUTDOWN_MARGIN = 5  # degrees
 
@@ -34,30 +40,52 @@ class StressTest:
         self._session, self._progress = session, progress
         self._halt: str | None = None
         self._log_read = 0.0
+        self._peers = PeerTraffic(session, [])
         self._last_reasons: dict[Gpu, int] = {}
 
-    def load_memory(self, targets: list[Target], seconds: float) -> None:
-        """March C- and known-answer arithmetic, which need no torch."""
-
-        def load(target: Target) -> None:
-            limit, spare = allocation_bounds(target, beside_siblings=True)
-            with opened(self._session, target) as worker:
-                if worker is not None:
-                    self._keep_up(
-                        target,
-                        seconds,
-                        lambda length: worker.start(cuda_stress.run, 0, limit, spare, length),
-                    )
-
-        in_parallel(load, targets if self._halt is None else [])
-
-    def load_tensor_cores(self, targets: list[Target], seconds: float, torch: TorchJob) -> None:
+    def load_through_torch(self, targets: list[Target], seconds: float, torch: TorchJob) -> None:
         loads = {target: start for target in targets if (start := torch.load(target))}
         in_parallel(lambda target: self._keep_up(target, seconds, loads[target]), loads)
 
-    def _keep_up(
-        self, target: Target, seconds: float, start: Callable[[float], PendingCall[ActiveTest]]
-    ) -> None:
+    def load(self, targets: list[Target], seconds: float) -> None:
+        """Tensor cores alone, for their rate. Then with memory traffic and copies, all at once."""
+        if self._halt:
+            return
+        with ExitStack() as stack:
+
+            def open_one(target: Target) -> Worker | None:
+                return stack.enter_context(opened(self._session, target, _STREAMS))
+
+            pairs = zip(targets, in_parallel(open_one, targets), strict=True)
+            workers = {target: worker for target, worker in pairs if worker}
+            self._peers = stack.enter_context(PeerTraffic(self._session, list(workers)))
+            in_parallel(lambda target: self._load(target, workers[target], seconds), workers)
+
+    def _load(self, target: Target, worker: Worker, seconds: float) -> None:
+        test, load = target.device.test, got(target.device.test.load)
+        limit, spare = allocation_bounds(target, beside_siblings=True)
+        has_fp8 = any(unit.name == "tensor-fp8" and not unit.not_run for unit in test.units)
+        alone = _TENSOR_SHARE if load and not load.unit.not_run else 0
+        fp8 = _FP8_SHARE if alone and has_fp8 else 0
+        phases: list[tuple[float, Round]] = [
+            (alone, lambda length: worker.start(cuda_load.run, 0, False, length)),
+            (fp8, lambda length: worker.start(cuda_load.run, 0, True, length)),
+            (1 - alone - fp8, lambda length: self._mixed(worker, limit, spare, length)),
+        ]
+        for share, start in phases:
+            if share and not test.displaced:
+                self._keep_up(target, share * seconds, start)
+        if test.displaced:
+            self._peers.stop()
+        self._session.pool.kill(worker)
+
+    def _mixed(
+        self, worker: Worker, limit: int | None, spare: int, seconds: float
+    ) -> PendingCall[ActiveTest]:
+        self._peers.begin()
+        return worker.start(cuda_stress.mixed, 0, limit, spare, seconds)
+
+    def _keep_up(self, target: Target, seconds: float, start: Round) -> None:
         session, test = self._session, target.device.test
         stress = test.stress = got(test.stress) or Stress()
         began, before = session.pool.now(), stress.seconds
@@ -74,9 +102,13 @@ class StressTest:
                 stress.seconds = round(before + session.pool.now() - began, 2)
                 self._show_progress()
                 torch_error = got(pending.read_into(ActiveTest()).torch)
-                if not fit or torch_error:
+                if (not fit and not test.displaced) or torch_error:
                     self._halt = self._halt or f"{target.label} failed a test"
-                elif has_newcomer(session, target):
+                elif self._peers.broken:
+                    self._halt = self._halt or "a copy between two GPUs failed"
+                elif test.displaced or has_newcomer(
+                    session, target, 1 + self._peers.reaches(target)
+                ):
                     stress.stopped, test.displaced = "a job has just started", True
                     return
             stress.stopped = self._halt
@@ -88,14 +120,16 @@ class StressTest:
         session, gpu = self._session, target.gpu
         if not got(gpu.answered):
             return
-        session.ask_nvml(nvml_health.read_changes, gpu)
+        session.ask_nvml(nvml_health.read_under_load, gpu)
         reasons, heat, ecc = got(gpu.clock_reasons) or 0, got(gpu.temperature), got(gpu.ecc)
         stress.clock_reasons |= reasons & self._last_reasons.get(gpu, 0)  # twice in a row
         self._last_reasons[gpu] = reasons
         if heat:
             stress.peak_temperature = max(stress.peak_temperature or 0, heat.current)
-            limit = heat.shutdown - _SHUTDOWN_MARGIN if heat.shutdown else heat.slowdown
-            stress.overheated |= bool(limit and heat.current >= limit)
+            limit = max((heat.shutdown or 0) - _SHUTDOWN_MARGIN, heat.slowdown or 0)
+            stress.overheated |= 0 < limit <= heat.current
+        if power := got(gpu.power):
+            stress.peak_power = max(stress.peak_power or 0, power.draw)
         if stress.overheated:
             self._halt = f"{target.label} came near its shutdown temperature"
         elif gpu.lost or (ecc and ecc.uncorrected) or reasons & POWER_BRAKE or self._has_new_xid():

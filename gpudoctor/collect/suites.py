@@ -9,7 +9,7 @@ from gpudoctor.collect.peers import test_peers
 from gpudoctor.collect.session import Session, in_parallel
 from gpudoctor.collect.stress import StressTest
 from gpudoctor.collect.torch import TorchJob
-from gpudoctor.model.gpu import Target
+from gpudoctor.model.gpu import Gpu, Target
 from gpudoctor.model.nccl import Nccl
 from gpudoctor.model.readings import got
 from gpudoctor.model.request import Progress
@@ -25,7 +25,7 @@ else:
     nvml_health = RemoteModule("nvml.health")
 
 _LAST_LOOK = 0.5  # seconds needed to read the counters again
-_MEMORY_SHARE = 1 / 3  # of a stress test's time, where tensor cores can have the rest
+_TORCH_SHARE = 1 / 4  # of a stress test's time, where torch works
 
 
 class Suites:
@@ -48,13 +48,27 @@ class Suites:
         fit = [target for target in session.evidence.targets if target.device.test.is_fit]
         if not (self._torch or self._locating):
             return
+        tested = {target.gpu for target in fit}
+        self._count_errors(tested, after=False)
         with gpu_locks(map(lock_name, fit), lock_patience(session)) as granted:
             for target in [] if granted else fit:
                 target.device.test.displaced = True
             self._run_locked()
-        tested = {target.gpu for target in fit if got(target.gpu.answered)}
-        answering = tested if session.pool.remaining > _LAST_LOOK else ()
-        in_parallel(lambda gpu: session.ask_nvml(nvml_health.read_changes, gpu), answering)
+        self._count_errors(tested, after=True)
+        in_parallel(
+            lambda gpu: session.ask_nvml(nvml_health.read_changes, gpu), self._answering(tested)
+        )
+
+    def _answering(self, gpus: set[Gpu]) -> list[Gpu]:
+        has_time = self._session.pool.remaining > _LAST_LOOK
+        return [gpu for gpu in gpus if has_time and got(gpu.answered)]
+
+    def _count_errors(self, gpus: set[Gpu], after: bool) -> None:
+        if self._session.evidence.request.deep:
+            in_parallel(
+                lambda gpu: self._session.ask_nvml(nvml_health.count_errors, gpu, after),
+                self._answering(gpus),
+            )
 
     def _idle(self) -> list[Target]:
         session = self._session
@@ -82,9 +96,9 @@ class Suites:
             targets = [target for target in session.evidence.targets if target.device.test.is_fit]
             stress = StressTest(session, self._progress)
             with_torch = bool(targets) and all(map(torch.load, targets))
-            share = _MEMORY_SHARE if with_torch else 1
+            share = _TORCH_SHARE if with_torch else 0
             if with_torch:
-                stress.load_tensor_cores(targets, request.duration * (1 - share), torch)
+                stress.load_through_torch(targets, request.duration * share, torch)
             torch.end()
-            stress.load_memory(self._idle(), request.duration * share)
+            stress.load(self._idle(), request.duration * (1 - share))
         torch.end()

@@ -7,7 +7,6 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from gpudoctor.collect.session import Session, Unanswered, in_parallel
-from gpudoctor.criteria.speed import shortfalls
 from gpudoctor.model.errors import UsageError
 from gpudoctor.model.gpu import Target
 from gpudoctor.model.readings import got
@@ -78,9 +77,6 @@ class TorchJob:
                 )
                 self._places |= {target: (self._workers[-1], n) for n, target in enumerate(group)}
         in_parallel(self._test, self._places)
-        for shortfall in shortfalls(self._session.evidence):
-            if shortfall.what == "tensor":
-                in_parallel(self._burst, [shortfall.target])
 
     def load(self, target: Target) -> Callable[[float], PendingCall[ActiveTest]] | None:
         """What starts a round of products on the device, if torch works there."""

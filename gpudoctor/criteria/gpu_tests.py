@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
+from gpudoctor.criteria.units import slips, unreached, wrong_answers
 from gpudoctor.model.readings import got
 from gpudoctor.model.request import Level
 from gpudoctor.model.results import ActiveTest, CopyResult, GpuTestResult, MemoryResult
@@ -13,10 +14,12 @@ from gpudoctor.workers.remote import RemoteModule
 if TYPE_CHECKING:
     from gpudoctor.probes.cuda import compute as cuda_compute
     from gpudoctor.probes.cuda import copies as cuda_copies
+    from gpudoctor.probes.cuda import load as cuda_load
     from gpudoctor.probes.cuda import memory as cuda_memory
 else:
     cuda_compute = RemoteModule("cuda.compute")
     cuda_copies = RemoteModule("cuda.copies")
+    cuda_load = RemoteModule("cuda.load")
     cuda_memory = RemoteModule("cuda.memory")
 
 _COUNTING_STOPS = 1_000_000  # as in memory.ptx
@@ -72,11 +75,25 @@ def _answers(test: ActiveTest) -> GpuTestResult | None:
         result.wrong.append(f"Multiprocessors at fault: {list_text(places)}.")
     if len(places) < len(compute.wrong):
         result.wrong.append("Some of the work left no answer at all.")
+    result.wrong += wrong_answers(compute.units)
+    result.incomplete = unreached(compute.units, compute.multiprocessors)
     if compute.reached < compute.multiprocessors:
         result.incomplete = (
             f"{compute.multiprocessors - compute.reached} multiprocessors got no work"
         )
     return result
+
+
+def _load(test: ActiveTest) -> GpuTestResult | None:
+    load, units = got(test.load), [load.unit for load in test.loads]
+    if load is None:
+        return None
+    # A GPU that is unsound only when hot is wrong now and then, so under load once is enough.
+    return GpuTestResult(
+        wrong_answers(units) + slips(units),
+        unreached(units, load.multiprocessors),
+        skipped=load.unit.not_run,
+    )
 
 
 def _bytes(copy: CopyResult | None) -> GpuTestResult | None:
@@ -110,11 +127,17 @@ GPU_TESTS = (
         lambda test: _bytes(got(test.host_copy)),
         times_the_bus=True,
     ),
+    GpuTest("tensor", "full", cuda_load.burst, "compute-mismatch", _load),
 )
 
 
 def tests_at(level: Level) -> list[GpuTest]:
     return [gpu_test for gpu_test in GPU_TESTS if gpu_test.level == level]
+
+
+def wrong_results(test: ActiveTest, fault: str) -> list[GpuTestResult]:
+    results = (gpu_test.result(test) for gpu_test in GPU_TESTS if gpu_test.fault == fault)
+    return [result for result in results if result and result.wrong]
 
 
 def in_running_order(level: Level) -> list[GpuTest]:

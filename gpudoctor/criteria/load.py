@@ -6,6 +6,9 @@ from gpudoctor.model.gpu import COMPUTE_EXCLUSIVE, COMPUTE_PROHIBITED, Target
 from gpudoctor.model.readings import Unavailable, got
 from gpudoctor.model.results import ActiveTest
 
+CALLER_HAS_STARTED = "the gate's block started CUDA"
+ROOM_FOR_ONE = "exclusive mode, and the gate's block may start CUDA"
+
 
 def plan_test(evidence: Evidence, target: Target, usage: Usage) -> ActiveTest:
     gpu = target.gpu
@@ -15,6 +18,10 @@ def plan_test(evidence: Evidence, target: Target, usage: Usage) -> ActiveTest:
         return ActiveTest("skip", "compute is prohibited")
     if not usage.idle:
         return _beside_others(evidence, target, usage)
+    if evidence.request.caller and got(gpu.compute_mode) == COMPUTE_EXCLUSIVE:
+        return ActiveTest("skip", ROOM_FOR_ONE)
+    if usage.caller:
+        return ActiveTest("bounded", CALLER_HAS_STARTED)
     if evidence.request.local_ranks > max(1, len(evidence.job_uuids)):
         return ActiveTest("bounded", "several ranks share it")
     if usage.desktop:

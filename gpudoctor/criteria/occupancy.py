@@ -29,6 +29,7 @@ class Usage:
     desktop: bool = False
     leased: bool = False
     mps: bool = False
+    caller: bool = False  # the process whose gate this check is
     known: bool = True  # a job would show, in the process list or in the memory
 
     @property
@@ -58,7 +59,10 @@ def usage_of(evidence: Evidence, target: Target) -> Usage:
         desktop=host.wsl or bool(got(target.gpu.display)), leased=bool(target.device.leases)
     )
     for client in listed or []:
-        _count(usage, client, has_died(evidence, target, client))
+        if client.pid == evidence.request.caller and evidence.pids_are_ours:
+            usage.caller = True
+        else:
+            _count(usage, client, has_died(evidence, target, client))
     memory = got(target.device.memory)
     # Windows and the kernel's page cache use such memory without being listed.
     if memory is None or host.wsl or target.gpu.shares_system_memory:
@@ -68,7 +72,7 @@ def usage_of(evidence: Evidence, target: Target) -> Usage:
     if excess > _slack(evidence, memory, usage.desktop):
         usage.unexplained = excess
         # A live job's managed memory is charged to no process, so a job explains any amount.
-        nobody_alive = not (usage.jobs or usage.testers or usage.mps)
+        nobody_alive = not (usage.jobs or usage.testers or usage.mps or usage.caller)
         usage.unowned = excess > _SMALLEST_GHOST and nobody_alive and _all_are_listed(host, target)
     return usage
 

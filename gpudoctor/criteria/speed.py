@@ -39,8 +39,9 @@ def speeds(target: Target) -> dict[str, float]:
         found["memory"] = max(march.read_rate, sweep.read_rate)
     if copies := got(test.host_copy):
         found |= {"to_device": copies.to_device, "from_device": copies.from_device}
-    if tensor := got(test.tensor):
-        found["tensor"] = tensor.rate
+    load, torch = got(test.load), got(test.tensor)
+    if rate := (load and load.rate) or (torch and torch.rate):
+        found["tensor"] = rate
     return found
 
 

@@ -111,6 +111,23 @@ class Temperature:
 
 
 @record
+class Power:
+    draw: float  # watts
+    limit: float | None
+
+
+@record
+class ErrorCounts:
+    """Totals, of which only the growth means anything. None where the GPU keeps none."""
+
+    at: float  # seconds, by a clock that only goes forward
+    corrected_errors: int | None
+    pcie_replays: int | None
+    nvlink_errors: int | None
+    nvlink_recoveries: int | None
+
+
+@record
 class PcieLink:
     generation: int
     width: int
@@ -196,6 +213,10 @@ class Gpu(Device):
     recovery_action: Reading[int] = reading("recovery action")
     clock_reasons: Reading[int] = reading("clock reasons")
     temperature: Reading[Temperature] = reading("temperature")
+    power: Reading[Power] = reading("power")  # only under stress
+    # Around the full and stress levels' tests.
+    errors_before: ErrorCounts | None = None
+    errors_after: ErrorCounts | None = None
     pcie: Reading[PcieLink] = reading("PCIe link")
     pcie_loaded: Reading[PcieLink] = reading("PCIe link under load")
     nvlinks: Reading[NvLinks] = reading("NVLink")

@@ -34,6 +34,7 @@ class Request:
     # Set in one rank of a job, which checks only its own GPU.
     local_rank: int | None = None
     local_ranks: int = 1
+    caller: int | None = None  # set by `gate`: the PID of a process that goes on meanwhile
     # The rest are set by `fix`.
     find_all_holders: bool = False
     second_look: bool = False  # ghosts have been waited for already

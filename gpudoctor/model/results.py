@@ -42,10 +42,31 @@ class MemoryResult:
 
 
 @record
+class UnitResult:
+    """One kind of execution unit. The lists are of multiprocessors; -1 is work that never ran."""
+
+    name: str
+    seconds: float = 0.0  # of load
+    reached: int = 0
+    wrong: list[int] = field(default_factory=list)  # more than once
+    wrong_once: list[int] = field(default_factory=list)  # and then right, with the same operands
+    slow: dict[str, float] = field(default_factory=dict)  # times the median's cycles, in every try
+    not_run: str | None = None  # why, if the chip has the unit
+
+
+@record
+class LoadResult:
+    unit: UnitResult
+    multiprocessors: int
+    rate: float | None  # operations a second, with the checking
+
+
+@record
 class ComputeResult:
     multiprocessors: int
     reached: int
     wrong: list[int]  # multiprocessors that gave a wrong answer; -1 for work that never ran
+    units: list[UnitResult] = field(default_factory=list)
 
 
 @record
@@ -86,6 +107,7 @@ class Stress:
     peak_temperature: int | None = None
     overheated: bool = False
     clock_reasons: int = 0  # every one that was seen in two samples running
+    peak_power: float | None = None  # watts
 
 
 @record
@@ -95,6 +117,7 @@ class GpuTestResult:
     wrong: list[str] = field(default_factory=list)  # a sentence for each thing that was
     incomplete: str | None = None  # why it does not prove all that it should
     summary: str = ""  # where it can say more than the test's own
+    skipped: str | None = None  # why this driver cannot run it
 
 
 @record
@@ -115,12 +138,24 @@ class ActiveTest:
     march_rate: float | None = None
     host_copy: Reading[HostCopyResult] = reading("host copies")
     torch: Reading[TorchResult] = reading("torch")
-    tensor: Reading[TensorResult] = reading("tensor cores")
+    tensor: Reading[TensorResult] = reading("tensor cores")  # through torch
+    load: Reading[LoadResult] = reading("tensor-core load")
+    fp8_load: Reading[LoadResult] = reading("fp8 load")
     stress: Reading[Stress] = reading("stress test")
 
     @property
     def is_due(self) -> bool:
         return self.plan in ("sweep", "bounded", "tiny")
+
+    @property
+    def loads(self) -> list[LoadResult]:
+        return [load for load in (got(self.load), got(self.fp8_load)) if load]
+
+    @property
+    def units(self) -> list[UnitResult]:
+        """As the quick test found them."""
+        compute = got(self.compute)
+        return compute.units if compute else []
 
     @property
     def bad_memory(self) -> MemoryResult | None:
@@ -146,6 +181,8 @@ class ActiveTest:
             self.bad_memory
             or self.bad_copy
             or (compute and compute.wrong)
+            or any(unit.wrong for unit in self.units)
+            or any(load.unit.wrong or load.unit.wrong_once for load in self.loads)
             or (torch and torch.wrong)
             or (tensor and tensor.is_wrong)
             or any(result.wrong for result in self.results.values())

@@ -1,22 +1,42 @@
-"""The lines under the table for NCCL, torch, and what the deeper levels measured."""
+"""The lines under the table for the units, NCCL, torch, and what the deeper levels measured."""
 
+from collections import defaultdict
+from collections.abc import Mapping
+
+from gpudoctor.catalog.units import precision, unit_text
+from gpudoctor.model.readings import got
 from gpudoctor.model.report import GpuReport, MigReport, Report
 from gpudoctor.text.terminal import columns, wrap
-from gpudoctor.text.units import count_text, rate_text
+from gpudoctor.text.units import count_text, list_text, plural, rate_text
 
 # name in `figures`: heading, and what to divide by
-_COLUMNS = {
+_SPEEDS = {
     "memory_rate": ("Memory\nGB/s", 1e9),
     "march_rate": ("March C-\nGB/s", 1e9),
     "to_device_rate": ("To GPU\nGB/s", 1e9),
     "from_device_rate": ("From GPU\nGB/s", 1e9),
     "tensor_rate": ("Tensor\nTFLOP/s", 1e12),
+    "fp8_rate": ("fp8\nTFLOP/s", 1e12),
+}
+_UNDER_LOAD = {
     "stress_seconds": ("Load\ns", 1),
     "peak_temperature": ("Peak\nC", 1),
+    "peak_power": ("Peak\nW", 1),
+    "power_limit": ("Limit\nW", 1),
+}
+_GROWTH = {
+    "corrected_errors": ("New corrected\nECC errors", None),
+    "pcie_replays": ("New PCIe\nreplays", None),
+    "nvlink_errors": ("New NVLink\nerrors", None),
+    "nvlink_recoveries": ("New NVLink\nretrainings", None),
 }
 
 
-def figure_table(report: Report) -> list[str]:
+def figure_tables(report: Report) -> list[list[str]]:
+    return [_table(report, group) for group in (_SPEEDS, _UNDER_LOAD, _GROWTH)]
+
+
+def _table(report: Report, group: Mapping[str, tuple[str, float | None]]) -> list[str]:
     entries: list[tuple[str, GpuReport | MigReport]] = []
     for entry, gpu in zip(report.gpus, report.evidence.numbered_gpus, strict=True):
         parts = zip(entry.mig, gpu.mig, strict=False)
@@ -24,22 +44,22 @@ def figure_table(report: Report) -> list[str]:
             (str(gpu.index), entry),
             *((f"{gpu.index}/{i.slot}", part) for part, i in parts),
         ]
-    names = [name for name in _COLUMNS if any(name in entry.figures for _, entry in entries)]
+    names = [name for name in group if any(name in entry.figures for _, entry in entries)]
     rows = [
-        [label, *(_cell(entry.figures.get(name), _COLUMNS[name][1]) for name in names)]
+        [label, *(_cell(entry.figures.get(name), group[name][1]) for name in names)]
         for label, entry in entries
         if set(entry.figures) & set(names)
     ]
     if not rows:
         return []
-    headers = ["\nGPU", *(_COLUMNS[name][0] for name in names)]
+    headers = ["\nGPU", *(group[name][0] for name in names)]
     alignment = ["left", *["right"] * len(names)]
     return columns(rows, headers, colalign=alignment)
 
 
 def passes(report: Report) -> list[str]:
     """What passed beyond the table. A failure has a finding to speak for it."""
-    evidence, lines = report.evidence, []
+    evidence, lines = report.evidence, _proved(report)
     nccl, torch = evidence.nccl, evidence.torch
     if nccl and nccl.attempts and nccl.attempts[0].passed:
         rate = nccl.attempts[0].bus_bandwidth
@@ -60,5 +80,31 @@ def passes(report: Report) -> list[str]:
     return [line for text in lines for line in wrap(text, rest="  ")]
 
 
-def _cell(value: float | None, unit: float) -> str:
-    return "" if value is None else f"{value / unit:,.{int(value / unit < 10)}f}"
+def _proved(report: Report) -> list[str]:
+    """The units that were right on every multiprocessor, wherever the compute test passed."""
+    alike: dict[tuple[str, ...], list[str]] = defaultdict(list)
+    for target in report.evidence.targets:
+        test = target.device.test
+        compute = got(test.compute)
+        if compute and not test.wrong_data:
+            names = tuple(
+                unit.name
+                for unit in compute.units
+                if unit.reached >= compute.multiprocessors and not unit.wrong_once
+            )
+            alike[names].append(target.label.removeprefix("GPU "))
+    lines = []
+    for names, labels in alike.items():
+        precisions = list(filter(None, map(precision, names)))
+        words = [f"tensor cores ({', '.join(precisions)})"] if precisions else []
+        words += [unit_text(name, short=True) for name in names if not precision(name)]
+        everywhere = len(labels) == len(report.evidence.targets)
+        where = "" if everywhere else f" of {plural('GPU', len(labels))} {list_text(labels)}"
+        lines += [f"Proved on every SM{where}: {list_text(words)}."] if words else []
+    return lines
+
+
+def _cell(value: float | None, unit: float | None) -> str:
+    if value is None:
+        return ""
+    return f"{value / unit:,.{int(value / unit < 10)}f}" if unit else f"{value:,.0f}"

@@ -48,7 +48,7 @@ class PendingCall(Generic[T]):
         self.call = "starting the worker"
         self.in_driver = False
         self.since = worker.clock.now()
-        self._readings: dict[str, Any] = {}
+        self.readings: dict[str, Any] = {}
         self._ended = threading.Event()
 
     def wait(self, until: float, gives_up: Callable[[], bool] = lambda: False) -> bool:
@@ -70,11 +70,11 @@ class PendingCall(Generic[T]):
         """Set the fields that have come so far, each checked against its type."""
         from gpudoctor.model.codec import assign  # the first workers start before the model loads
 
-        assign(target, self._readings)
+        assign(target, self.readings)
         return target
 
     def add_readings(self, readings: dict[str, Any]) -> None:
-        self._readings = {**self._readings, **readings}  # another thread may be reading the old
+        self.readings = {**self.readings, **readings}  # another thread may be reading the old
 
     def end(self, state: State, detail: str = "") -> None:
         if self.state == "running":

@@ -1,6 +1,9 @@
 /* Stands in front of the real libcuda, and flips one bit of device memory, once:
  *   SPOIL_KERNEL=NAME   SPOIL_OFFSET bytes past that kernel's first argument, after it has run
  *   SPOIL_DOWNLOAD=SIZE in the middle of the first copy of that size to the host, before it starts
+ * Or it edits PTX on its way to the driver, and changes what the chip is said to be:
+ *   SPOIL_LABEL, SPOIL_INSTRUCTION, SPOIL_PTX   put that PTX after the first such instruction there
+ *   SPOIL_CAPABILITY=86                          so that an older chip's kernels are chosen
  */
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -51,4 +54,24 @@ int cuMemcpyDtoH_v2(void *to, uint64_t from, size_t size)
 {
     if (size == number("SPOIL_DOWNLOAD")) spoil(from + size / 2);
     return REAL(cuMemcpyDtoH_v2)(to, from, size);
+}
+
+int cuModuleLoadData(void **module, const char *ptx)
+{
+    const char *at = getenv("SPOIL_LABEL") ? strstr(ptx, getenv("SPOIL_LABEL")) : NULL;
+    char *edited;
+    if (!at || !(at = strstr(at, getenv("SPOIL_INSTRUCTION")))) return REAL(cuModuleLoadData)(module, ptx);
+    at = strchr(at, ';') + 1;
+    if (asprintf(&edited, "%.*s\n%s\n%s", (int)(at - ptx), ptx, getenv("SPOIL_PTX"), at) < 0) abort();
+    return REAL(cuModuleLoadData)(module, edited);
+}
+
+int cuDeviceGetAttribute(int *value, int attribute, int device)
+{
+    enum { MAJOR = 75, MINOR = 76, SHARED_PER_MULTIPROCESSOR = 81 };
+    int code = REAL(cuDeviceGetAttribute)(value, attribute, device), capability = number("SPOIL_CAPABILITY");
+    if (capability && attribute == MAJOR) *value = capability / 10;
+    if (capability && attribute == MINOR) *value = capability % 10;
+    if (capability && capability < 70 && attribute == SHARED_PER_MULTIPROCESSOR) *value = 96 << 10;
+    return code;
 }

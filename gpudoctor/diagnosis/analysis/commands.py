@@ -1,6 +1,8 @@
-"""Commands that name a GPU, by whatever is known of it."""
+"""Next steps that several rules share. A command names a GPU by whatever is known of it."""
 
 from gpudoctor.model.gpu import Gpu
+
+RETURN_IT = "Take it out of service, undo any overclock, and send this report to the vendor."
 
 
 def reset_command(gpu: Gpu) -> str:

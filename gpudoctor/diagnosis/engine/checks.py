@@ -36,6 +36,8 @@ def gpu_test_results(context: Context, target: Target) -> dict[str, CheckResult]
     for gpu_test in due:
         if result := gpu_test.result(target.device.test):
             results[gpu_test.name] = judged(bool(result.wrong), result.incomplete)
+            if result.skipped:
+                results[gpu_test.name] = CheckResult("skipped", result.skipped)
         elif gpu_test.level == "quick":
             results[gpu_test.name] = _missing_result(context, target)
         else:

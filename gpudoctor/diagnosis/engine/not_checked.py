@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Any
 
+from gpudoctor.catalog.units import unit_text
 from gpudoctor.criteria.waking import SECONDS_TO_WAKE
 from gpudoctor.diagnosis.context import Context
 from gpudoctor.diagnosis.engine.checks import nvml_result
@@ -112,6 +113,9 @@ def _tests(context: Context) -> Iterator[Gap]:
         test = target.device.test
         if test.plan in ("bounded", "tiny") and got(test.memory) is not None:
             yield "most of the memory", test.why, False, target
+        for unit in test.units:
+            if unit.not_run:
+                yield unit_text(unit.name), unit.not_run, False, target
 
 
 def _nccl(context: Context) -> Iterator[Gap]:

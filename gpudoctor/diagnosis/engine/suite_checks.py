@@ -1,5 +1,6 @@
 """Outcomes of the tests beyond the quick one. A test that was not due has no outcome at all."""
 
+from gpudoctor.criteria.growth import growth
 from gpudoctor.criteria.nccl import rejected_layout
 from gpudoctor.criteria.speed import speeds
 from gpudoctor.diagnosis.analysis.nccl import analyse
@@ -26,11 +27,12 @@ def test_results(context: Context, target: Target) -> dict[str, CheckResult]:
     if request.python or request.deep:
         results["torch"] = _torch(context, target, missing)
     if request.deep:
-        tensor, torch = got(test.tensor), results["torch"]
-        unreached = {"passed": missing, "failed": CheckResult("skipped", "torch failed")}
-        results["tensor"] = (
-            judged(tensor.is_wrong) if tensor else unreached.get(torch.outcome, torch)
-        )
+        products, torch = got(test.tensor), results["torch"]
+        if products and (products.is_wrong or "tensor" not in results):
+            results["tensor"] = judged(products.is_wrong)
+        elif "tensor" not in results:  # in an older report, only torch reached them
+            unreached = {"passed": missing, "failed": CheckResult("skipped", "torch failed")}
+            results["tensor"] = unreached.get(torch.outcome, torch)
     if request.level == "stress":
         results["stress"] = _stress(context, target, missing)
     return results
@@ -70,6 +72,14 @@ def figures(context: Context, target: Target) -> dict[str, float]:
         found["stress_seconds"] = stress.seconds
         if stress.peak_temperature is not None:
             found["peak_temperature"] = stress.peak_temperature
+        if stress.peak_power is not None:
+            found["peak_power"] = stress.peak_power
+        if (power := got(target.gpu.power)) and power.limit:
+            found["power_limit"] = power.limit
+    if (fp8 := got(test.fp8_load)) and fp8.rate and "tensor_rate" in found:
+        found["fp8_rate"] = fp8.rate
+    if not target.instance:
+        found |= growth(target.gpu)
     return found
 
 

@@ -8,8 +8,8 @@ from gpudoctor.diagnosis.rule import Rule
 # Findings of equal weight are shown in this order. Any other topic comes after.
 _FIRST = (
     *("installation", "libraries", "permissions", "missing_gpu", "driver_state", "hangs"),
-    *("memory_errors", "nvlink", "pcie", "thermal", "performance", "xids", "occupancy", "oom"),
-    *("imbalance", "mig", "nccl_layout", "nccl", "torch"),
+    *("memory_errors", "arithmetic", "nvlink", "pcie", "thermal", "performance", "xids"),
+    *("occupancy", "oom", "imbalance", "mig", "nccl_layout", "nccl", "torch"),
 )
 
 

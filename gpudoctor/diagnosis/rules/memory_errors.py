@@ -1,19 +1,17 @@
-"""Rules about wrong data: from the memory, the multiprocessors or the copy engines."""
+"""Rules about the memory, and wrong data from it or from the copy engines."""
 
-from collections.abc import Iterator
-
-from gpudoctor.criteria.gpu_tests import GPU_TESTS
-from gpudoctor.diagnosis.analysis.commands import reset_command
+from gpudoctor.criteria.gpu_tests import wrong_results
+from gpudoctor.criteria.growth import growth
+from gpudoctor.diagnosis.analysis.commands import RETURN_IT, reset_command
 from gpudoctor.diagnosis.analysis.failures import failures
 from gpudoctor.diagnosis.analysis.xids import xid_claims
 from gpudoctor.diagnosis.context import Context, ref
 from gpudoctor.diagnosis.rule import Claim, Claims, Remedy, rule
 from gpudoctor.model.readings import got
-from gpudoctor.model.results import ActiveTest, GpuTestResult
 from gpudoctor.text.units import count_text
 
 _MOST_RETIRED_PAGES = 63  # the table holds 64
-_RETURN_IT = "Take it out of service, undo any overclock, and send this report to the vendor."
+_STORM = 100  # corrected errors during one check
 
 
 _ECC_UNCORRECTABLE_REMEDIES = {
@@ -54,9 +52,7 @@ def ecc_uncorrectable(context: Context) -> Claims:
             seen.append(f"{gpu.label} has had {count} since its last reset.")
         if got(gpu.sram_threshold_exceeded):
             summary = "SRAM errors have passed NVIDIA's limit for replacing the GPU."
-            yield Claim(
-                summary, [ref(gpu)], action="inspect-hardware", seen=seen, advice=_RETURN_IT
-            )
+            yield Claim(summary, [ref(gpu)], action="inspect-hardware", seen=seen, advice=RETURN_IT)
         elif seen:
             seen += [line for claim in logged if claim.gpus == [ref(gpu)] for line in claim.seen]
             logged = [claim for claim in logged if claim.gpus != [ref(gpu)]]
@@ -92,7 +88,7 @@ def row_remap_failed(context: Context) -> Claims:
         else:
             continue
         flagged.append(ref(gpu))
-        yield Claim(summary, [ref(gpu)], action="inspect-hardware", advice=_RETURN_IT)
+        yield Claim(summary, [ref(gpu)], action="inspect-hardware", advice=RETURN_IT)
     yield from (c for c in xid_claims(context, "row-remap-failed") if c.gpus[0] not in flagged)
 
 
@@ -150,51 +146,40 @@ def memory_corruption(context: Context) -> Claims:
     Sources: The test itself.
     """
     for target in context.targets:
-        if wrong := _wrong_results(target.device.test, "memory-corruption"):
+        if wrong := wrong_results(target.device.test, "memory-corruption"):
             yield Claim(
                 wrong[0].summary or "The GPU's memory did not give back what was written.",
                 [ref(target)],
                 action="inspect-hardware",
                 seen=[line for result in wrong for line in result.wrong],
-                advice=_RETURN_IT,
+                advice=RETURN_IT,
             )
 
 
-def _wrong_results(test: ActiveTest, fault: str) -> list[GpuTestResult]:
-    results = (gpu_test.result(test) for gpu_test in GPU_TESTS if gpu_test.fault == fault)
-    return [result for result in results if result and result.wrong]
+@rule(
+    "memory-wear",
+    "warning",
+    caused_by=("ecc-uncorrectable", "memory-corruption"),
+    action="inspect-hardware",
+)
+def memory_wear(context: Context) -> Claims:
+    """The memory gives right answers only because ECC keeps correcting it.
 
-
-@rule("compute-mismatch", caused_by=("memory-corruption", "ecc-uncorrectable"))
-def compute_mismatch(context: Context) -> Claims:
-    """The GPU computed a wrong answer.
-
-    What was seen: Integer, single or double precision work differed from its known answer, or a
-    tensor-core product from its reference or from an identical product.
-    Why it matters: Jobs on this GPU can give wrong results or NaNs without any error.
-    What to do: Take it out of service, undo any overclock, and contact the vendor.
-    When this is wrong: Bad memory under the answers looks the same, and is then named as the cause.
-    Sources: The test itself.
+    What was seen: At least 100 corrected errors during a full or stress test. Fewer are only listed
+    among the figures.
+    Why it matters: No data was lost, but a second bad bit in the same word cannot be corrected.
+    What to do: Run the test again. If the errors return, plan to have the GPU replaced.
+    When this is wrong: One weak cell, read over and over, counts every time until it is remapped.
+    Sources: nvml.h.
     """
-    for target in context.targets:
-        if seen := list(_wrong_answers(target.device.test)):
+    for gpu in context.gpus:
+        if (count := growth(gpu).get("corrected_errors", 0)) >= _STORM:
             yield Claim(
-                "Arithmetic with a known answer came out wrong.",
-                [ref(target)],
+                f"ECC corrected {count:,} errors during the test.",
+                [ref(gpu)],
                 action="inspect-hardware",
-                seen=[f"{target.label}: {line}" for line in seen],
-                advice=_RETURN_IT,
+                advice="No data was lost. If they come again, plan to have the GPU replaced:",
+                commands=[f"gpudoctor check --level stress --gpu {gpu.index}"],
+                confidence="likely",
+                facts={"corrected": count},
             )
-
-
-def _wrong_answers(test: ActiveTest) -> Iterator[str]:
-    for result in _wrong_results(test, "compute-mismatch"):
-        yield from result.wrong
-    torch, tensor = got(test.torch), got(test.tensor)
-    if torch and torch.wrong:
-        yield "A small tensor operation in torch gave wrong values."
-    if tensor and tensor.off_reference:
-        elements = count_text(tensor.off_reference, "element")
-        yield f"A {tensor.precision} product is off its reference in {elements}."
-    if tensor and tensor.mismatches:
-        yield f"{tensor.mismatches:,} of {tensor.products:,} identical products differed."

@@ -1,5 +1,6 @@
 """Rules about NVLink and the NVSwitch fabric."""
 
+from gpudoctor.criteria.growth import growth, seconds_counted
 from gpudoctor.diagnosis.analysis.commands import reset_command
 from gpudoctor.diagnosis.analysis.failures import failures, seen_in
 from gpudoctor.diagnosis.analysis.xids import xid_claims
@@ -36,7 +37,8 @@ def nvlink_error(context: Context) -> Claims:
 
     What was seen: An NVLink Xid, a fatal SXid or CUDA error 220; over 100 errors a second for a
     second, or a link that retrains; a fault in the fabric's health mask; any link down behind
-    NVSwitch; or elsewhere, as a warning, fewer links up than on a GPU of the same model.
+    NVSwitch; or elsewhere, as a warning, fewer links up than on a GPU of the same model, or such
+    errors or retraining only during a full or stress test.
     Why it matters: Collectives hang, fail or crawl, and the error rarely names the GPU.
     What to do: Reset the GPU. If it returns, have the bridge or the baseboard inspected.
     When this is wrong: The far end of a link may be the culprit. Unbridged links, links under MIG
@@ -82,6 +84,17 @@ def _noisy_links(gpu: Gpu, links: NvLinks) -> Claims:
     elif links.recoveries:
         summary = f"An NVLink had to retrain {count_text(links.recoveries, 'time')} in a second."
         yield _reset_claim(gpu, summary, "error" if links.recoveries > 1 else "warning")
+    else:
+        yield from _noisy_under_load(gpu)
+
+
+def _noisy_under_load(gpu: Gpu) -> Claims:
+    errors, recoveries = (growth(gpu).get(f"nvlink_{name}", 0) for name in ("errors", "recoveries"))
+    if errors > _MOST_ERRORS_PER_SECOND * seconds_counted(gpu):
+        yield _reset_claim(gpu, f"The NVLinks had {errors:,} errors during the test.", "warning")
+    elif recoveries:
+        summary = f"An NVLink had to retrain {count_text(recoveries, 'time')} during the test."
+        yield _reset_claim(gpu, summary, "warning")
 
 
 def _links_down(context: Context, gpu: Gpu, links: NvLinks) -> Claims:

@@ -1,12 +1,13 @@
 """The rule about the PCIe link."""
 
+from gpudoctor.criteria.growth import growth, seconds_counted
 from gpudoctor.diagnosis.context import Context, ref
 from gpudoctor.diagnosis.rule import Claim, Claims, rule
 from gpudoctor.model.gpu import Gpu, PcieLink
 from gpudoctor.model.readings import got
 from gpudoctor.text.units import list_text
 
-_MOST_REPLAYS = 80  # during one check; DCGM's limit
+_MOST_REPLAYS = 80  # during one check, or a minute of a longer one; DCGM's limit
 _LOADED = 50  # per cent utilisation
 
 
@@ -21,7 +22,8 @@ def pcie_degraded(context: Context) -> Claims:
     """The PCIe link is narrower, slower or noisier than it should be.
 
     What was seen: Fewer lanes under load than both ends support. At the full level also a lower
-    generation, or over 80 replays during the test. An idle link is never judged.
+    generation, or over 80 replays during the test, or in a minute of a longer one. An idle link is
+    never judged.
     Why it matters: Copies and peer traffic slow down in proportion.
     What to do: Reseat the card or its riser, and check the slot's BIOS settings.
     When this is wrong: Boards that share lanes between slots, and external GPUs, are built so.
@@ -40,12 +42,13 @@ def pcie_degraded(context: Context) -> Claims:
         copied = any(got(target.device.test.host_copy) for target in gpu.targets)
         copied |= "pcie" in gpu.quotes and 0 < 2 * link.generation <= link.max_generation
         before = got(gpu.pcie) or link
-        replays = (link.replays or 0) - (before.replays or 0)
+        replays = growth(gpu).get("pcie_replays", (link.replays or 0) - (before.replays or 0))
+        most_replays = _MOST_REPLAYS * max(1, seconds_counted(gpu) / 60)
         summaries = {
             f"runs at x{link.width}, not x{widest}": 0 < link.width < widest,
             f"runs at generation {link.generation}, not {link.max_generation}": copied
             and link.generation < link.max_generation,
-            f"had to send {replays:,} packets again": copied and replays > _MOST_REPLAYS,
+            f"had to send {replays:,} packets again": copied and replays > most_replays,
         }
         if wrong := [summary for summary, holds in summaries.items() if holds]:
             yield Claim(

@@ -1,10 +1,13 @@
 """The rule about a GPU that is right, but slow."""
 
 from gpudoctor.criteria.speed import shortfalls
+from gpudoctor.criteria.units import places
 from gpudoctor.diagnosis.analysis.distributed import job_claims
 from gpudoctor.diagnosis.context import Context, ref
 from gpudoctor.diagnosis.rule import Claim, Claims, rule
-from gpudoctor.text.units import rate_text
+from gpudoctor.model.gpu import Target
+from gpudoctor.model.readings import got
+from gpudoctor.text.units import list_text, rate_text
 
 _SUBJECTS = {
     "memory": ("Memory reads", "its rated"),
@@ -25,13 +28,16 @@ def underperforming(context: Context) -> Claims:
 
     What was seen: In two measurements, memory under 60% of the card's own rating or 80% of its
     siblings'; host copies under 35% of the link or 45% of its siblings'; or tensor-core products
-    under 70% of its siblings'.
+    under 70% of its siblings'. Or a multiprocessor (SM) that took half as many cycles again as the
+    median one, four times running, on a GPU that nothing else uses.
     Why it matters: In a distributed job, every rank waits for the slowest.
     What to do: Look for locked clocks, a lowered power limit, heat, or a far NUMA node.
     When this is wrong: Clocks may be limited on purpose, and a vGPU or MPS share is meant to be.
     Sources: The test itself.
     """
     yield from job_claims(context, "underperforming")
+    for target in context.targets:
+        yield from _slow_multiprocessors(target)
     for target, what, measured, baseline, by_siblings in shortfalls(context.evidence):
         subject, basis = _SUBJECTS[what]
         ours, theirs = (
@@ -52,3 +58,21 @@ def underperforming(context: Context) -> Claims:
             claim.advice = "Look for a shared PCIe switch, or memory on the other CPU socket:"
             claim.commands = ["nvidia-smi topo -m"]
         yield claim
+
+
+def _slow_multiprocessors(target: Target) -> Claims:
+    """Time that the GPU gives to another process counts as cycles too."""
+    test, shared = target.device.test, target.instance and target.instance.shares_memory
+    slow = {unit.name: unit.slow for unit in test.units if unit.slow}
+    if not slow or test.plan != "sweep" or shared or got(target.device.clients):
+        return
+    worst = max(times for sms in slow.values() for times in sms.values())
+    found = places((name, [int(sm) for sm in sms if sm.isdecimal()]) for name, sms in slow.items())
+    yield Claim(
+        f"Work on {list_text(found)} takes up to {worst:.1f} times as long as on the other SMs.",
+        [ref(target)],
+        action="inspect-hardware",
+        advice="Every kernel waits for its slowest SM. If it outlasts a reset, tell the vendor.",
+        confidence="likely",
+        facts={"figure": "multiprocessor_cycles", "measured": worst, "baseline": 1},
+    )

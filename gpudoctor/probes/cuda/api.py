@@ -19,12 +19,16 @@ if TYPE_CHECKING:
     T = TypeVar("T", ActiveTest, Driver, NcclStep)
 
 OUT_OF_MEMORY = 2
-MULTIPROCESSOR_COUNT, INTEGRATED = 16, 18
+# Attributes of a device.
+KILOHERTZ, MULTIPROCESSOR_COUNT, INTEGRATED, MAJOR, MINOR = 13, 16, 18, 75, 76
+SHARED_PER_MULTIPROCESSOR, SHARED_PER_BLOCK = 81, 97
+_NON_BLOCKING = 1  # a stream that does not wait for the default one
 THREADS_PER_BLOCK = 256  # with 128, starting blocks limits an H200 to 70% of its bandwidth
 
 # The suffixes matter: the bare names of the memory calls take 32-bit pointers.
 _SIGNATURES: dict[str, list[type]] = {
     "cuInit": [c_uint],
+    "cuDriverGetVersion": [POINTER(c_int)],
     "cuDeviceGetCount": [POINTER(c_int)],
     "cuDeviceGet": [POINTER(c_int), c_int],
     "cuDeviceGetName": [c_char_p, c_int, c_int],
@@ -42,6 +46,10 @@ _SIGNATURES: dict[str, list[type]] = {
     "cuEventElapsedTime": [POINTER(ctypes.c_float), c_void_p, c_void_p],
     "cuModuleLoadData": [POINTER(c_void_p), c_char_p],
     "cuModuleGetFunction": [POINTER(c_void_p), c_void_p, c_char_p],
+    "cuFuncSetAttribute": [c_void_p, c_int, c_int],
+    "cuStreamCreate": [POINTER(c_void_p), c_uint],
+    "cuMemcpyHtoDAsync_v2": [c_uint64, c_void_p, c_size_t, c_void_p],
+    "cuMemcpyDtoHAsync_v2": [c_void_p, c_uint64, c_size_t, c_void_p],
     "cuLaunchKernel": [c_void_p, *[c_uint] * 7, c_void_p, c_void_p, c_void_p],
     "cuMemGetInfo_v2": [POINTER(c_size_t), POINTER(c_size_t)],
     "cuMemAlloc_v2": [POINTER(c_uint64), c_size_t],
@@ -138,6 +146,41 @@ def download(address: int, size: int) -> bytes:
     return data.raw
 
 
+def new_stream() -> c_void_p:
+    stream = c_void_p()
+    call("cuStreamCreate", byref(stream), _NON_BLOCKING)
+    return stream
+
+
+def load_module(ptx: str) -> c_void_p:
+    module = c_void_p()
+    call("cuModuleLoadData", byref(module), ptx.encode())
+    return module
+
+
+def find_kernel(module: c_void_p, name: str) -> c_void_p:
+    kernel = c_void_p()
+    call("cuModuleGetFunction", byref(kernel), module, name.encode())
+    return kernel
+
+
+def launch(
+    kernel: c_void_p, blocks: int, *values: int, shared: int = 0, stream: c_void_p | None = None
+) -> None:
+    """Queue it. Every parameter is 64 bits wide."""
+    cells = [c_uint64(value) for value in values]
+    pointers = (c_void_p * len(cells))(*map(ctypes.addressof, cells))
+    shape = (blocks, 1, 1, THREADS_PER_BLOCK, 1, 1)
+    call("cuLaunchKernel", kernel, *shape, shared, stream, pointers, None)
+
+
+@cache
+def read_kernel(name: str) -> str:
+    path = os.path.join(os.path.dirname(__file__), "kernels", f"{name}.ptx")
+    with open(path, encoding="utf-8") as source:
+        return source.read()
+
+
 class Stopwatch:
     """Times work by the GPU's own clock, which a busy host cannot slow down."""
 
@@ -161,8 +204,9 @@ class Stopwatch:
 class Context:
     """The primary context of one device, and the kernels loaded into it."""
 
-    def __init__(self, ordinal: int) -> None:
-        self.device = ask_int("cuDeviceGet", ordinal)
+    def __init__(self, ordinal: int, caller: int | None = None) -> None:
+        """`caller` is a process that may start CUDA at any moment, and must find room."""
+        self.device, self.caller = ask_int("cuDeviceGet", ordinal), caller
         self.handle = c_void_p()
         self._modules: dict[str, c_void_p] = {}
         call("cuDevicePrimaryCtxRetain", byref(self.handle), self.device)
@@ -176,20 +220,7 @@ class Context:
         call(newest("cuDevicePrimaryCtxRelease"), self.device)
 
     def launch(self, file: str, kernel: str, threads: int, *values: int) -> None:
-        """Queue a kernel from kernels/`file`.ptx. Every parameter is 64 bits wide."""
-        function = c_void_p()
-        call("cuModuleGetFunction", byref(function), self._module(file), kernel.encode())
-        cells = [c_uint64(value) for value in values]
-        pointers = (c_void_p * len(cells))(*map(ctypes.addressof, cells))
-        blocks = -(-threads // THREADS_PER_BLOCK)
-        shape = (blocks, 1, 1, THREADS_PER_BLOCK, 1, 1)
-        call("cuLaunchKernel", function, *shape, 0, None, pointers, None)
-
-    def _module(self, file: str) -> c_void_p:
+        """Queue a kernel from kernels/`file`.ptx."""
         if file not in self._modules:
-            path = os.path.join(os.path.dirname(__file__), "kernels", f"{file}.ptx")
-            with open(path, "rb") as source:
-                module = c_void_p()
-                call("cuModuleLoadData", byref(module), source.read())
-            self._modules[file] = module
-        return self._modules[file]
+            self._modules[file] = load_module(read_kernel(file))
+        launch(find_kernel(self._modules[file], kernel), -(-threads // THREADS_PER_BLOCK), *values)

@@ -1,4 +1,4 @@
-"""Known-answer arithmetic on every multiprocessor."""
+"""Known-answer arithmetic that any GPU can run, and then each unit that this one has."""
 
 from __future__ import annotations
 
@@ -17,19 +17,39 @@ from gpudoctor.probes.cuda.api import (
     reports_failure,
 )
 from gpudoctor.probes.cuda.device import contexts
+from gpudoctor.probes.cuda.units.kernel import NEVER_RAN, Chip
+from gpudoctor.probes.cuda.units.proof import Proof, work_out_answers
 from gpudoctor.probes.records import ActiveTest, ComputeResult
 
 _ROUNDS = 64
 _LANES = 32
-_NEVER_RAN = -1  # what the 0xFF fill reads as
+_TINY = 2 << 20  # a limit that means a job is at work on the device
+
+
+@reports_failure
+def prepare(test: ActiveTest, ordinal: int) -> None:
+    """The host's share of the work, which it can do while the context is being made."""
+    _expected_block()
+    work_out_answers(Chip(ask_int("cuDeviceGet", ordinal)))
 
 
 @reports_failure
 def run(test: ActiveTest, ordinal: int, limit: int | None, spare: int) -> None:
-    test.compute = known_answers(contexts[ordinal].enter())
+    test.compute = every_unit(contexts[ordinal].enter(), brief=limit == _TINY)
 
 
-def known_answers(context: Context) -> ComputeResult:
+def every_unit(context: Context, brief: bool = False) -> ComputeResult:
+    result = _known_answers(context)
+    result.units = _proof_on(context).run(brief)
+    return result
+
+
+@cache
+def _proof_on(context: Context) -> Proof:
+    return Proof(Chip(context.device))
+
+
+def _known_answers(context: Context) -> ComputeResult:
     count = ask_int("cuDeviceGetAttribute", MULTIPROCESSOR_COUNT, context.device)
     expected = _expected_block()
     reached: set[int] = set()
@@ -48,7 +68,7 @@ def known_answers(context: Context) -> ComputeResult:
             reached.add(place)
             if not data.startswith(expected, block * len(expected)):
                 wrong.add(place)
-        reached.discard(_NEVER_RAN)
+        reached.discard(NEVER_RAN)  # which the 0xFF fill reads as
         if wrong or len(reached) >= count:
             break
     return ComputeResult(multiprocessors=count, reached=len(reached), wrong=sorted(wrong))

@@ -10,6 +10,7 @@ from gpudoctor.probes.cuda.api import (
     allocate,
     call,
     download,
+    new_stream,
     reports_failure,
     upload,
 )
@@ -37,11 +38,8 @@ def small(test: ActiveTest, ordinal: int, limit: int | None, spare: int) -> None
 @reports_failure
 def timed(test: ActiveTest, ordinal: int, limit: int | None, spare: int) -> None:
     contexts[ordinal].enter()
-    sent, received, device = _pinned(), _pinned(), allocate(_COPY_SIZE)
-    tile = os.urandom(_TILE)
-    for offset in range(0, _COPY_SIZE, _TILE):
-        ctypes.memmove(sent + offset, tile, min(_TILE, _COPY_SIZE - offset))
-    stopwatch, first_wrong = Stopwatch(), None
+    sent, received, device = _random_pinned(), _pinned(), allocate(_COPY_SIZE)
+    stopwatch = Stopwatch()
     ups, downs = [], []
     # A wrong byte is carried along, so one comparison at the end covers every trip.
     for source in (sent, *[received] * _COPY_TRIES):
@@ -51,17 +49,47 @@ def timed(test: ActiveTest, ordinal: int, limit: int | None, spare: int) -> None
         stopwatch.start()
         call("cuMemcpyDtoH_v2", received, device, _COPY_SIZE)
         downs.append(stopwatch.stop())
-    if _libc.memcmp(ctypes.c_void_p(sent), ctypes.c_void_p(received), _COPY_SIZE):
-        first_wrong = first_difference(*(ctypes.string_at(p, _COPY_SIZE) for p in (sent, received)))
     test.host_copy = HostCopyResult(
         size=_COPY_SIZE,
-        first_wrong=first_wrong,
+        first_wrong=_compare(sent, received),
         to_device=round(_COPY_SIZE / min(ups)),
         from_device=round(_COPY_SIZE / min(downs)),
     )
     call("cuMemFree_v2", device)
     for buffer in (sent, received):
         call("cuMemFreeHost", buffer)
+
+
+class Traffic:
+    """Copies to and fro beside other work. A wrong byte is carried along until it is looked for."""
+
+    def __init__(self) -> None:
+        self._sent, self._received = _random_pinned(), _pinned()
+        self._device, self._stream = allocate(_COPY_SIZE), new_stream()
+        self._source = self._sent
+
+    def start(self, trips: int) -> None:
+        for _ in range(trips):
+            call("cuMemcpyHtoDAsync_v2", self._device, self._source, _COPY_SIZE, self._stream)
+            call("cuMemcpyDtoHAsync_v2", self._received, self._device, _COPY_SIZE, self._stream)
+            self._source = self._received
+
+    def result(self) -> CopyResult:
+        call("cuCtxSynchronize")
+        return CopyResult(size=_COPY_SIZE, first_wrong=_compare(self._sent, self._received))
+
+
+def _compare(sent: int, received: int) -> int | None:
+    if not _libc.memcmp(ctypes.c_void_p(sent), ctypes.c_void_p(received), _COPY_SIZE):
+        return None
+    return first_difference(*(ctypes.string_at(p, _COPY_SIZE) for p in (sent, received)))
+
+
+def _random_pinned() -> int:
+    address, tile = _pinned(), os.urandom(_TILE)
+    for offset in range(0, _COPY_SIZE, _TILE):
+        ctypes.memmove(address + offset, tile, min(_TILE, _COPY_SIZE - offset))
+    return address
 
 
 def _pinned() -> int:

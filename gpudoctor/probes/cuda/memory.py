@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import struct
+from collections.abc import Callable
 
 from gpudoctor.probes.cuda.api import (
     OUT_OF_MEMORY,
@@ -18,6 +19,7 @@ from gpudoctor.probes.cuda.api import (
 )
 from gpudoctor.probes.cuda.device import contexts
 from gpudoctor.probes.records import ActiveTest, BadWord, MemoryResult
+from gpudoctor.system.driver_use import has_opened_driver
 
 _PAGE = 2 << 20
 _CELL = 16
@@ -25,17 +27,28 @@ _FAULT_RECORD = struct.Struct("<4Q")  # as memory.ptx lays it out
 _PROOF_SIZE = 4096
 
 
+class MemoryWanted(Exception):
+    """The context's caller is starting CUDA, so the test has given the memory back."""
+
+
 @reports_failure
 def sweep(test: ActiveTest, ordinal: int, limit: int | None, spare: int) -> None:
-    memory = MemoryTest(contexts[ordinal].enter(), limit, spare)
-    memory.pattern_and_inverse()
-    test.memory = memory.result()
+    try:
+        memory = MemoryTest(contexts[ordinal].enter(), limit, spare)
+        memory.pattern_and_inverse()
+        test.memory = memory.result()
+    except MemoryWanted:
+        test.displaced = True
 
 
 @reports_failure
 def march(test: ActiveTest, ordinal: int, limit: int | None, spare: int) -> None:
-    memory = MemoryTest(contexts[ordinal].enter(), limit, spare)
-    seconds = memory.march_c_minus()
+    try:
+        memory = MemoryTest(contexts[ordinal].enter(), limit, spare)
+        seconds = memory.march_c_minus()
+    except MemoryWanted:
+        test.displaced = True
+        return
     test.march, test.march_rate = memory.result(), round(10 * memory.size / seconds)
     memory.free()
 
@@ -43,7 +56,9 @@ def march(test: ActiveTest, ordinal: int, limit: int | None, spare: int) -> None
 class MemoryTest:
     def __init__(self, context: Context, limit: int | None, spare: int = 0) -> None:
         """Take all free memory less `spare`, or with a `limit` only a small part of it."""
-        self._context = context
+        self._context, self._caller = context, context.caller if limit is None else None
+        self.beside_each_pass: Callable[[], None] = lambda: None
+        self._regions: list[tuple[int, int]] = []
         # A new seed each time, so that what an earlier run left behind cannot pass.
         self._seed = int.from_bytes(os.urandom(8), "little")
         self._faults = allocate(_FAULT_RECORD.size)
@@ -51,6 +66,7 @@ class MemoryTest:
         self._prove_errors_are_seen()
         self._free = free_bytes()
         wanted = self._free - spare if limit is None else min(limit, self._free // 4)
+        self._give_way()
         self._regions = _allocate_up_to(max(_PAGE, wanted))
         self.size = sum(size for _, size in self._regions)
         self._fastest = {"fill": float("inf"), "verify": float("inf")}
@@ -69,7 +85,7 @@ class MemoryTest:
         seconds = self._whole_pass("fill", self._seed)
         for step in (_CELL, -_CELL):
             for seed in (self._seed, ~self._seed):
-                self._stopwatch.start()
+                self._begin_pass()
                 for base, size in sorted(self._regions, reverse=step < 0):
                     start = base if step > 0 else base + size - _CELL
                     self._launch("flip", start, size, seed, self._faults, step)
@@ -91,8 +107,18 @@ class MemoryTest:
             read_rate=round(self.size / self._fastest["verify"]),
         )
 
-    def _whole_pass(self, kernel: str, *arguments: int) -> float:
+    def _give_way(self) -> None:
+        if self._caller and has_opened_driver(self._caller):
+            self.free()
+            raise MemoryWanted
+
+    def _begin_pass(self) -> None:
+        self._give_way()
+        self.beside_each_pass()
         self._stopwatch.start()
+
+    def _whole_pass(self, kernel: str, *arguments: int) -> float:
+        self._begin_pass()
         for base, size in self._regions:
             self._launch(kernel, base, size, *arguments)
         seconds = self._stopwatch.stop()

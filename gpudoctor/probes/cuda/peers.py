@@ -13,9 +13,10 @@ _SIZE = 4 << 20
 _TILE = 65537  # a prime, so a misplaced page does not match
 
 
-def run(copy: PeerCopy, source: int, destination: int) -> None:
+def run(copy: PeerCopy, source: int, destination: int, repeats: int = 0) -> None:
+    """Each of the `repeats` sends back what arrived, and then forth again."""
     try:
-        _copy(copy, source, destination)
+        _copy(copy, source, destination, repeats)
     except CudaError as error:
         copy.outcome, copy.detail = (
             "failed",
@@ -23,7 +24,7 @@ def run(copy: PeerCopy, source: int, destination: int) -> None:
         )
 
 
-def _copy(copy: PeerCopy, source: int, destination: int) -> None:
+def _copy(copy: PeerCopy, source: int, destination: int, repeats: int) -> None:
     sender, receiver = contexts[source], contexts[destination]
     # Without peer access the driver would copy through the host, which proves nothing.
     if not ask_int("cuDeviceCanAccessPeer", sender.device, receiver.device):
@@ -36,6 +37,9 @@ def _copy(copy: PeerCopy, source: int, destination: int) -> None:
     upload(here, sent)
     call("cuCtxEnablePeerAccess", receiver.handle, 0)
     call("cuMemcpyPeer", there, receiver.handle, here, sender.handle, _SIZE)
+    for _ in range(repeats):
+        call("cuMemcpyPeer", here, sender.handle, there, receiver.handle, _SIZE)
+        call("cuMemcpyPeer", there, receiver.handle, here, sender.handle, _SIZE)
     call("cuCtxSynchronize")
     call("cuCtxDisablePeerAccess", receiver.handle)  # without NVSwitch a GPU has 8 peers at most
     call("cuMemFree_v2", here)

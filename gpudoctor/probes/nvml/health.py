@@ -10,15 +10,26 @@ from gpudoctor.probes.nvml.api import (
     about_a_gpu,
     attempt,
     field,
+    fields,
     handle,
     optional,
     query,
     query_first,
 )
-from gpudoctor.probes.nvml.links import read_fabric, read_nvlinks
-from gpudoctor.probes.records import Ecc, Gpu, PcieLink, RetiredPages, RowRemaps, Temperature
+from gpudoctor.probes.nvml.links import read_fabric, read_nvlinks, total_errors
+from gpudoctor.probes.records import (
+    Ecc,
+    ErrorCounts,
+    Gpu,
+    PcieLink,
+    Power,
+    RetiredPages,
+    RowRemaps,
+    Temperature,
+)
 
 _FIELD_RECOVERY_ACTION = 230
+_MARGIN_LIMITS = [(193, 0), (194, 0)]  # the fields for shutdown and slowdown
 _SLOWDOWNS = 0x8 | 0x20 | 0x40 | 0x80
 _SECOND_LOOK = 0.1  # seconds
 
@@ -49,6 +60,31 @@ def read_loaded_link(gpu: Gpu, index: int) -> None:
     gpu.pcie_loaded = attempt(lambda: _pcie(handle(index)))
 
 
+@about_a_gpu
+def read_under_load(gpu: Gpu, index: int) -> None:
+    _read_changing(gpu, handle(index))
+    gpu.power = attempt(lambda: _power(handle(index)))
+
+
+@about_a_gpu
+def count_errors(gpu: Gpu, index: int, after: bool) -> None:
+    device = handle(index)
+    errors, recoveries = total_errors(device)
+    counts = ErrorCounts(
+        at=round(time.monotonic(), 3),
+        corrected_errors=optional(
+            "nvmlDeviceGetTotalEccErrors", device, 0, pynvml.NVML_VOLATILE_ECC
+        ),
+        pcie_replays=optional("nvmlDeviceGetPcieReplayCounter", device),
+        nvlink_errors=errors,
+        nvlink_recoveries=recoveries,
+    )
+    if after:
+        gpu.errors_after = counts
+    else:
+        gpu.errors_before = counts
+
+
 def _read_changing(gpu: Gpu, device: object) -> None:
     gpu.ecc = attempt(lambda: _ecc(device))
     gpu.recovery_action = attempt(lambda: field(device, _FIELD_RECOVERY_ACTION))
@@ -74,11 +110,22 @@ def _clock_reasons(device: object) -> int:
 
 
 def _temperature(device: object) -> Temperature:
-    return Temperature(
-        current=query("nvmlDeviceGetTemperature", device, pynvml.NVML_TEMPERATURE_GPU),
-        shutdown=optional("nvmlDeviceGetTemperatureThreshold", device, 0),
-        slowdown=optional("nvmlDeviceGetTemperatureThreshold", device, 1),
+    """From Ada on, a limit is not a temperature but a margin, which falls as the GPU warms."""
+    current = query("nvmlDeviceGetTemperature", device, pynvml.NVML_TEMPERATURE_GPU)
+    margin = optional("nvmlDeviceGetMarginTemperature", device)
+    limits = {} if margin is None else fields(device, _MARGIN_LIMITS)
+    shutdown, slowdown = (
+        current + margin - limits[key]
+        if key in limits
+        else optional("nvmlDeviceGetTemperatureThreshold", device, kind)
+        for kind, key in enumerate(_MARGIN_LIMITS)
     )
+    return Temperature(current=current, shutdown=shutdown, slowdown=slowdown)
+
+
+def _power(device: object) -> Power:
+    limit = optional("nvmlDeviceGetEnforcedPowerLimit", device)
+    return Power(draw=query("nvmlDeviceGetPowerUsage", device) / 1000, limit=limit and limit / 1000)
 
 
 def _rated_bandwidth(device: object) -> float:

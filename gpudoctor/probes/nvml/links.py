@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import time
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -70,6 +71,19 @@ def read_nvlinks(device: object) -> NvLinks:
 def count_links(count: LinkCount, index: int) -> None:
     with suppress(NvmlError):
         count.up = len(_states(handle(index))[0])
+
+
+def total_errors(device: object) -> tuple[int | None, int | None]:
+    """Errors and recoveries, over all links. Some counters include others, so take the largest."""
+    up, down = _states(device)
+    totals: Counter[int] = Counter()
+    for (counter, _), count in _counts(device, up + down).items():
+        totals[counter] += count
+    errors, recoveries = (
+        max((totals[counter] for counter in kind if counter in totals), default=None)
+        for kind in (_ERRORS, _RECOVERIES)
+    )
+    return errors, recoveries
 
 
 def _states(device: object) -> tuple[list[int], list[int]]:

@@ -13,7 +13,7 @@ from gpudoctor.model.gpu import Device
 from gpudoctor.model.readings import got
 from gpudoctor.model.report import Finding, GpuReport, MigReport, Report
 from gpudoctor.report import fleet, untested, watched
-from gpudoctor.report.figures import figure_table, passes
+from gpudoctor.report.figures import figure_tables, passes
 from gpudoctor.report.wording import next_step, notes, subject, title
 from gpudoctor.text.terminal import WIDTH, columns, escape_control, wrap
 from gpudoctor.text.units import GIB, count_text, cuda_version_text, duration_text, size_text
@@ -37,7 +37,7 @@ def render(report: Report) -> str:
     blocks = [*_watched(report), _headline(report)]
     tested = report.evidence.request.active
     if report.gpus and not report.evidence.only_text and (tested or not report.watch):
-        blocks += [_gpu_table(report), figure_table(report), passes(report)]
+        blocks += [_gpu_table(report), *figure_tables(report), passes(report)]
     blocks += [*finding_blocks(report), _set_aside(report)]
     if report.not_checked:
         blocks.append(_not_checked(report))

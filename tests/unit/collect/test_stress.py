@@ -13,6 +13,6 @@ def test_ctrl_c_between_two_rounds_is_no_lack_of_time(interrupted, reason):
     if interrupted:
         pool.close()
     torch = SimpleNamespace(load=lambda _: pytest.fail)
-    StressTest(SimpleNamespace(pool=pool), print).load_tensor_cores([target], 60, torch)
+    StressTest(SimpleNamespace(pool=pool), print).load_through_torch([target], 60, torch)
     pool.close()
     assert target.device.test.stress.stopped == reason

@@ -1,0 +1,24 @@
+"""What a reader calls each execution unit that is tested."""
+
+# By its name in a report: in a finding, and in the table's list of what was proved.
+_WORDS = {
+    "fma-fp32": ("fp32 multiply-add", "fp32"),
+    "fma-fp64": ("fp64 multiply-add", "fp64"),
+    "fma-fp16": ("packed fp16 multiply-add", "fp16"),
+    "integer": ("integer units", "integer"),
+    "special": ("special-function units", "special functions"),
+    "shared": ("shared memory", "shared memory"),
+    "shuffle": ("warp shuffles", "shuffles"),
+    "atomic": ("atomics", "atomics"),
+}
+
+
+def precision(name: str) -> str | None:
+    """Of a tensor-core unit."""
+    return name.removeprefix("tensor-") if name.startswith("tensor-") else None
+
+
+def unit_text(name: str, short: bool = False) -> str:
+    if precision(name):
+        return f"{precision(name)} tensor cores"
+    return _WORDS[name][short] if name in _WORDS else name

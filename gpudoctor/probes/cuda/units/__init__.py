@@ -1,0 +1,1 @@
+"""The test of each execution unit, on every multiprocessor."""
