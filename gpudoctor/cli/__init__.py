@@ -3,6 +3,7 @@
 import gc
 import os
 import signal
+import sys
 
 INTERRUPTED = 128 + signal.SIGINT
 
@@ -12,6 +13,11 @@ def main() -> None:
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, lambda *_: os._exit(INTERRUPTED))
     gc.set_threshold(100_000)  # importing makes many objects, and next to no garbage
+    from gpudoctor.system.inherited import take_over
+
+    take_over()
+    if sys.argv[1:2] in (["check"], ["run"], ["pick"]):
+        _start_workers(" ".join(sys.argv[1:]).partition(" -- ")[0])
     from gpudoctor.cli.group import run
 
     try:
@@ -19,3 +25,13 @@ def main() -> None:
     except KeyboardInterrupt:
         status = INTERRUPTED
     os._exit(status)  # a thread may be waiting on a stuck worker, and teardown takes 15 ms
+
+
+def _start_workers(arguments: str) -> None:
+    """They load while click does. They call no driver yet, so a wrong guess does no harm."""
+    from gpudoctor.system.cuda_env import cuda_variables
+    from gpudoctor.workers import spares
+
+    if not any(word in arguments for word in ("pick", "--count", "--gpu", "passive")):
+        spares.start("cuda", cuda_variables()).preload("cuda.device")
+    spares.start("nvml", {}).preload("nvml.inventory")

@@ -11,7 +11,6 @@ from gpudoctor import __version__
 from gpudoctor.cli import INTERRUPTED
 from gpudoctor.cli.output import complain
 from gpudoctor.model.errors import NOT_STARTED, CannotRunError, UsageError
-from gpudoctor.system.inherited import take_over
 
 _COMMANDS = ("check", "fix", "pick", "run", "explain", "watch", "fleet", "faults")
 _USAGE, _UNKNOWN = 2, 3
@@ -37,7 +36,6 @@ def group() -> None:
 
 
 def run() -> int:
-    take_over()
     for stream in (sys.stdout, sys.stderr):
         with suppress(AttributeError):
             stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]

@@ -10,7 +10,6 @@ from gpudoctor.collect.occupancy import look_until_settled
 from gpudoctor.collect.quick import QuickTest
 from gpudoctor.collect.session import Session, Unanswered, in_parallel, let_steps_end
 from gpudoctor.collect.startup import Started
-from gpudoctor.collect.suites import Suites
 from gpudoctor.criteria.gpu_tests import GPU_TESTS
 from gpudoctor.model.evidence import Driver, Evidence
 from gpudoctor.model.gpu import Gpu
@@ -53,7 +52,7 @@ def run_stages(
     session.begin_holder_scan()
     try:
         if started.nvml:
-            _examine(session, started.nvml, started, Suites(session, progress), log)
+            _examine(session, started.nvml, started, progress, log)
         for name, pending in started.host_probes.items():
             if name != "surroundings":
                 with suppress(Unanswered):
@@ -77,10 +76,14 @@ def _examine(
     session: Session,
     nvml: PendingCall[Driver],
     started: Started,
-    suites: Suites,
+    progress: Progress,
     log: PendingCall[Host],
 ) -> None:
-    evidence = session.evidence
+    evidence, suites = session.evidence, None
+    if evidence.request.active or evidence.request.insists_on_nccl or evidence.request.python:
+        from gpudoctor.collect.suites import Suites  # a tenth of a passive check's imports
+
+        suites = Suites(session, progress)
     host_reads = [
         session.host.start(kernel_devices.read_devices),
         session.host.start(kernel_sleep.read),
@@ -88,14 +91,16 @@ def _examine(
     session.nvml = nvml.worker
     with suppress(Unanswered):
         cuda = take_inventory(session, nvml, started.cuda, started.host_probes["pci"])
-        suites.prepare()
+        if suites:
+            suites.prepare()
         quick = QuickTest(session, cuda)
         in_parallel(lambda gpu: _examine_gpu(session, gpu, quick), evidence.gpus)
         quick.finish()
     in_parallel(lambda pending: session.finish(pending, evidence.host), host_reads)
     if evidence.request.level == "stress":  # which watches for lines that are new
         session.finish_optional(log, "kernel_log", session.pool.within(30))
-    suites.run()
+    if suites:
+        suites.run()
     if _cuda_is_in_doubt(evidence) and not evidence.stalls:
         # The libraries load modules and make nodes on demand, and a latent fault shows only now.
         session.ask_host(kernel_devices.read_devices)

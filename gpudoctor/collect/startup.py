@@ -4,7 +4,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from gpudoctor.collect.host_probes import start_host_probes
 from gpudoctor.model.request import Request
+from gpudoctor.system.cuda_env import cuda_variables
 from gpudoctor.system.procfs import Task
+from gpudoctor.workers import spares
 from gpudoctor.workers.abandoned import find_abandoned
 from gpudoctor.workers.client import PendingCall, Worker
 from gpudoctor.workers.pool import WorkerPool
@@ -18,9 +20,6 @@ if TYPE_CHECKING:
 else:
     cuda_device = RemoteModule("cuda.device")
     nvml_inventory = RemoteModule("nvml.inventory")
-
-_CONNECTIONS = "CUDA_DEVICE_MAX_CONNECTIONS"  # streams that share one cannot overlap
-FAST_CONTEXT = {_CONNECTIONS: "1"}  # halves the time that a context takes
 
 
 class Started(NamedTuple):
@@ -40,6 +39,7 @@ def start_workers(pool: WorkerPool, request: Request) -> Started:
             cuda = start_cuda(pool)
         nvml = pool.spawn("nvml").start(nvml_inventory.start)
     host = pool.spawn("host")
+    spares.discard()
     return Started(abandoned, cuda, nvml, host, start_host_probes(host))
 
 
@@ -47,7 +47,12 @@ def start_cuda(
     pool: WorkerPool, visible: str | None = None, streams: int = 1
 ) -> "PendingCall[Driver]":
     """A CUDA worker that sees the given devices, or else what the caller sees."""
-    changes = {_CONNECTIONS: str(streams), "CUDA_DISABLE_PTX_JIT": None}
-    if visible is not None:
-        changes["CUDA_VISIBLE_DEVICES"] = visible
-    return pool.spawn("cuda", changes).start(cuda_device.start)
+    return pool.spawn("cuda", cuda_variables(visible, streams)).start(cuda_device.start)
+
+
+def start_ahead(visible: str) -> None:
+    """Start the workers, and CUDA, for a later check under that CUDA_VISIBLE_DEVICES."""
+    if not find_abandoned(0):
+        spares.start("cuda", cuda_variables(visible)).start(cuda_device.start)
+        spares.start("nvml", {"CUDA_VISIBLE_DEVICES": visible}).preload("nvml.inventory")
+        spares.start("host", {"CUDA_VISIBLE_DEVICES": visible})

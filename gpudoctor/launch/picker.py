@@ -27,6 +27,7 @@ from gpudoctor.system import leases
 from gpudoctor.system.gpu_lock import gpu_locks
 from gpudoctor.text.terminal import escape_control
 from gpudoctor.text.units import count_text
+from gpudoctor.workers import spares
 
 # Given some GPUs, says by UUID why the workload does not fit on those that it does not.
 Trial = Callable[[Sequence[Candidate]], dict[str, str]]
@@ -63,6 +64,8 @@ class Picker:
                 if time.monotonic() >= until or self._is_hopeless(look):
                     raise
                 why = shortage.summary
+            finally:
+                spares.discard()
             again = min(until, time.monotonic() + _LOOK_EVERY)
             while time.monotonic() < again:
                 waiting(why, until - time.monotonic())

@@ -100,7 +100,7 @@ def _proved(report: Report) -> list[str]:
         words += [unit_text(name, short=True) for name in names if not precision(name)]
         everywhere = len(labels) == len(report.evidence.targets)
         where = "" if everywhere else f" of {plural('GPU', len(labels))} {list_text(labels)}"
-        lines += [f"Proved on every SM{where}: {list_text(words)}."] if words else []
+        lines += [f"Proved on every SM{where}: {list_text(words, len(words))}."] if words else []
     return lines
 
 

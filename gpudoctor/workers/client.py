@@ -14,6 +14,7 @@ from typing import Any, Concatenate, Generic, Literal, ParamSpec, TypeVar
 
 from gpudoctor.system.forks import no_forks
 from gpudoctor.system.procfs import process
+from gpudoctor.workers.remote import RemoteModule
 from gpudoctor.workers.running_time import TICK, RunningClock
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
@@ -88,11 +89,9 @@ class Worker:
     ) -> None:
         """`changes` sets or unsets variables. `python` names the job's own interpreter."""
         command = [python or sys.executable, "-c", _BOOTSTRAP, _PACKAGE, role]
-        environment = {**os.environ, **changes}
         if python is None:
             command = [command[0], "-S", *command[1:], *_import_path()]
-            environment["PYTHONPATH"] = None
-        self.pid, self.clock = 0, clock
+        self.pid, self.clock, self.environment = 0, clock, environment_with(changes, python)
         self._process: subprocess.Popen[bytes] | None = None
         self._requests: dict[int, PendingCall[Any]] = {}  # only those under way
         self._numbers = itertools.count()
@@ -101,8 +100,7 @@ class Worker:
         self._started, self._gone = threading.Event(), threading.Event()
         self._output = b""
         # The kernel kills a worker when the thread that started it ends, so that is the reader.
-        variables = {name: value for name, value in environment.items() if value is not None}
-        threading.Thread(target=self._run, args=(command, variables), daemon=True).start()
+        threading.Thread(target=self._run, args=(command,), daemon=True).start()
         self._started.wait()
 
     def start(
@@ -120,6 +118,10 @@ class Worker:
                 with contextlib.suppress(BrokenPipeError):  # the reader reports its death
                     self._process.stdin.write(line.encode())
         return pending
+
+    def preload(self, module: str) -> None:
+        """Import a module of the probes package now, which calls no driver."""
+        self.start(RemoteModule("preload").load, module)
 
     @property
     def alive(self) -> bool:
@@ -151,7 +153,7 @@ class Worker:
     def wait_gone(self, until: float) -> bool:
         return self.clock.wait(self._gone, until)
 
-    def _run(self, command: list[str], environment: dict[str, str]) -> None:
+    def _run(self, command: list[str]) -> None:
         try:
             with no_forks:
                 child = self._process = subprocess.Popen(
@@ -160,7 +162,7 @@ class Worker:
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=subprocess.PIPE,
-                    env=environment,
+                    env=self.environment,
                     start_new_session=True,
                 )
             self.pid = child.pid
@@ -225,6 +227,11 @@ class Worker:
             self._fate = self._fate or (state, detail)
             for pending in list(self._requests.values()):
                 pending.end(*self._fate)
+
+
+def environment_with(changes: Mapping[str, str | None], python: str | None) -> dict[str, str]:
+    environment = {**os.environ, **changes, **({} if python else {"PYTHONPATH": None})}
+    return {name: value for name, value in environment.items() if value is not None}
 
 
 def _import_path() -> list[str]:

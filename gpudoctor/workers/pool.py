@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Mapping
 
+from gpudoctor.workers import spares
 from gpudoctor.workers.client import Worker
 from gpudoctor.workers.running_time import RunningClock
 
@@ -38,7 +39,9 @@ class WorkerPool:
     def spawn(
         self, role: str, changes: Mapping[str, str | None] | None = None, python: str | None = None
     ) -> Worker:
-        worker = Worker(role, {**self._changes, **(changes or {})}, python, self._clock)
+        changes = {**self._changes, **(changes or {})}
+        spare = None if python else spares.take(role, changes, self._clock)
+        worker = spare or Worker(role, changes, python, self._clock)
         with self._lock:
             self._workers.append(worker)
             if self.closed:

@@ -1,9 +1,12 @@
-"""NCCL and the full level."""
+"""NCCL, and the full and stress levels."""
 
 import json
+import re
 import statistics
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 from tests.benchmarks.measure import Figure, race
 from tests.benchmarks.quick import CHECK
@@ -41,3 +44,27 @@ def full(options):
         yield Figure("... / torch's pinned copy", 100 * ours[name] / torch[name], "%", 110, 90)
     yield Figure("checked products", torch["checked"] / 1e12, "TFLOP/s")
     yield Figure("... / unchecked", 100 * torch["checked"] / torch["unchecked"], "%", at_least=85)
+
+
+def bare(options):
+    """As after a pip install without torch."""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "sitecustomize.py").write_text("import sys; sys.modules['torch'] = None")
+        environment = clean_environment()
+        environment["PYTHONPATH"] += f":{folder}"
+        seconds = race({"full": [*CHECK, "--level", "full", "--gpu", "0"]}, 5, environment)
+        run = Driver(environment).check("--level", "stress", "--gpu", "0", "--duration", "20s")
+    assert (run.verdict, run.gpu()["checks"]["torch"]) == ("healthy", "skipped"), run.report
+    figures = run.gpu()["figures"]
+    yield Figure("full check without torch", seconds["full"], "s", at_most=3)
+    share = 100 * figures["peak_power"] / figures["power_limit"]
+    yield Figure("stress: power / limit", share, "%", at_least=95)
+    for name, precision in (("tensor_rate", "bf16"), ("fp8_rate", "e4m3")):
+        if name in figures:
+            yield Figure(f"stress: verified {precision}", figures[name] / 1e12, "TFLOP/s")
+        if name in figures and options.tensor:
+            said = subprocess.check_output(
+                [sys.executable, options.tensor, precision, "5"], text=True
+            )
+            other = float(re.search(r"([\d.]+) TFLOP/s", said)[1])
+            yield Figure("... / the other load's", figures[name] / 1e10 / other, "%", at_least=90)

@@ -20,7 +20,9 @@ class Figure(NamedTuple):
 
     @property
     def missed(self):
-        return self.value > (self.at_most or self.value) or self.value < (self.at_least or 0)
+        return self.value > (self.at_most or self.value) or self.value < (
+            self.at_least or self.value
+        )
 
     def row(self):
         bounds = {">=": self.at_least, "<=": self.at_most}

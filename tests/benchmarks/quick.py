@@ -16,16 +16,26 @@ def quick(options):
     floors = {"floor": [sys.executable, str(Path(__file__).with_name("floor.py"))]}
     if options.floor:
         floors["other floor"] = [sys.executable, *options.floor.split()]
-    seconds = race({**floors, "quick": CHECK, "passive": [*CHECK, "--level", "passive"]}, runs=15)
+    commands = {
+        **floors,
+        "quick": CHECK,
+        "no compile cache": ["env", "CUDA_CACHE_DISABLE=1", *CHECK],
+    }
+    commands |= {"passive": [*CHECK, "--level", "passive"], "nvidia-smi": ["nvidia-smi"]}
+    seconds = race(commands, runs=15)
     tensor = [sys.executable, "-c", "import torch; torch.randn(2, 3).to('cuda')"]
     seconds |= race({"torch": tensor}, runs=3)
     yield Figure("quick check", seconds["quick"], "s")
     for name in floors:
         yield Figure(name, seconds[name], "s")
-        yield Figure(f"quick check / {name}", seconds["quick"] / seconds[name], "x", at_most=1.6)
+        yield Figure(f"quick check / {name}", seconds["quick"] / seconds[name], "x", at_most=1.2)
+        yield Figure(
+            "... with no compile cache", seconds["no compile cache"] / seconds[name], "x", 1.5
+        )
     yield Figure("one tensor with torch", seconds["torch"], "s")
     yield Figure("torch / quick check", seconds["torch"] / seconds["quick"], "x", at_least=5)
     yield Figure("passive check", seconds["passive"], "s", at_most=0.45)
+    yield Figure("... / nvidia-smi", seconds["passive"] / seconds["nvidia-smi"], "x", at_most=2.5)
     yield Figure("parent's peak memory", peak_megabytes(CHECK), "MB", at_most=60)
     gpus = [Driver(clean_environment()).check().report["evidence"]["gpus"][0] for _ in range(5)]
     memory = gpus[0]["test"]["memory"]

@@ -6,8 +6,8 @@ import sys
 
 from tabulate import tabulate
 
-from tests.benchmarks.deep import full, nccl
-from tests.benchmarks.launch import launch
+from tests.benchmarks.deep import bare, full, nccl
+from tests.benchmarks.launch import gate, launch
 from tests.benchmarks.logs import logs
 from tests.benchmarks.many import hosts, merging
 from tests.benchmarks.quick import quick, scaling
@@ -17,7 +17,10 @@ from tests.support.driving import ROOT, Driver, clean_environment
 
 BENCHMARKS = {
     benchmark.__name__: benchmark
-    for benchmark in (quick, scaling, repair, nccl, full, launch, logs, watch, week, merging, hosts)
+    for benchmark in (
+        *(quick, scaling, repair, nccl, full, bare, launch, gate),
+        *(logs, watch, week, merging, hosts),
+    )
 }
 NEED_NO_GPU = {"scaling", "logs", "week", "merging", "hosts"}
 
@@ -26,6 +29,9 @@ def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(BENCHMARKS)}")
     parser.add_argument("--floor", help="another script, with its arguments, to compare against")
+    parser.add_argument(
+        "--tensor", help="a script that takes PRECISION SECONDS, and prints TFLOP/s"
+    )
     options = parser.parse_args()
     if unknown := set(options.names) - set(BENCHMARKS):
         parser.error(f"no such benchmark: {', '.join(unknown)}")

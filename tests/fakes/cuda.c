@@ -4,6 +4,7 @@
  */
 #include "machine.h"
 #include <cuda.h>
+#include <pthread.h>
 #include <stdint.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -12,10 +13,12 @@
 #undef cuEventElapsedTime
 #define CONTEXT_SIZE (512 * MIB)
 #define MULTIPROCESSORS 8
+#define KILOHERTZ 1000000
 #define SCRAMBLE 0x9E3779B97F4A7C15ULL
 
 struct CUctx_st { int unit, lock; long long bytes; double clock; };
 struct CUevent_st { double clock; };
+struct CUfunc_st { const char *name, *ptx; };
 static struct CUctx_st devices[64];
 static int device_count;
 static __thread CUcontext current;
@@ -74,9 +77,8 @@ static void *map_node(const char *path)
     return mmap(NULL, 4096, PROT_READ, MAP_SHARED, open(path, O_RDWR | O_CLOEXEC), 0);
 }
 
-CUresult cuInit(unsigned flags)
+static CUresult initialise(void)
 {
-    ENTER(NODE);
     if (device_count) return 0;
     map_node("/dev/nvidiactl");
     CUresult code = uvm_works() ? list_devices() : CUDA_ERROR_UNKNOWN;
@@ -86,6 +88,16 @@ CUresult cuInit(unsigned flags)
         sprintf(node, "/dev/nvidia%lld", setting(devices[n].unit, "minor", GPU_OF(devices[n].unit)));
         map_node(node);
     }
+    return code;
+}
+
+CUresult cuInit(unsigned flags)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    ENTER(NODE);
+    pthread_mutex_lock(&lock);
+    CUresult code = initialise();
+    pthread_mutex_unlock(&lock);
     return code;
 }
 
@@ -115,9 +127,17 @@ CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice device)
 
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device)
 {
-    if (attribute == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT) *value = MULTIPROCESSORS;
-    else if (attribute == CU_DEVICE_ATTRIBUTE_INTEGRATED) *value = setting(devices[device].unit, "integrated", 0);
-    else return CUDA_ERROR_INVALID_VALUE;
+    int unit = devices[device].unit;
+    switch (attribute) {
+    case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: *value = MULTIPROCESSORS; break;
+    case CU_DEVICE_ATTRIBUTE_INTEGRATED: *value = setting(unit, "integrated", 0); break;
+    case CU_DEVICE_ATTRIBUTE_CLOCK_RATE: *value = KILOHERTZ; break;
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: *value = setting(GPU_OF(unit), "capability", 90) / 10; break;
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: *value = setting(GPU_OF(unit), "capability", 90) % 10; break;
+    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR: *value = 96 << 10; break;
+    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: *value = 95 << 10; break;
+    default: return CUDA_ERROR_INVALID_VALUE;
+    }
     return 0;
 }
 
@@ -226,7 +246,31 @@ CUresult cuMemcpyDtoH_v2(void *to, CUdeviceptr from, size_t size)
     return 0;
 }
 
-CUresult cuMemHostAlloc(void **address, size_t size, unsigned flags) { IN_CONTEXT; *address = malloc(size); return 0; }
+/* The same bytes go to and fro, so one that is already there is not copied again. */
+static void copy_anew(void *to, const void *from, size_t size)
+{
+    if (memcmp(to, from, 64)) memcpy(to, from, size);
+}
+
+CUresult cuMemcpyHtoDAsync_v2(CUdeviceptr to, const void *from, size_t size, CUstream stream)
+{
+    IN_CONTEXT;
+    copy_anew((void *)to, from, size);
+    return 0;
+}
+
+CUresult cuMemcpyDtoHAsync_v2(void *to, CUdeviceptr from, size_t size, CUstream stream)
+{
+    IN_CONTEXT;
+    copy_anew(to, (void *)from, size);
+    size_t wrong = setting(current->unit, "corrupt_async_copy", -1);
+    if (wrong < size) ((char *)to)[wrong] = ~((char *)from)[wrong];
+    return 0;
+}
+
+CUresult cuStreamCreate(CUstream *stream, unsigned flags) { *stream = malloc(1); return 0; }
+CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value) { return 0; }
+CUresult cuMemHostAlloc(void **address, size_t size, unsigned flags) { IN_CONTEXT; *address = calloc(1, size); return 0; }
 CUresult cuMemFreeHost(void *address) { free(address); return 0; }
 CUresult cuStreamQuery(CUstream stream) { return 0; }
 CUresult cuCtxEnablePeerAccess(CUcontext peer, unsigned flags) { return 0; }
@@ -245,13 +289,20 @@ CUresult cuEventCreate(CUevent *event, unsigned flags) { *event = calloc(1, size
 CUresult cuEventRecord(CUevent event, CUstream stream) { event->clock = current->clock; return 0; }
 CUresult cuEventElapsedTime(float *milliseconds, CUevent begin, CUevent end) { *milliseconds = end->clock - begin->clock; return 0; }
 
-CUresult cuModuleLoadData(CUmodule *module, const void *image) { IN_CONTEXT; *module = (CUmodule)strdup(image); return 0; }
+CUresult cuModuleLoadData(CUmodule *module, const void *image)
+{
+    IN_CONTEXT;
+    const char *refused = text_setting(current->unit, "refuses_ptx");
+    *module = (CUmodule)strdup(image);
+    return refused && strstr(image, refused) ? CUDA_ERROR_INVALID_PTX : 0;
+}
 
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name)
 {
     char entry[64];
     sprintf(entry, ".entry %s(", name);
-    *function = (CUfunction)strdup(name);
+    *function = malloc(sizeof **function);
+    **function = (struct CUfunc_st){strdup(name), (char *)module};
     return strstr((char *)module, entry) ? 0 : CUDA_ERROR_NOT_FOUND;
 }
 
@@ -295,15 +346,44 @@ static void known_answer(unsigned blocks, unsigned width, char *answers, uint32_
     }
 }
 
+/* Whether that setting names the unit with this number in the kernel's list of branches. */
+static int names_unit(const char *name, const char *ptx, uint64_t number)
+{
+    const char *text = text_setting(current->unit, name), *label = strstr(ptx, ".branchtargets");
+    for (number++; number--;) label = strchr(label, ' ') + 1;
+    return text && !strncmp(label, text, strlen(text));
+}
+
+/* It does none of the work. Multiprocessor 5 has whatever fault the settings give a unit. */
+static void units(const char *ptx, unsigned blocks, uint64_t number, uint32_t (*records)[4], uint64_t seed, uint64_t rounds, int load)
+{
+    int scheduled = setting(current->unit, "scheduled_multiprocessors", MULTIPROCESSORS);
+    int wrong = names_unit(load ? "wrong_load" : "wrong_unit", ptx, number);
+    int slow = names_unit("slow_unit", ptx, number), all_wrong = names_unit("wrong_everywhere", ptx, number);
+    wrong |= names_unit("wrong_once", ptx, number) && !unlink(machine_path("settings/wrong_once"));
+    slow |= names_unit("slow_once", ptx, number) && !unlink(machine_path("settings/slow_once"));
+    for (unsigned block = 0; block < blocks; block++) {
+        uint32_t place = block % scheduled, cycles = rounds * 20000 * (slow && place == 5 ? 2 : 1);
+        uint32_t record[] = {seed + (wrong && place == 5), all_wrong ? 255 : 256, place + 1, cycles};
+        memcpy(records[block], record, sizeof record);
+    }
+    fake_take_time(rounds * 2e6, "tensor_speed", 100);
+    if (load) usleep(rounds * 10);
+}
+
 CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned grid_y, unsigned grid_z, unsigned width,
                         unsigned block_y, unsigned block_z, unsigned shared, CUstream stream, void **arguments, void **extra)
 {
 #define ARGUMENT(n) (*(uint64_t *)arguments[n])
-    const char *name = (char *)function, *skipped;
+    const char *name = function->name, *skipped;
     IN_CONTEXT;
     if ((skipped = text_setting(current->unit, "skip_kernel")) && !strcmp(skipped, name)) return 0;
     if (!strcmp(name, "known_answer")) {
         known_answer(blocks, width, (char *)ARGUMENT(0), (uint32_t *)ARGUMENT(1), ARGUMENT(2));
+        return 0;
+    }
+    if (!strcmp(name, "units")) {
+        units(function->ptx, blocks, ARGUMENT(0), (void *)ARGUMENT(1), ARGUMENT(4), ARGUMENT(5), stream != NULL);
         return 0;
     }
     uint64_t base = ARGUMENT(0), cells = ARGUMENT(1);

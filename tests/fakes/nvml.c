@@ -74,6 +74,8 @@ GETTER(nvmlDeviceGetCurrPcieLinkGeneration, unsigned, "pcie_generation", 5)
 GETTER(nvmlDeviceGetMaxPcieLinkGeneration, unsigned, "pcie_max_generation", 5)
 GETTER(nvmlDeviceGetMaxPcieLinkWidth, unsigned, "pcie_max_width", 16)
 GETTER(nvmlDeviceGetPcieReplayCounter, unsigned, "pcie_replays", 1)
+GETTER(nvmlDeviceGetPowerUsage, unsigned, "milliwatts", 690000)
+GETTER(nvmlDeviceGetEnforcedPowerLimit, unsigned, "milliwatt_limit", 700000)
 GETTER(nvmlDeviceGetRetiredPagesPendingStatus, nvmlEnableState_t, "pages_pending", -1)
 GETTER(nvmlDeviceGetCurrentClocksThrottleReasons, unsigned long long, "clock_reasons", 1)
 GETTER(nvmlDeviceGetMaxMigDeviceCount, unsigned, "mig_capacity", MAX_SLOTS)
@@ -235,6 +237,12 @@ nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t device, int count, nvmlFieldV
         field->nvmlReturn = value < 0 ? NVML_ERROR_NOT_SUPPORTED : 0;
         field->valueType = NVML_VALUE_TYPE_UNSIGNED_LONG_LONG;
         field->value.ullVal = value < 0 ? 0 : value;
+        int shutdown = field->fieldId == NVML_FI_DEV_TEMPERATURE_SHUTDOWN_TLIMIT;
+        if ((shutdown || field->fieldId == NVML_FI_DEV_TEMPERATURE_SLOWDOWN_TLIMIT) && text_setting(UNIT, "margin")) {
+            field->nvmlReturn = 0;
+            field->valueType = NVML_VALUE_TYPE_SIGNED_INT;
+            field->value.siVal = shutdown ? -8 : -2;
+        }
     }
     return 0;
 }
@@ -295,6 +303,14 @@ nvmlReturn_t nvmlDeviceGetSramEccErrorStatus(nvmlDevice_t device, nvmlEccSramErr
     if (status->version != nvmlEccSramErrorStatus_v1) return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
     ANSWER(status->bThresholdExceeded, "sram_threshold", 0);
     return 0;
+}
+
+nvmlReturn_t nvmlDeviceGetMarginTemperature(nvmlDevice_t device, nvmlMarginTemperature_t *margin)
+{
+    QUERY;
+    if (margin->version != nvmlMarginTemperature_v1) return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
+    margin->marginTemperature = setting(UNIT, "margin", 0);
+    return text_setting(UNIT, "margin") ? 0 : NVML_ERROR_NOT_SUPPORTED;
 }
 
 nvmlReturn_t nvmlDeviceGetRepairStatus(nvmlDevice_t device, nvmlRepairStatus_t *status)

@@ -12,8 +12,8 @@ def with_null_over(node):
     return ["unshare", "-m", "sh", "-c", f'mount --bind /dev/null {node} && exec "$@"', "sh"]
 
 
-def test_healthy_twenty_times_out_of_twenty(gpu):
-    for _ in range(20):
+def test_healthy_a_hundred_times_out_of_a_hundred(gpu):
+    for _ in range(100):
         run = gpu.check("--strict")
         assert (run.code, run.verdict, run.faults) == (0, "healthy", {})
         assert set(run.gpu()["checks"].values()) == {"passed"}

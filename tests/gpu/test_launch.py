@@ -1,6 +1,8 @@
 import subprocess
 import sys
 
+import pytest
+
 from tests.support.driving import COMMAND, ROOT
 
 EXAMPLES = ROOT / "docs/examples"
@@ -52,3 +54,24 @@ def test_a_choice_after_cuda_has_started_is_refused(gpu):
     gpu.env.pop("CUDA_VISIBLE_DEVICES")
     done = subprocess.run([sys.executable, "-c", program], env=gpu.env, capture_output=True)
     assert b"CUDA has already started" in done.stderr
+
+
+@pytest.mark.parametrize("level", ["quick", "full"])
+def test_a_gates_block_that_starts_cuda_at_any_moment_gets_its_memory(gpu, level):
+    program = """if True:
+        import ctypes, sys, time, gpudoctor
+        cuda, handle = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
+        with gpudoctor.gate(require_idle=True, level=sys.argv[2]):
+            time.sleep(float(sys.argv[1]))
+            assert cuda.cuInit(0) == 0
+            assert cuda.cuDevicePrimaryCtxRetain(ctypes.byref(handle), 0) == 0
+            cuda.cuCtxSetCurrent(handle)
+            free, total = ctypes.c_size_t(), ctypes.c_size_t()
+            cuda.cuMemGetInfo_v2(ctypes.byref(free), ctypes.byref(total))
+            assert free.value > 0.9 * total.value, free
+    """
+    gpu.env["CUDA_DEVICE_MAX_CONNECTIONS"] = "1"  # the fastest that a context can be made
+    for twentieths in range(16) if level == "quick" else range(22, 38, 3):
+        command = [sys.executable, "-c", program, str(twentieths / 20), level]
+        done = subprocess.run(command, env=gpu.env, capture_output=True, text=True)
+        assert done.returncode == 0, (twentieths, done.stderr)

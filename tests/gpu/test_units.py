@@ -29,7 +29,7 @@ RESULTS = {
 # unit: a counter of Nsight Compute that only this kind of work moves
 COUNTERS = {
     "tensor-bf16": "sm__ops_path_tensor_src_bf16_dst_fp32.sum",
-    "tensor-fp16": "sm__ops_path_tensor_src_fp16_dst_fp32.sum",
+    "tensor-fp16": "sm__ops_path_tensor_src_fp16.sum",
     "tensor-tf32": "sm__ops_path_tensor_src_tf32_dst_fp32.sum",
     "tensor-int8": "sm__ops_path_tensor_src_int8.sum",
     "tensor-fp8": "sm__ops_path_tensor_src_fp8.sum",
@@ -41,7 +41,7 @@ COUNTERS = {
     "special": "sm__inst_executed_pipe_xu.sum",
     "shared": "sm__sass_inst_executed_op_shared_ld.sum",
     "shuffle": "sm__sass_thread_inst_executed_op_inter_thread_communication_pred_on.sum",
-    "atomic": "sm__inst_executed_op_global_atom.sum",
+    "atomic": "sm__sass_inst_executed_op_global_atom.sum",
 }
 
 

@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING
 
 from gpudoctor.catalog.nccl_warnings import first_warnings
 from gpudoctor.collect.session import Session
-from gpudoctor.collect.startup import FAST_CONTEXT
 from gpudoctor.model.nccl import Attempt, Nccl, NcclRank
 from gpudoctor.model.replies import NcclStep
+from gpudoctor.system.cuda_env import FAST_CONTEXT
 from gpudoctor.workers.client import PendingCall
 from gpudoctor.workers.remote import RemoteModule
 

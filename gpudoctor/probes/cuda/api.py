@@ -184,17 +184,17 @@ def read_kernel(name: str) -> str:
 class Stopwatch:
     """Times work by the GPU's own clock, which a busy host cannot slow down."""
 
-    def __init__(self) -> None:
-        self._begin, self._end = c_void_p(), c_void_p()
+    def __init__(self, stream: c_void_p | None = None) -> None:
+        self._begin, self._end, self._stream = c_void_p(), c_void_p(), stream
         for event in (self._begin, self._end):
             call("cuEventCreate", byref(event), 0)
 
     def start(self) -> None:
-        call("cuEventRecord", self._begin, None)
+        call("cuEventRecord", self._begin, self._stream)
 
     def stop(self) -> float:
         """Wait for the queued work, and return the seconds that it took."""
-        call("cuEventRecord", self._end, None)
+        call("cuEventRecord", self._end, self._stream)
         call("cuCtxSynchronize")
         milliseconds = ctypes.c_float()
         call("cuEventElapsedTime", byref(milliseconds), self._begin, self._end)

@@ -5,7 +5,14 @@ from __future__ import annotations
 import time
 from functools import cache
 
-from gpudoctor.probes.cuda.api import Context, CudaError, new_stream, reports_failure
+from gpudoctor.probes.cuda.api import (
+    Context,
+    CudaError,
+    Stopwatch,
+    call,
+    new_stream,
+    reports_failure,
+)
 from gpudoctor.probes.cuda.device import contexts
 from gpudoctor.probes.cuda.units.kernel import NOT_COMPILED, Chip, Kernel, Launch, cannot_compile
 from gpudoctor.probes.cuda.units.table import loads_of
@@ -39,24 +46,27 @@ class Load:
         self._kernel = kernel
         self.tally = Tally(self._kernel, self._kernel.units[0])
         self._stream = new_stream()
+        self._stopwatch = Stopwatch(self._stream)
         self._running: list[Launch] = []
         self._operations, self._seconds = 0, 0.0
         first = Launch(self.tally.unit, _FIRST_ROUNDS, 1)
         self.tally.add(first, self._kernel.run([first])[0])
 
     def run(self, seconds: float) -> None:
-        """The rate is by the host's clock, so it includes the checking."""
-        began = time.perf_counter()
-        while not self.tally.mistakes and time.perf_counter() - began < seconds:
+        until = time.monotonic() + seconds
+        while not self.tally.mistakes and time.monotonic() < until:
             self.start(_BATCH, _LAUNCH_SECONDS)
+            self._seconds += self._stopwatch.stop()
             self._operations += sum(map(self._kernel.operations, self._running))
             self.finish()
-        self._seconds += time.perf_counter() - began
 
     def start(self, count: int, seconds: float) -> None:
         """Queue that many launches of that length, beside whatever else the GPU is given."""
         rounds = self.tally.rounds_in(seconds)
         self._running = [Launch(self.tally.unit, rounds, 1) for _ in range(count)]
+        self._kernel.clear(self._running)
+        call("cuCtxSynchronize")  # the stream would not wait for that
+        self._stopwatch.start()
         self._kernel.start(self._running, self._stream)
 
     def finish(self) -> None:

@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import cache, wraps
-from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import pynvml
 
 from gpudoctor.probes.records import Gpu, Reading, Reason, Unavailable
 from gpudoctor.workers.server import calling_driver
+
+TYPE_CHECKING = False  # importing `typing` would delay nvmlInit
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any, Concatenate, ParamSpec, TypeVar
+
+    P = ParamSpec("P")
+    T = TypeVar("T")
 
 NvmlError = pynvml.NVMLError
 NOT_FOUND, FUNCTION_NOT_FOUND, GPU_IS_LOST, RESET_REQUIRED = 6, 13, 15, 16
@@ -17,8 +23,6 @@ _UNSUPPORTED = (2, 3, NOT_FOUND, FUNCTION_NOT_FOUND, 25, 26)
 _ABOUT_THE_GPU = (GPU_IS_LOST, RESET_REQUIRED)
 _FIELD_MEMBERS = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")
 _REASONS: dict[int, Reason] = {4: "denied", 17: "denied", GPU_IS_LOST: "lost"}
-P = ParamSpec("P")
-T = TypeVar("T")
 
 
 def query(name: str, *arguments: object) -> Any:

@@ -2,7 +2,6 @@
 
 import time
 from ctypes import byref
-from typing import Any
 
 import pynvml
 
@@ -40,7 +39,7 @@ def read_health(gpu: Gpu, index: int) -> None:
     _read_changing(gpu, device)
     gpu.utilisation = attempt(lambda: query("nvmlDeviceGetUtilizationRates", device).gpu)
     gpu.rated_bandwidth = attempt(lambda: _rated_bandwidth(device))
-    gpu.sram_threshold_exceeded = attempt(lambda: bool(_sram_status(device).bThresholdExceeded))
+    gpu.sram_threshold_exceeded = attempt(lambda: _sram_threshold_exceeded(device))
     gpu.retired_pages = attempt(lambda: _retired_pages(device))
     gpu.row_remaps = attempt(lambda: _row_remaps(device))
     gpu.repair_pending = attempt(lambda: any(query("nvmlDeviceGetRepairStatus", device)))
@@ -134,10 +133,10 @@ def _rated_bandwidth(device: object) -> float:
     return megahertz * 1e6 * 2 * bits / 8
 
 
-def _sram_status(device: object) -> Any:
+def _sram_threshold_exceeded(device: object) -> bool:
     status = pynvml.c_nvmlEccSramErrorStatus_v1_t()
     query("nvmlDeviceGetSramEccErrorStatus", device, byref(status))
-    return status
+    return bool(status.bThresholdExceeded)
 
 
 def _retired_pages(device: object) -> RetiredPages:

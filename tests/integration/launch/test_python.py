@@ -113,3 +113,89 @@ def test_require_healthy_raises_with_the_report_and_a_rank_keeps_to_its_own(mach
         print(gpudoctor.require_healthy().gpus[0].verified_bytes >> 20)
     """
     assert script(machine, text).split() == ["unhealthy", "2", "128"]
+
+
+def test_a_gate_checks_while_its_block_runs_and_raises_at_its_end(machine):
+    text = """
+        import time
+        calls = os.environ["FAKE_MACHINE"] + "/calls"
+        with gpudoctor.gate(timeout=60):
+            while not (os.path.exists(calls) and "cuLaunchKernel" in open(calls).read()):
+                time.sleep(0.01)
+        with pytest.raises(gpudoctor.UnhealthyError, match="gpu-missing") as caught:
+            with gpudoctor.gate(expect_gpus=2):
+                print("ran")
+        print(caught.value.report.gpus[0].checks["memory"], has_driver())
+        with pytest.raises(ChildProcessError):
+            os.wait()
+    """
+    assert script(machine, text) == "ran\npassed False"
+
+
+def test_a_gate_and_errors_that_are_not_the_gpus(machine):
+    text = """
+        with pytest.raises(gpudoctor.UsageError, match="level"), gpudoctor.gate(level="deep"):
+            raise SystemExit("a wrong argument is refused before the block")
+        with pytest.raises(gpudoctor.UsageError, match="--gpu: 7"), gpudoctor.gate(gpus=7):
+            pass
+        with pytest.raises(KeyError), gpudoctor.gate():
+            raise KeyError
+        with pytest.raises(gpudoctor.UnhealthyError) as caught, gpudoctor.gate(expect_gpus=2):
+            raise KeyError
+        print(repr(caught.value.__context__))
+    """
+    assert script(machine, text) == "KeyError()"
+
+
+def test_ctrl_c_in_a_gate_does_not_wait_for_the_driver(machine):
+    machine.set(hang_cuInit=1)
+    text = """
+        with pytest.raises(KeyboardInterrupt), gpudoctor.gate(timeout="1h"):
+            raise KeyboardInterrupt
+        print("out")
+    """
+    assert script(machine, text) == "out"
+
+
+START_CUDA = """
+        import time
+        def called(name):
+            calls = os.environ["FAKE_MACHINE"] + "/calls"
+            return os.path.exists(calls) and name in open(calls).read()
+        def start_cuda():
+            cuda, handle = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
+            assert cuda.cuInit(0) == 0
+            time.sleep(1)  # as a real one takes its time
+            assert cuda.cuDevicePrimaryCtxRetain(ctypes.byref(handle), 0) == 0
+            cuda.cuCtxSetCurrent(handle)
+            assert cuda.cuMemAlloc_v2(ctypes.byref(handle), ctypes.c_size_t(12 << 30)) == 0
+"""
+
+
+@pytest.mark.parametrize("moment", ["True", "called('cuMemGetInfo') and not time.sleep(0.3)"])
+def test_a_block_that_starts_cuda_finds_room_and_is_no_other_job(machine, moment):
+    machine.set(delay_cuCtxSynchronize=400)  # so that the sweep outlasts the block
+    text = f"""
+        with pytest.raises(gpudoctor.UnhealthyError) as caught:
+            with gpudoctor.gate(require_idle=True, expect_gpus=2):
+                while not ({moment}):
+                    time.sleep(0.01)
+                start_cuda()
+        report = caught.value.report
+        print([found.id for found in report.findings], report.gpus[0].checks["memory"])
+        print(caught.value.__context__, "the gate's block started CUDA" in str(report.not_checked))
+    """
+    assert script(machine, START_CUDA + text) == "['gpu-missing'] passed\nNone True"
+
+
+def test_in_exclusive_mode_a_gate_tests_after_its_block(machine):
+    machine.set(compute_mode=3)
+    text = """
+        with gpudoctor.gate():
+            time.sleep(2)
+            print(called("cuDevicePrimaryCtxRetain"))
+        print(called("cuLaunchKernel"))
+        with gpudoctor.gate():
+            start_cuda()
+    """
+    assert script(machine, START_CUDA + text) == "False\nTrue"

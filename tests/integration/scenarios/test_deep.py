@@ -41,7 +41,8 @@ def test_full_runs_everything_and_another_model_is_no_sibling(machine):
 def test_what_could_not_run_is_listed_and_gpudoctors_own_torch_is_not_blamed(machine):
     machine.torch(cuda="")
     run = machine.check(*FULL)
-    assert run.gaps["torch and tensor tests"] == "torch was built without CUDA"
+    assert run.gaps["torch test"] == "torch was built without CUDA"
+    assert run.gpu()["checks"]["tensor"] == "passed" and run.gpu()["figures"]["tensor_rate"]
     assert run.gaps["p2p test"] == run.gaps["NCCL"] == "no other idle GPU"
     return run
 
@@ -86,6 +87,62 @@ def test_products_that_differ(machine):
     return machine.check(*FULL)
 
 
+@fires("compute-mismatch")
+def test_tensor_cores_that_are_wrong_only_under_load(machine):
+    machine.set(wrong_load="tensor_bf16")
+    run = machine.check(*FULL)
+    assert (run.gpu()["checks"]["compute"], run.gpu()["checks"]["tensor"]) == ("passed", "failed")
+    assert "the bf16 tensor cores of SM 5" in run.says("compute-mismatch")
+    return run
+
+
+@fires("underperforming", "warning")
+def test_tensor_cores_that_are_slower_than_their_siblings(machine):
+    machine.gpus(3)
+    machine.set(2, tensor_speed=50)
+    run = machine.check(*FULL)
+    assert [gpu["index"] for gpu in run.finding("underperforming")["gpus"]] == [2]
+    return run
+
+
+def growing(machine, **counters):
+    """A full check, in the middle of which the counters get these values."""
+    machine.set(ecc_corrected=5000, hang_cuMemHostAlloc=1)
+    process = machine.start("check", *FULL, "--format", "json")
+    machine.wait_for_call("cuMemHostAlloc")
+    machine.set(**counters, hang_cuMemHostAlloc=0)
+    return machine.finish(process)
+
+
+@fires("memory-wear", "warning", pcie_degraded="warning", nvlink_error="warning")
+def test_errors_that_grow_during_the_test(machine):
+    machine.set(nvlinks=2)
+    run = growing(machine, ecc_corrected=5300, pcie_replays=201, crc_errors=50_000)
+    figures = run.gpu()["figures"]
+    names = ("corrected_errors", "pcie_replays", "nvlink_errors")
+    assert [figures[name] for name in names] == [300, 200, 100_000]
+    return run
+
+
+@spares("memory-wear", "pcie-degraded")
+def test_old_errors_and_a_few_new_ones_are_only_listed(machine):
+    run = growing(machine, ecc_corrected=5003, pcie_replays=3)
+    assert run.gpu()["figures"]["corrected_errors"] == 3
+    return run
+
+
+@spares("nccl-p2p-broken", "gpu-occupied")
+def test_stress_loads_everything_at_once_without_torch(machine):
+    machine.gpus(2)
+    run = machine.check(*STRESS, "--duration", "2s")
+    for gpu in run.report["gpus"]:
+        figures = gpu["figures"]
+        assert (figures["peak_power"], figures["power_limit"]) == (690, 700)
+        assert figures["tensor_rate"] and figures["fp8_rate"] and figures["stress_seconds"] >= 2
+    assert machine.calls("cuMemcpyHtoDAsync_v2") and len(machine.calls("cuMemcpyPeer")) > 50
+    return run
+
+
 def test_stress_shows_progress_and_the_power_cap_is_no_fault(machine):
     machine.torch()
     machine.set(clock_reasons=0x4, temperature=71)
@@ -94,12 +151,12 @@ def test_stress_shows_progress_and_the_power_cap_is_no_fault(machine):
     assert "100%" in terminal.text and "71 C" in terminal.text
 
 
-def during_stress(machine, event):
-    process = machine.start("check", *STRESS, "--duration", "100", "--format", "json")
+def during_stress(machine, event, seconds=100):
+    process = machine.start("check", *STRESS, "--duration", seconds, "--format", "json")
     assert "Stress test" in process.stderr.readline()
     event(process)
     run = machine.finish(process)
-    assert 0 < run.gpu()["figures"]["stress_seconds"] < 50
+    assert 0 < run.gpu()["figures"]["stress_seconds"] < 0.9 * seconds
     return run
 
 
@@ -108,6 +165,25 @@ def test_stress_stops_near_the_shutdown_temperature(machine):
     run = during_stress(machine, lambda _: machine.set(temperature=90))
     assert "near its shutdown temperature" in run.gaps["stress test"]
     return run
+
+
+@fires("thermal-throttle", "warning", verdict="unknown")
+def test_from_ada_on_it_is_the_margin_that_tells(machine):
+    machine.set(temperature=70, margin=10)
+    run = during_stress(machine, lambda _: machine.set(margin=-4))
+    assert run.report["evidence"]["gpus"][0]["temperature"]["shutdown"] == 74
+    return run
+
+
+@fires("memory-corruption")
+def test_a_host_copy_that_goes_wrong_only_beside_the_load(machine):
+    return during_stress(machine, lambda _: machine.set(corrupt_async_copy=12345), seconds=4)
+
+
+@fires("nccl-p2p-broken")
+def test_a_peer_copy_that_goes_wrong_only_beside_the_load(machine):
+    machine.gpus(2)
+    return during_stress(machine, lambda _: machine.set(1, loses_copies_to=0), seconds=5)
 
 
 @fires("ecc-uncorrectable")

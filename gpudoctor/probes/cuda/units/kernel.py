@@ -80,13 +80,14 @@ class Kernel:
         api.upload(self._known, known)
 
     def run(self, launches: list[Launch]) -> list[Outcome]:
+        self.clear(launches)
         self.start(launches)
         return self.finish(launches)
 
-    def start(self, launches: list[Launch], stream: c_void_p | None = None) -> None:
+    def clear(self, launches: list[Launch]) -> None:
         call("cuMemsetD8_v2", self._records, 0, sum(map(self._size, launches)))
-        if stream:
-            call("cuCtxSynchronize")  # it would not wait for the memset
+
+    def start(self, launches: list[Launch], stream: c_void_p | None = None) -> None:
         records = self._records
         for one in launches:
             index, numbers = self.units.index(one.unit), one.unit.numbers

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 import struct
+from collections.abc import Callable
 from operator import mul
 from string import Template
 
@@ -170,7 +171,7 @@ class SpecialFunctions(Step):
     """They are approximate, so round 0 keeps only 11 bits of each mantissa."""
 
     dense = False
-    _FUNCTIONS = (
+    _FUNCTIONS: tuple[tuple[str, Callable[[float], float]], ...] = (
         ("ex2", lambda x: 2.0**x),
         ("rcp", lambda x: 1 / x),
         ("rsqrt", lambda x: x**-0.5),
