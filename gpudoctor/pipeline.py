@@ -19,7 +19,7 @@ def run_check(
     # The rules take as long to import as the driver takes to start, so do both at once.
     evidence = collect(
         request,
-        lambda: (meanwhile(), import_module("gpudoctor.diagnosis.engine.verdict")),
+        lambda: (import_module("gpudoctor.diagnosis.engine.verdict"), meanwhile()),
         progress,
     )
     from gpudoctor.diagnosis.engine.verdict import diagnose

@@ -7,6 +7,7 @@ from functools import partial
 
 from gpudoctor.launch.candidates import candidate
 from gpudoctor.launch.chooser import Candidate, Chooser
+from gpudoctor.launch.foregone import first_look
 from gpudoctor.launch.picker import Picker
 from gpudoctor.launch.trials import try_function
 from gpudoctor.model.errors import UsageError
@@ -90,7 +91,8 @@ def pick(
     if fits and _cuda_has_started():
         raise UsageError("fits: CUDA has already started in this process, so a fork cannot use it")
     trial = partial(try_function, fits, trial_seconds(timeout)) if fits else None
-    picked = Picker(wanted, chooser or Chooser(), trial).pick(run_check(wanted.look))
+    look = run_check(wanted.look if chooser else first_look(wanted))
+    picked = Picker(wanted, chooser or Chooser(), trial).pick(look)
     return Lease(picked.gpus, picked.visible)
 
 

@@ -13,6 +13,7 @@ def main() -> None:
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, lambda *_: os._exit(INTERRUPTED))
     gc.set_threshold(100_000)  # importing makes many objects, and next to no garbage
+    sys.setswitchinterval(0.0005)  # a worker's reply must not wait for an import
     from gpudoctor.system.inherited import take_over
 
     take_over()
@@ -32,6 +33,6 @@ def _start_workers(arguments: str) -> None:
     from gpudoctor.system.cuda_env import cuda_variables
     from gpudoctor.workers import spares
 
-    if not any(word in arguments for word in ("pick", "--count", "--gpu", "passive")):
+    if "--gpu" not in arguments and "passive" not in arguments:
         spares.start("cuda", cuda_variables()).preload("cuda.device")
-    spares.start("nvml", {}).preload("nvml.inventory")
+    spares.start("nvml", {}).preload("nvml.binding", "nvml.inventory", "nvml.health")

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 from contextlib import suppress
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -77,8 +78,8 @@ class Output:
         """Do the slow imports, while the driver starts."""
         for form in self._forms:
             formats.load(form)
-        if "table" in self._forms:
-            import_module("tabulate")
+        if "table" in self._forms:  # needed last, so it can load while the driver answers
+            threading.Thread(target=import_module, args=["tabulate"], daemon=True).start()
 
     def deliver(self, report: "Report | FleetReport", to_stderr: bool = False) -> None:
         """One destination that fails does not cost the others their copy."""

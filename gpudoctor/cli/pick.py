@@ -10,7 +10,7 @@ import click
 from gpudoctor.cli import options
 from gpudoctor.cli.output import emit, tell
 from gpudoctor.cli.progress import status_line
-from gpudoctor.launch.head_start import start_proof_early
+from gpudoctor.launch.foregone import first_look
 from gpudoctor.model.errors import NotEnoughGpusError, UsageError
 from gpudoctor.options.pick import build_wanted, trial_seconds
 from gpudoctor.options.request import build_request
@@ -76,12 +76,8 @@ def pick_as_asked(
         if not trial.strip():
             raise UsageError("--trial: the command is empty")
         attempt = partial(try_command, trial, trial_seconds(check["timeout"]))
-
-    def meanwhile() -> None:
-        start_proof_early(wanted)
-        import_module("gpudoctor.launch.picker")  # as slow as the driver is to answer
-
-    look = run_check(wanted.look, meanwhile)
+    # The picker takes as long to import as the driver takes to answer, so do both at once.
+    look = run_check(first_look(wanted), lambda: import_module("gpudoctor.launch.picker"))
     from gpudoctor.launch.chooser import Chooser
     from gpudoctor.launch.picker import Picker
 

@@ -16,10 +16,10 @@ def collect(request: Request, meanwhile: Callable[[], object], progress: Progres
     pool = WorkerPool(request.timeout, request.visible)
     try:
         started = start_workers(pool, request)
-        meanwhile()
         # Imported only now, so that loading the model overlaps with the driver's start-up.
         from gpudoctor.collect.stages import run_stages
 
+        meanwhile()
         return run_stages(pool, request, started, progress)
     finally:
         pool.close()

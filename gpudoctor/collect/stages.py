@@ -2,6 +2,7 @@
 
 import os
 from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from gpudoctor import __version__
@@ -91,6 +92,8 @@ def _examine(
     session.nvml = nvml.worker
     with suppress(Unanswered):
         cuda = take_inventory(session, nvml, started.cuda, started.host_probes["pci"])
+        if evidence.request.passive_unless not in (None, len(evidence.targets)):
+            evidence.request, cuda, suites = replace(evidence.request, level="passive"), None, None
         if suites:
             suites.prepare()
         quick = QuickTest(session, cuda)

@@ -16,10 +16,10 @@ if TYPE_CHECKING:
     from gpudoctor.model.evidence import Driver
     from gpudoctor.model.host import Host
     from gpudoctor.probes.cuda import device as cuda_device
-    from gpudoctor.probes.nvml import inventory as nvml_inventory
+    from gpudoctor.probes.nvml import library as nvml_library
 else:
     cuda_device = RemoteModule("cuda.device")
-    nvml_inventory = RemoteModule("nvml.inventory")
+    nvml_library = RemoteModule("nvml.library")
 
 
 class Started(NamedTuple):
@@ -37,10 +37,12 @@ def start_workers(pool: WorkerPool, request: Request) -> Started:
         # cuInit touches every visible GPU, and --gpu may be there to keep clear of one.
         if request.active and not request.gpus:
             cuda = start_cuda(pool)
-        nvml = pool.spawn("nvml").start(nvml_inventory.start)
+        nvml = pool.spawn("nvml").start(nvml_library.start)
     host = pool.spawn("host")
     spares.discard()
-    return Started(abandoned, cuda, nvml, host, start_host_probes(host))
+    host_probes = start_host_probes(host)
+    host.preload("kernel.log", "kernel.holders", "kernel.devices", "kernel.sleep")
+    return Started(abandoned, cuda, nvml, host, host_probes)
 
 
 def start_cuda(
@@ -48,11 +50,3 @@ def start_cuda(
 ) -> "PendingCall[Driver]":
     """A CUDA worker that sees the given devices, or else what the caller sees."""
     return pool.spawn("cuda", cuda_variables(visible, streams)).start(cuda_device.start)
-
-
-def start_ahead(visible: str) -> None:
-    """Start the workers, and CUDA, for a later check under that CUDA_VISIBLE_DEVICES."""
-    if not find_abandoned(0):
-        spares.start("cuda", cuda_variables(visible)).start(cuda_device.start)
-        spares.start("nvml", {"CUDA_VISIBLE_DEVICES": visible}).preload("nvml.inventory")
-        spares.start("host", {"CUDA_VISIBLE_DEVICES": visible})

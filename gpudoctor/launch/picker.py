@@ -18,6 +18,7 @@ from gpudoctor.launch.candidates import (
     refusal_for,
 )
 from gpudoctor.launch.chooser import Candidate, Chooser
+from gpudoctor.launch.foregone import has_tested
 from gpudoctor.model.errors import NotEnoughGpusError, UsageError
 from gpudoctor.model.gpu import Target
 from gpudoctor.model.report import Report
@@ -27,7 +28,6 @@ from gpudoctor.system import leases
 from gpudoctor.system.gpu_lock import gpu_locks
 from gpudoctor.text.terminal import escape_control
 from gpudoctor.text.units import count_text
-from gpudoctor.workers import spares
 
 # Given some GPUs, says by UUID why the workload does not fit on those that it does not.
 Trial = Callable[[Sequence[Candidate]], dict[str, str]]
@@ -64,8 +64,6 @@ class Picker:
                 if time.monotonic() >= until or self._is_hopeless(look):
                     raise
                 why = shortage.summary
-            finally:
-                spares.discard()
             again = min(until, time.monotonic() + _LOOK_EVERY)
             while time.monotonic() < again:
                 waiting(why, until - time.monotonic())
@@ -141,7 +139,10 @@ class Picker:
         by_index = look.evidence.driver.ordinals_are_indices and not self._indices_mislead
         visible = ",".join(str(gpu.index) if by_index else gpu.uuid for gpu in chosen)
         report, uuids = look, [gpu.uuid for gpu in chosen]
-        if self._wanted.check.active:
+        tested = has_tested(look, uuids, visible)
+        if tested and self._judge(look, uuids):
+            return None
+        if self._wanted.check.active and not tested:
             # Under the very value that the job will get, so that CUDA confirms what it means.
             beside = self._wanted.allow_shared or any(gpu.busy for gpu in chosen)
             report = run_check(

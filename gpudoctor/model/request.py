@@ -29,6 +29,7 @@ class Request:
     # Set by `pick` and `run`.
     visible: str | None = None  # stands in for CUDA_VISIBLE_DEVICES
     topology: bool = False
+    passive_unless: int | None = None  # test only if there are just this many devices
     needs_room: bool = False  # a job is about to make a context on each GPU
     prove_busy: bool = False  # make a context on a busy GPU that has ample room; `fix` too
     # Set in one rank of a job, which checks only its own GPU.

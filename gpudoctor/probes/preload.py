@@ -1,5 +1,6 @@
-"""Importing a probe's module before it is called for."""
+"""Importing probes before they are called for."""
 
 
-def load(_: object, module: str) -> None:
-    __import__(f"gpudoctor.probes.{module}")
+def load(_: object, modules: "list[str]") -> None:
+    for module in modules:
+        __import__(f"gpudoctor.probes.{module}")

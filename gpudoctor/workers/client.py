@@ -119,9 +119,9 @@ class Worker:
                     self._process.stdin.write(line.encode())
         return pending
 
-    def preload(self, module: str) -> None:
-        """Import a module of the probes package now, which calls no driver."""
-        self.start(RemoteModule("preload").load, module)
+    def preload(self, *modules: str) -> None:
+        """Import modules of the probes package now, which calls no driver."""
+        self.start(RemoteModule("preload").load, modules)
 
     @property
     def alive(self) -> bool:

@@ -20,6 +20,7 @@ _SUBJECTS = {
 @rule(
     "underperforming",
     "warning",
+    consults=("device.clients",),
     caused_by=("power-brake", "thermal-throttle", "pcie-degraded"),
     reads=("gpu.rated_bandwidth",),
 )

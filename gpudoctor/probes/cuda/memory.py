@@ -25,6 +25,7 @@ _PAGE = 2 << 20
 _CELL = 16
 _FAULT_RECORD = struct.Struct("<4Q")  # as memory.ptx lays it out
 _PROOF_SIZE = 4096
+_CALLERS_CONTEXT = 1 << 30
 
 
 class MemoryWanted(Exception):
@@ -65,6 +66,8 @@ class MemoryTest:
         self._stopwatch = Stopwatch()
         self._prove_errors_are_seen()
         self._free = free_bytes()
+        if self._caller:  # its context may be made before we have noticed and let go
+            self._free -= min(_CALLERS_CONTEXT, self._free // 8)
         wanted = self._free - spare if limit is None else min(limit, self._free // 4)
         self._give_way()
         self._regions = _allocate_up_to(max(_PAGE, wanted))

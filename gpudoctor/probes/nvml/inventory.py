@@ -38,8 +38,11 @@ _P2P_NVLINK, _P2P_OK = 2, 0
 _LISTS: dict[ClientKind, str] = {"graphics": "Graphics", "mps": "MPSCompute", "compute": "Compute"}
 
 
-def start(driver: Driver) -> None:
+def describe_driver(driver: Driver, failure: int) -> None:
+    """`failure` is the code of a first nvmlInit. Failing may take long, so once is enough."""
     try:
+        if failure:
+            raise NvmlError(failure)
         initialise()
         driver.version = attempt(lambda: query("nvmlSystemGetDriverVersion"))
         driver.cuda_version = attempt(lambda: query("nvmlSystemGetCudaDriverVersion"))

@@ -192,3 +192,25 @@ def test_a_trial_that_overruns_is_ended_with_its_children(machine, tmp_path):
 def test_nonsense_gets_one_line(machine, options):
     run = machine.run("pick", *options.split())
     assert (run.code, run.out, len(run.err.splitlines())) == (2, "", 1), run.err
+
+
+def test_where_every_gpu_is_wanted_one_check_is_enough(machine):
+    machine.gpus(2)
+    assert machine.run("pick", "--count", 2).out == "0,1\n"
+    assert len({pid for pid, _ in machine.calls("nvmlInitWithFlags")}) == 1
+    assert sorted(unit for _, unit in machine.calls("cuDevicePrimaryCtxRetain")) == [0, 1]
+
+
+def test_of_one_gpus_instances_only_the_chosen_one_is_tested(machine):
+    machine.mig(0, [0, 1, 2])
+    assert machine.run("pick").code == 0
+    assert len(machine.calls("cuDevicePrimaryCtxRetain")) == 1
+
+
+def test_the_only_gpu_is_refused_for_its_own_reason(machine):
+    machine.set(wrong_unit="integer")
+    run = machine.run("pick")
+    assert (run.code, run.out) == (1, "") and "compute-mismatch" in run.text
+    machine.job()
+    run = machine.run("pick")
+    assert (run.code, run.out) == (1, "") and "in use by" in run.text

@@ -42,7 +42,6 @@ def test_a_finding_with_a_subject_fails_its_node_check_and_no_gpu(monkeypatch):
 def test_a_registered_gpu_test_needs_no_field_or_rule_of_its_own(monkeypatch):
     tests = (*GPU_TESTS, GpuTest("new", "quick", print, "compute-mismatch"))
     monkeypatch.setattr("gpudoctor.criteria.gpu_tests.GPU_TESTS", tests)
-    monkeypatch.setattr("gpudoctor.diagnosis.rules.memory_errors.GPU_TESTS", tests)
     evidence = healthy()
     older = diagnose(evidence)
     assert older.verdict == "healthy" and "new" not in older.gpus[0].checks

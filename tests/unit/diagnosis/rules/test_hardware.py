@@ -1,9 +1,17 @@
 """Lost GPUs, memory errors, links, heat and Xids."""
 
-from gpudoctor.model.gpu import POWER_BRAKE, Ecc, Fabric, NvLinks, PcieLink, RetiredPages
+from gpudoctor.model.gpu import (
+    POWER_BRAKE,
+    Ecc,
+    ErrorCounts,
+    Fabric,
+    NvLinks,
+    PcieLink,
+    RetiredPages,
+)
 from gpudoctor.model.host import PciGpu
 from gpudoctor.model.readings import Unavailable
-from gpudoctor.model.results import ComputeResult
+from gpudoctor.model.results import ComputeResult, UnitResult
 from gpudoctor.text.units import DAY, GIB
 from tests.support.evidence import log, untested, xid
 from tests.support.rules import judges
@@ -72,6 +80,27 @@ def test_a_wrong_answer_and_an_idle_multiprocessor(evidence, gpu):
     gpu.test.compute.wrong = [77]
     yield
     gpu.test.compute = ComputeResult(132, reached=131, wrong=[])
+
+
+@judges("compute-mismatch")
+def test_a_unit_that_is_wrong_and_one_that_was_not_run(evidence, gpu):
+    gpu.test.compute.units = [UnitResult("tensor-bf16", 0.002, 132, wrong=[77])]
+    yield
+    gpu.test.compute.units = [UnitResult("tensor-bf16", not_run="the driver is too old")]
+
+
+@judges("underperforming", "warning")
+def test_a_slow_multiprocessor_and_one_that_also_draws_a_desktop(evidence, gpu):
+    gpu.test.compute.units = [UnitResult("tensor-bf16", 0.002, 132, slow={"9": 2.5})]
+    yield
+    gpu.test.plan = "bounded"
+
+
+@judges("memory-wear", "warning")
+def test_corrections_during_the_test_and_long_before_it(evidence, gpu):
+    gpu.errors_before, gpu.errors_after = (ErrorCounts(n, 900 + 100 * n, 0, 0, 0) for n in (0, 1))
+    yield
+    gpu.errors_before.corrected_errors = 990
 
 
 @judges("nvlink-error")
