@@ -1,4 +1,4 @@
-"""The least that any check of all free memory must do: one context, one write pass, one read pass.
+"""The least that any check of all free memory must do: write it, read it, and find a planted error.
 
 No NVML, no worker, no diagnosis, and only one pattern. `check` is measured against this.
 """
@@ -30,10 +30,22 @@ size = free.value - (64 << 20) >> 21 << 21
 call("cuMemAlloc_v2", byref(memory), c_uint64(size))
 values = (memory, c_uint64(size // 16), c_uint64(1), faults)
 pointers = (c_void_p * 4)(*map(ctypes.addressof, values))
-for name, bytes_a_thread in ((b"fill", 16), (b"verify", 32)):
+
+
+def launch(name, bytes_a_thread):
     call("cuModuleGetFunction", byref(kernel), module, name)
     blocks = size // bytes_a_thread // 256
     call("cuLaunchKernel", kernel, blocks, 1, 1, 256, 1, 1, 0, None, pointers, None)
-call("cuMemcpyDtoH_v2", byref(total), faults, c_uint64(8))
+
+
+def bad_words():
+    launch(b"verify", 32)
+    call("cuMemcpyDtoH_v2", byref(total), faults, c_uint64(8))
+    return total.value
+
+
+launch(b"fill", 16)
+assert bad_words() == 0, "the memory read back wrong"
+call("cuMemsetD8_v2", c_uint64(memory.value + size // 2), 0x77, c_uint64(8))
+assert bad_words() == 1, "a planted error was not seen"
 call("cuMemFree_v2", memory)
-assert total.value == 0, "the memory read back wrong"

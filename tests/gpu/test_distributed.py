@@ -34,7 +34,5 @@ def test_two_ranks_pass_over_nccl(gpu):
 
 def test_two_ranks_on_one_gpu_are_told_so(gpu):
     report, codes = two_agents(gpu, as_two_hosts=False)
-    assert ([found["id"] for found in report["findings"]], codes) == (
-        ["nccl-duplicate-gpu"],
-        [1, 1],
-    )
+    causes = [found["id"] for found in report["findings"] if not found["caused_by"]]
+    assert (causes, codes) == (["nccl-duplicate-gpu"], [1, 1])

@@ -11,6 +11,10 @@ from gpudoctor.text.units import MIB
 
 _HARDWARE = ("gpu-fell-off-bus", "nvlink-error", "ecc-uncorrectable", "fabric-manager-down")
 # One rank's death leaves the others to time out, or to lose their connections.
+_CANNOT_START = (
+    *("nccl-duplicate-gpu", "mig-nccl-unsupported", "driver-too-old", "driver-library-mismatch"),
+    *("torch-arch-unsupported", "exclusive-mode-busy", "container-lost-gpu"),
+)
 _RANK_DIED = (
     *_HARDWARE,
     *("gsp-timeout", "xid-error", "uvm-bad-state", "app-gpu-fault", "out-of-memory"),
@@ -261,7 +265,7 @@ _NCCL_FAILED_REMEDIES = {
     caused_by=(*_HARDWARE, "nccl-p2p-broken"),
     blames_gpus=False,
     remedies=_NCCL_FAILED_REMEDIES,
-    follows=(*_RANK_DIED, "nccl-network"),
+    follows=(*_RANK_DIED, "nccl-network", *_CANNOT_START),
 )
 def nccl_failed(context: Context) -> Claims:
     """An NCCL rank failed, died or got a wrong sum.

@@ -86,6 +86,13 @@ def test_a_hang_a_wrong_sum_and_a_known_error_each_name_the_node(mishap, faults)
     assert (report.verdict, report.exclude) == ("unhealthy", "n2")
 
 
+def test_a_collective_that_cannot_start_has_one_cause():
+    said = "NCCL WARN Duplicate GPU detected : rank 0 and rank 1 both on CUDA device 3b000"
+    cause, symptom = report_of({0, 1, 2, 3}, RankResult(0, "failed", "joining", said)).findings
+    assert (cause.id, cause.caused_by) == ("nccl-duplicate-gpu", None)
+    assert (symptom.id, symptom.caused_by) == ("nccl-failed", cause.key)
+
+
 def test_a_cuda_error_is_put_on_the_rank_that_met_it_and_not_on_its_victims():
     whole = play([[0, 1, 2, 3]], {0}, HUNG)
     whole.results[1] = RankResult(1, "failed", "reducing", "CUDA error: uncorrectable ECC error")
