@@ -1,5 +1,6 @@
 """gpudoctor fix"""
 
+import select
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -38,9 +39,15 @@ class _Console:
         answer = self._ask("To end it, type its name: ")
         return bool(answer) and answer == escape_control(holder.name).strip()
 
+    def lets_stop(self, service: str) -> bool:
+        answer = self._ask(f"Stop {escape_control(service)}, and start it again afterwards? [y/N] ")
+        return answer.lower() in ("y", "yes")
+
     def _ask(self, prompt: str) -> str:
         try:
             click.echo(prompt, nl=False, err=True)
+            while not select.select([sys.stdin], [], [], 0.2)[0]:
+                pass  # a Ctrl-C that comes just as a read begins would not end it
             return sys.stdin.readline().strip()
         except (KeyboardInterrupt, UnicodeDecodeError):
             self.tell("")
@@ -61,7 +68,7 @@ def _option(repair: Repair) -> Callable[[Any], Any]:
 @click.option(
     "--stop-holders",
     is_flag=True,
-    help="Stop and restart services that are in the way, and ask about each other holder.",
+    help="Stop and restart services that are in the way, without asking about each.",
 )
 @click.option(
     "--stop", metavar="PID", multiple=True, help="End this holder if it is in the way. Repeatable."
@@ -99,6 +106,8 @@ def command(
             asked[repair.name] = (
                 parse_devices(value, f"--{repair.name}") if repair.takes_gpus else []
             )
+    if "undo" in asked and len(asked) > 1:
+        raise UsageError("--undo goes with no other repair")
     return Fix(
         asked=asked,
         consent=Consent(stop_holders, frozenset(map(int, pids))),

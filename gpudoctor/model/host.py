@@ -5,6 +5,7 @@ from dataclasses import field, replace
 from gpudoctor.model.readings import Reading, got, reading
 from gpudoctor.model.record import record
 from gpudoctor.text.quote import Quote
+from gpudoctor.text.units import duration_text, list_text
 
 UVM_NODE = "/dev/nvidia-uvm"
 CONTROL_NODE = "/dev/nvidiactl"
@@ -127,6 +128,33 @@ class HolderScan:
 
 
 @record
+class Healing:
+    """What the unit of `fix --heal-on-resume` did after the last sleep."""
+
+    outcome: str  # fine, healed, blocked, left or failed
+    reason: str
+    age: float  # seconds
+    blockers: list[Holder]
+    still_there: list[int]  # the PIDs of those that have not ended since
+    services: list[str]  # that it stopped
+    not_restarted: list[str]
+
+    @property
+    def sentence(self) -> str:
+        blockers = list_text((one.label for one in self.blockers), most=4) or "an unseen process"
+        restarted = [name for name in self.services if name not in self.not_restarted]
+        what = {
+            "fine": "found that CUDA worked",
+            "healed": "reloaded nvidia_uvm, and CUDA worked again",
+            "blocked": f"was blocked by {blockers}, and changed nothing",
+            "left": f"changed nothing: {self.reason}",
+        }.get(self.outcome, f"failed: {self.reason}")
+        text = f"After the sleep {duration_text(self.age)} ago, heal-on-resume {what}."
+        text += f" It restarted {list_text(restarted)}." if restarted else ""
+        return text + "".join(f" {name} did not start again." for name in self.not_restarted)
+
+
+@record
 class Host:
     kernel: str = ""
     root: bool = False
@@ -149,6 +177,7 @@ class Host:
     seconds_asleep: float = 0.0
     suspends: int = 0
     sleep_setup: Reading[SleepSetup] = reading("sleep set-up")
+    healing: Healing | None = None
     kernel_log: Reading[list[LogLine]] = reading("kernel log", check="kernel-log")
     holders: Reading[HolderScan] = reading("device holders")
 

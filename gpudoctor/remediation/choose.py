@@ -28,7 +28,7 @@ def make_plans(state: HostState, wanted: Chosen, consent: Consent) -> list[Plan]
     plans: list[Plan] = []
     for name, repair in REPAIRS.items():
         if name in wanted:
-            plans += repair.plan(Planning(state, consent, wanted[name], list(plans)))
-    for plan in plans:
-        plan.refusals = list(dict.fromkeys(plan.refusals))
+            for plan in repair.plan(Planning(state, consent, wanted[name], list(plans))):
+                plan.finish()
+                plans.append(plan)
     return plans

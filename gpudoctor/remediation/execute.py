@@ -9,15 +9,19 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from gpudoctor.remediation import modules
+from gpudoctor.remediation import modules, nodes
 from gpudoctor.remediation.plan import (
     KILL_GRACE,
+    RELEASE_GRACE,
     TERM_GRACE,
+    UNLOAD_TRIES,
+    UVM_DRIVER,
     Command,
     EndProcess,
     MakeNodes,
     Plan,
     Step,
+    Unload,
 )
 from gpudoctor.remediation.privilege import Privilege
 from gpudoctor.remediation.programs import find_program, run_program
@@ -55,6 +59,8 @@ class Executor:
         for step in (step for plan in plans for step in plan.steps):
             if isinstance(step, Command):
                 yield from (command.argv for command in (step, step.restore) if command)
+            elif isinstance(step, Unload):
+                yield from ((step.rmmod, name) for name in step.modules)
             elif isinstance(step, EndProcess) and not _may_signal(step.pid):
                 yield from (_kill_command(step, one) for one in (signal.SIGTERM, signal.SIGKILL))
 
@@ -71,7 +77,8 @@ class Executor:
             yield
         finally:
             for command in reversed(self._restores):
-                self._attempt([command])
+                if command not in self.commands_done:
+                    self._attempt([command])
             for number, handler in handlers.items():
                 signal.signal(number, handler)
 
@@ -98,12 +105,17 @@ class Executor:
                 self._command(step)
             elif isinstance(step, MakeNodes):
                 self._make_nodes(step)
+            elif isinstance(step, Unload):
+                self._unload(step)
             else:
                 self._end([each for each in batch if isinstance(each, EndProcess)])
         except StepFailed as failure:
             problem = Problem([f"Failed: {step.title}: {failure}"])
             if isinstance(step, Command) and step.recovery:
                 problem = Problem([*problem.sentences, step.recovery], step.recovery_commands)
+            elif isinstance(step, Unload) and not all(map(modules.state, step.modules)):
+                how = "Reboot. Or end what holds the rest, unload it, and finish with these:"
+                problem = Problem([*problem.sentences, how], step.recovery_commands)
             self.problems.append(problem)
             return False
         return True
@@ -123,11 +135,38 @@ class Executor:
         if result.status != 0:
             raise StepFailed(result.complaint)
 
+    def _unload(self, step: Unload) -> None:
+        until = time.monotonic() + RELEASE_GRACE
+        while held := [name for name in step.modules if modules.users(name)]:
+            if time.monotonic() > until:
+                raise StepFailed(f"something still holds {list_text(held)}, so none was unloaded.")
+            time.sleep(0.05)
+        for tries_left in reversed(range(UNLOAD_TRIES)):
+            try:
+                for name in filter(modules.state, step.modules):
+                    self._unload_one(step.rmmod, name)
+                return
+            except StepFailed:
+                if not tries_left:
+                    raise
+                time.sleep(1)
+
+    def _unload_one(self, rmmod: str, name: str) -> None:
+        try:
+            self._run((rmmod, name))
+        except StepFailed:
+            if modules.state(name):  # udev may have got there first
+                raise
+        if f"Unload {name}" not in self.done:
+            self.done.append(f"Unload {name}")
+
     def _make_nodes(self, step: MakeNodes) -> None:
-        major = modules.uvm_major()
+        major = nodes.major_of(step.driver)
+        if major is None and step.driver != UVM_DRIVER:
+            return  # the new driver does without them
         if major is None:
             raise StepFailed("/proc/devices does not list nvidia-uvm")
-        stale = [node for node in step.nodes if not modules.node_is_right(node, major)]
+        stale = [node for node in step.nodes if not nodes.is_right(node, major)]
         moved = any(os.path.lexists(node.path) for node in stale)
         # Only now is the major known. A node must not be removed that may not be made again.
         commands = (argv for node in stale for argv in step.commands(node, str(major)))
@@ -138,10 +177,12 @@ class Executor:
                 for argv in step.commands(node, str(major)):
                     self._run(argv)
             except StepFailed:
-                if not modules.node_is_right(node, major):  # udev may have got there first
+                if not nodes.is_right(node, major):  # udev may have got there first
                     raise
             self.done.append(f"Make {node.path} as device {major}:{node.minor}")
-        containers = modules.containers_with_stale_nodes(major)
+        if step.driver != UVM_DRIVER:
+            return
+        containers = nodes.containers_with_stale_nodes(major)
         if containers:
             self.notices.append(
                 f"Restart these containers, which have the old node: {list_text(containers, 64)}."

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -45,6 +46,7 @@ class Console(Protocol):
     def result(self, *lines: str) -> None: ...
     def agrees(self) -> bool: ...
     def confirms(self, holder: Holder) -> bool: ...
+    def lets_stop(self, service: str) -> bool: ...
 
 
 @dataclass
@@ -130,8 +132,11 @@ class Fix:
 
     def _has_consent(self, plans: list[Plan]) -> bool:
         holders = {holder.pid: holder for plan in plans for holder in plan.unconfirmed}
+        services = dict.fromkeys(name for plan in plans for name in plan.unconfirmed_services)
         return self.yes or (
-            self.console.agrees() and all(map(self.console.confirms, holders.values()))
+            self.console.agrees()
+            and all(map(self.console.lets_stop, services))
+            and all(map(self.console.confirms, holders.values()))
         )
 
     def _plan_again(self, chosen: Chosen, privilege: Privilege | None) -> tuple[Report, list[Plan]]:
@@ -158,7 +163,7 @@ class Fix:
             elif not executor.problems:
                 self.console.tell("Checking again...", "")
                 try:
-                    outcome = self._verify(plans, before)
+                    outcome = self._verify(plans, before, executor)
                 except Exception as error:  # what was changed must still be told
                     why = f"Done, but it could not be verified ({error!r})."
                     outcome = FixResult(UNVERIFIED, wrap(why))
@@ -167,17 +172,33 @@ class Fix:
             return FixResult(NOT_REPAIRED, [*lines, *what_went_wrong(plans, executor)])
         return FixResult(outcome.code, [*lines, *outcome.lines])
 
-    def _verify(self, plans: list[Plan], before: Report) -> FixResult:
+    def _verify(self, plans: list[Plan], before: Report, executor: Executor) -> FixResult:
         to_prove = [plan for plan in plans if not REPAIRS[plan.kind].only_configures]
         if set_up := [plan.kind for plan in plans if plan not in to_prove]:
             _, left = self._plan_again(dict.fromkeys(set_up, ()), None)
             if any(plan.steps or plan.refusals for plan in left):
                 return FixResult(NOT_REPAIRED, ["The set-up is still not complete."])
             if not to_prove:
-                return FixResult(REPAIRED, ["The set-up is in place."])
+                return FixResult(REPAIRED, [REPAIRS[set_up[0]].set_up])
         reloaded = any(REPAIRS[plan.kind].reloads_uvm for plan in plans)
         request = Request("quick", self.timeout, nccl=False, prove_busy=True, after_reload=reloaded)
-        return verified(to_prove, before, run_check(request))
+        after, began = run_check(request), time.monotonic()
+        if any(plan.waits_for_fabric for plan in plans) and _fabric_patience(after):
+            self.console.tell("Waiting for the fabric...", "")
+            while time.monotonic() - began < _fabric_patience(after) and not executor.interrupted:
+                time.sleep(1)
+                after = run_check(request)
+        return verified(to_prove, before, after)
+
+
+def _fabric_patience(report: Report) -> float:
+    """In seconds. Before Hopper, a GPU does not say how far its registration has come."""
+    fabrics = [fabric for gpu in report.evidence.gpus if (fabric := got(gpu.fabric))]
+    if not any(found.id == "fabric-manager-down" for found in report.findings):
+        return 0
+    if any(fabric.is_registering for fabric in fabrics):
+        return 300
+    return 0 if any(fabric.is_finished for fabric in fabrics) else 30
 
 
 def _stop(reason: str) -> FixResult:

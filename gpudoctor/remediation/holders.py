@@ -21,8 +21,8 @@ def runs_the_fabric(holder: Holder) -> bool:
     return holder.unit == FABRIC_MANAGER or holder.name in ("nv-fabricmanage", "nvlsm")
 
 
-def untouchable(holder: Holder) -> str | None:
-    if runs_the_fabric(holder):
+def untouchable(holder: Holder, fabric_too: bool = True) -> str | None:
+    if fabric_too and runs_the_fabric(holder):
         return (
             f"{holder.label} runs the NVSwitch fabric, which a bare restart can break. "
             "Reboot instead."
@@ -51,7 +51,7 @@ def clear_holders(plan: Plan, holders: list[Holder], planning: Planning) -> None
         if holder.pid in ended_already:
             continue
         named = holder.pid in consent.stop
-        service = _own_service(holder, holders, planning.state)
+        service = own_service(holder, holders, planning.state)
         if reason := untouchable(holder):
             plan.refusals.append(reason)
         elif service and (consent.stop_holders or not named):
@@ -67,7 +67,7 @@ def _end_process(plan: Plan, holder: Holder, consent: Consent) -> None:
     plan.steps.append(end_step(holder))
     if holder.pid in consent.stop:
         return
-    if consent.stop_holders and consent.can_confirm:
+    if consent.can_confirm:
         plan.unconfirmed.append(holder)
     else:
         plan.refusals.append(
@@ -75,15 +75,23 @@ def _end_process(plan: Plan, holder: Holder, consent: Consent) -> None:
         )
 
 
-def _stop_service(plan: Plan, service: str, planning: Planning) -> None:
-    systemctl = planning.state.tool("systemctl", plan)
+def stop_step(service: str, state: HostState, plan: Plan) -> Command:
+    systemctl = state.tool("systemctl", plan)
     start = Command(f"Start {service} again", (systemctl, "start", "--", service))
-    plan.steps.append(Command(f"Stop {service}", (systemctl, "stop", "--", service), restore=start))
-    if not planning.consent.stop_holders:
+    return Command(f"Stop {service}", (systemctl, "stop", "--", service), restore=start)
+
+
+def _stop_service(plan: Plan, service: str, planning: Planning) -> None:
+    plan.steps.append(stop_step(service, planning.state, plan))
+    if planning.consent.stop_holders:
+        return
+    if planning.consent.can_confirm:
+        plan.unconfirmed_services.append(service)
+    else:
         plan.refusals.append(f"{service} holds it. Add --stop-holders to stop and restart it.")
 
 
-def _own_service(holder: Holder, holders: list[Holder], state: HostState) -> str | None:
+def own_service(holder: Holder, holders: list[Holder], state: HostState) -> str | None:
     """The holder's service, if that service is the holder and does not merely contain it."""
     name = holder.unit
     if name is None or holder.container or _HOSTING.match(name):

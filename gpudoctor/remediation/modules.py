@@ -1,17 +1,11 @@
-"""What the kernel and kmod say about NVIDIA's modules and device nodes. It only reads."""
+"""What the kernel and kmod say about NVIDIA's modules. It only reads."""
 
 import os
 import re
-import stat
-from contextlib import suppress
 from dataclasses import dataclass
 
-from gpudoctor.model.host import CONTROL_NODE, UVM_NODE
-from gpudoctor.remediation.plan import NodeSpec
 from gpudoctor.remediation.programs import find_program, run_program
-from gpudoctor.system.procfs import device_majors, list_numbers, process, read_text
-
-UVM_FOLDER = "/sys/module/nvidia_uvm"
+from gpudoctor.system.procfs import read_text
 
 
 @dataclass
@@ -23,21 +17,44 @@ class ModuleFile:
     version: str = ""
     kernel: str = ""
     signed: bool = False
+    parameters: frozenset[str] = frozenset()
 
 
-def uvm_state() -> str | None:
+def state(name: str) -> str | None:
     """Live, Loading or Unloading; None if the module is out."""
-    row = re.search(r"^nvidia_uvm \S+ \S+ \S+ (\w+)", read_text("/proc/modules") or "", re.M)
-    return row[1] if row else None
+    rows = map(str.split, (read_text("/proc/modules") or "").splitlines())
+    return next((row[4] for row in rows if row[:1] == [name]), None)
 
 
-def uvm_use_count() -> int | None:
-    text = (read_text(f"{UVM_FOLDER}/refcnt") or "").strip()
+def describe(name: str) -> str:
+    words = {None: "NOT loaded", "Live": "loaded"}.get(state(name), "stuck half way; reboot")
+    version = loaded_version(name) if name == "nvidia" else None
+    return f"{name} is now {words}" + (f", at version {version}." if version else ".")
+
+
+def loaded_version(name: str) -> str | None:
+    return (read_text(f"/sys/module/{name}/version") or "").strip() or None
+
+
+def use_count(name: str) -> int | None:
+    text = (read_text(f"/sys/module/{name}/refcnt") or "").strip()
     return int(text) if text.lstrip("-").isdecimal() else None
 
 
-def uvm_major() -> int | None:
-    return (device_majors() or {}).get("nvidia-uvm")
+def dependants(name: str) -> list[str]:
+    return list_folder(f"/sys/module/{name}/holders")
+
+
+def users(name: str) -> int | None:
+    """The references that are not other modules'."""
+    count = use_count(name)
+    return None if count is None else max(0, count - len(dependants(name)))
+
+
+def with_dependants(name: str) -> list[str]:
+    """In an order in which they can be unloaded. Empty if it is not loaded."""
+    above = [one for dependant in dependants(name) for one in with_dependants(dependant)]
+    return list(dict.fromkeys([*above, name])) if state(name) else []
 
 
 def list_folder(path: str) -> list[str]:
@@ -47,15 +64,53 @@ def list_folder(path: str) -> list[str]:
         return []
 
 
-def load_time_parameters() -> dict[str, str]:
-    """The read-only ones. A writable one is run-time state, which a reload is meant to clear."""
-    parameters = {}
-    for name in list_folder(f"{UVM_FOLDER}/parameters"):
-        path = f"{UVM_FOLDER}/parameters/{name}"
-        value = (read_text(path) or "").strip()
-        if value not in ("", "(null)") and not os.stat(path).st_mode & 0o222:
+def load_options(name: str, file: ModuleFile | str, modprobe: str) -> list[str]:
+    """The parameters that it has now, less those that the file does not know."""
+    parameters = _read_only_parameters(name)
+    if isinstance(file, ModuleFile) and file.parameters:
+        if name == "nvidia":
+            configured = configured_options(file.name, modprobe)
+            parameters |= {key: one for key, one in _registry().items() if key not in configured}
+        parameters = {key: value for key, value in parameters.items() if key in file.parameters}
+    return [
+        f'{key}="{value}"' if " " in value else f"{key}={value}"
+        for key, value in parameters.items()
+    ]
+
+
+def _read_only_parameters(module: str) -> dict[str, str]:
+    """A writable one is run-time state, which a reload is meant to clear."""
+    parameters, folder = {}, f"/sys/module/{module}/parameters"
+    for name in list_folder(folder):
+        value = (read_text(f"{folder}/{name}") or "").strip()
+        if value not in ("", "(null)") and not os.stat(f"{folder}/{name}").st_mode & 0o222:
             parameters[name] = value
     return parameters
+
+
+def _registry() -> dict[str, str]:
+    """nvidia keeps its own parameters out of sysfs."""
+    rows = re.findall(
+        r'^(\w+): "?([^"\n]+)"?$', read_text("/proc/driver/nvidia/params") or "", re.M
+    )
+    return {f"NVreg_{name}": value for name, value in rows}
+
+
+def why_it_may_not_load(file: ModuleFile | str, version: str | None, whose: str) -> str | None:
+    """`version` is the one that it must have, and `whose` leads up to that in a sentence."""
+    kernel = os.uname().release
+    if (read_text("/proc/sys/kernel/modules_disabled") or "").strip() == "1":
+        return "kernel.modules_disabled is set"
+    if isinstance(file, str):
+        return file
+    if version and file.version and file.version != version:
+        return f"{file.path} is version {file.version}, but {whose} {version}"
+    # Red Hat's weak updates are built for another kernel with the same ABI.
+    if file.kernel != kernel and "/weak-updates/" not in file.path:
+        return f"{file.path} was built for kernel {file.kernel}, not {kernel}"
+    if signatures_enforced() and not file.signed:
+        return f"{file.path} is unsigned, and this kernel loads only signed modules"
+    return None
 
 
 def signatures_enforced() -> bool:
@@ -73,8 +128,8 @@ def find_module(name: str) -> ModuleFile | str:
     if shown.status != 0 or not shown.out.strip():
         return shown.complaint
     # Soft dependencies may follow the module itself, so look for it by name.
-    ending = "[-_]uvm" if name.endswith("uvm") else ""
-    spelled = rf"nvidia(?:[-_](?:current|open|tesla|legacy|\d+x*))*{ending}"
+    renamed = r"nvidia(?:[-_](?:current|open|tesla|legacy|\d+x*))*"
+    spelled = re.escape(name).replace("_", "[-_]").replace("nvidia", renamed, 1)
     # Debian renames the files, and maps the usual names to them with an install rule.
     rule = rf"^install .*modprobe .*?(?:-i|--ignore-install) ({spelled})(?:\s|$)"
     found = re.search(rule, shown.out, re.M) or re.search(
@@ -93,6 +148,7 @@ def find_module(name: str) -> ModuleFile | str:
         version=facts.get("version", ""),
         kernel=facts.get("vermagic", "").partition(" ")[0],
         signed="sig_id" in facts or "signer" in facts,
+        parameters=frozenset(re.findall(r"^parm: +(\w+):", info.out, re.M)),
     )
 
 
@@ -101,36 +157,3 @@ def configured_options(module: str, modprobe: str) -> dict[str, str]:
     config = run_program((modprobe, "--showconfig")).out
     lines = re.findall(rf"^options {re.escape(module.replace('-', '_'))} (.*)", config, re.M)
     return {name: value.strip('"') for name, value in re.findall(r"(\w+)=(\S*)", " ".join(lines))}
-
-
-def node_specs() -> tuple[NodeSpec, ...]:
-    """New nodes are as open as the old ones were, or else as the driver's control node is."""
-    specs = []
-    for minor, path in enumerate((UVM_NODE, f"{UVM_NODE}-tools")):
-        model = _device(path) or _device(CONTROL_NODE)
-        owner = f"{model.st_uid}:{model.st_gid}" if model else "0:0"
-        specs.append(NodeSpec(path, minor, stat.S_IMODE(model.st_mode) if model else 0o666, owner))
-    return tuple(specs)
-
-
-def node_is_right(node: NodeSpec, major: int) -> bool:
-    status = _device(node.path)
-    return status is not None and status.st_rdev == os.makedev(major, node.minor)
-
-
-def containers_with_stale_nodes(major: int) -> list[str]:
-    stale: dict[object, str] = {}
-    for pid in list_numbers("/proc"):
-        status, task = _device(f"/proc/{pid}/root{UVM_NODE}"), process(pid)
-        if status and task and os.major(status.st_rdev) != major:
-            name = task.container() or f"the one with PID {pid} ({task.name})"
-            stale.setdefault((status.st_dev, status.st_ino), name)
-    return list(stale.values())
-
-
-def _device(path: str) -> os.stat_result | None:
-    with suppress(OSError):
-        status = os.stat(path)
-        if stat.S_ISCHR(status.st_mode):
-            return status
-    return None

@@ -74,8 +74,8 @@ def what_went_wrong(plans: list[Plan], executor: Executor) -> list[str]:
         lines += [line for text in problem.sentences for line in wrap(text)]
         # To be copied, so never wrapped.
         lines += [f"  {escape_control(command)}" for command in problem.commands]
-    states = (REPAIRS[plan.kind].state_after_failure() for plan in plans)
-    return [*lines, *filter(None, dict.fromkeys(states))]
+    states = (REPAIRS[plan.kind].state_after_failure(plan) for plan in plans)
+    return [*lines, *(line for state in dict.fromkeys(states) if state for line in wrap(state))]
 
 
 def verified(plans: list[Plan], before: Report, after: Report) -> FixResult:

@@ -5,9 +5,11 @@ import signal
 import stat
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
+
+from gpudoctor.text.units import list_text
 
 _SYSTEM_FOLDERS = ("/usr/sbin", "/usr/bin", "/sbin", "/bin", "/run/current-system/sw/bin")
 
@@ -25,28 +27,47 @@ class ProgramResult(NamedTuple):
 
 def find_program(name: str) -> str | None:
     """It may be run as root, so nobody else may be able to change what its path leads to."""
-    for folder in (*_SYSTEM_FOLDERS, *os.get_exec_path()):
-        path = os.path.join(folder, name)
+    return next((path for path, weak in _copies(name) if weak is None), None)
+
+
+def system_python() -> str | None:
+    """Not one from the PATH: root may own its binary, and someone else its library."""
+    return next((path for path, weak in _copies("python3", path=[]) if weak is None), None)
+
+
+def why_not_found(names: list[str]) -> list[str]:
+    """A sentence for each cause."""
+    causes: dict[str | None, list[str]] = {}
+    for name in dict.fromkeys(names):
+        causes.setdefault(next((weak for _, weak in _copies(name)), None), []).append(name)
+    return [
+        f"{list_text(group)} {'is' if len(group) == 1 else 'are'} not installed"
+        + (f" where it is safe to run: others than root can change {weak}." if weak else ".")
+        for weak, group in causes.items()
+    ]
+
+
+def _copies(name: str, path: list[str] | None = None) -> Iterator[tuple[str, str | None]]:
+    """Each program of that name, with its weak link."""
+    for folder in (*_SYSTEM_FOLDERS, *(os.get_exec_path() if path is None else path)):
+        file = os.path.join(folder, name)
         with suppress(OSError):
-            runs = os.path.isabs(path) and os.path.isfile(path) and os.stat(path).st_mode & 0o111
-            if runs and _only_root_can_change(path):
-                return path
-    return None
+            if os.path.isabs(file) and os.path.isfile(file) and os.stat(file).st_mode & 0o111:
+                yield file, _weak_link(file)
 
 
-def _only_root_can_change(path: str, is_a_parent: bool = False) -> bool:
-    """That goes for each folder above it, and each link on the way."""
+def _weak_link(path: str, is_a_parent: bool = False) -> str | None:
+    """The file, a folder above it or a link on the way, if others than root can change that."""
     folder, status = os.path.dirname(path), os.lstat(path)
     if stat.S_ISLNK(status.st_mode):
         target = os.path.join(folder, os.readlink(path)).rstrip("/") or "/"
-        own = _only_root_can_change(target, is_a_parent)
+        weak = _weak_link(target, is_a_parent)
     else:
         # In a sticky folder such as /nix/store, others cannot replace a folder of root's.
         sticky = is_a_parent and status.st_mode & stat.S_ISVTX
-        own = bool(sticky) or not status.st_mode & 0o022
-    if not own or status.st_uid != 0:
-        return False
-    return folder == path or _only_root_can_change(folder, os.path.isdir(path))
+        weak = path if status.st_mode & 0o022 and not sticky else None
+    above = None if folder == path else _weak_link(folder, os.path.isdir(path))
+    return above or weak or (path if status.st_uid != 0 else None)
 
 
 def run_program(

@@ -36,6 +36,7 @@ class Repair(ABC):
     takes_gpus: ClassVar[bool] = False
     # It changes only files: it needs no GPU test, and is verified by planning it again.
     only_configures: ClassVar[bool] = False
+    set_up: ClassVar[str] = "The set-up is in place."  # said once such a repair is verified
     reloads_uvm: ClassVar[bool] = False
 
     def cures(self, cause: Finding) -> bool:
@@ -64,5 +65,5 @@ class Repair(ABC):
     def if_still_faulty(self, causes: list[Finding]) -> str | None:
         return None
 
-    def state_after_failure(self) -> str | None:
+    def state_after_failure(self, plan: Plan) -> str | None:
         return None

@@ -1,16 +1,21 @@
 """A plan as a POSIX script for whoever has root, and as text for a prompt."""
 
 import shlex
+from dataclasses import replace
 
 from gpudoctor.model.report import Report
 from gpudoctor.remediation.plan import (
+    FIXED_MAJOR,
     KILL_GRACE,
+    RELEASE_GRACE,
     TERM_GRACE,
+    UNLOAD_TRIES,
     Command,
     EndProcess,
     MakeNodes,
     Plan,
     Step,
+    Unload,
 )
 from gpudoctor.text.terminal import WIDTH, escape_control, wrap
 
@@ -33,6 +38,38 @@ end_process() {{
     ! is_running "$@"
 }}"""
 
+_UNLOAD = f"""\
+is_loaded() {{ grep -q "^$1 " /proc/modules; }}
+is_held() {{
+    is_loaded "$1" || return 1
+    [ "$(cat "/sys/module/$1/refcnt")" -gt "$(find "/sys/module/$1/holders" -type l | wc -l)" ]
+}}
+# None goes while any is held. One that goes or comes back by itself is no failure.
+unload() {{
+    rmmod=$1 tries={RELEASE_GRACE}
+    shift
+    for module; do
+        while is_held "$module"; do
+            [ "$tries" -gt 0 ] || {{ echo "Something still holds $module." >&2; return 1; }}
+            sleep 1
+            tries=$((tries - 1))
+        done
+    done
+    for _ in $(seq {UNLOAD_TRIES}); do
+        left=
+        for module; do
+            if is_loaded "$module" && ! "$rmmod" "$module" && is_loaded "$module"; then
+                left=$module
+                break
+            fi
+        done
+        [ -n "$left" ] || return 0
+        sleep 1
+    done
+    return 1
+}}"""
+_LONGEST_SHOWN = 30  # lines of a file, at the prompt
+
 
 def as_script(report: Report, plans: list[Plan], closing: list[str]) -> str:
     """`closing` is text to show as comments after the plan."""
@@ -44,10 +81,14 @@ def as_script(report: Report, plans: list[Plan], closing: list[str]) -> str:
     lines.append("set -eu")
     steps = [step for plan in plans if plan.runs for step in plan.steps]
     if steps:
+        lines.append("umask 022")
         lines.append("trap '' HUP INT TERM # an interrupt must not leave a repair half done")
     if any(isinstance(step, EndProcess) for step in steps):
         lines += ["", *_END_PROCESS.splitlines()]
-    restores = dict.fromkeys(s.restore for s in steps if isinstance(s, Command) and s.restore)
+    if any(isinstance(step, Unload) for step in steps):
+        lines += ["", *_UNLOAD.splitlines()]
+    stops = (step for step in reversed(steps) if isinstance(step, Command))
+    restores = dict.fromkeys(stop.restore for stop in stops if stop.restore)
     if restores:
         lines += ["", "# Stopped services are started again, also after a failure.", "restore() {"]
         lines += [f"    {shlex.join(step.argv)} || true" for step in restores]
@@ -73,8 +114,7 @@ def as_text(plans: list[Plan], prefix: str) -> list[str]:
         lines += wrap(f"{status}: {plan.title}")
         for note in (*plan.notes, *plan.refusals, *([] if plan.steps else plan.afterwards)):
             lines += wrap(note, "  ", "    ")
-        restores = [s.restore for s in plan.steps if isinstance(s, Command) and s.restore]
-        for number, step in enumerate([*plan.steps, *restores] if plan.runs else [], 1):
+        for number, step in enumerate([*plan.steps, *plan.restores] if plan.runs else [], 1):
             lines += wrap(step.title, f"  {number}. ")
             lines += [f"       {escape_control(line)}" for line in _shown(step, prefix)]
         lines.append("")
@@ -101,10 +141,15 @@ def _step_script(step: Step) -> list[str]:
         return [f"end_process {step.pid} {step.started}"]
     if isinstance(step, Command):
         return _command_lines(step, "")
-    lines = ["major=$(awk '$2 == \"nvidia-uvm\" { print $1 }' /proc/devices)"]
+    if isinstance(step, Unload):
+        return [shlex.join(["unload", step.rmmod, *step.modules])]
+    program = shlex.quote(f'$2 == "{step.driver}" {{ print $1 }}')
+    major = FIXED_MAJOR if step.driver == "nvidia" else f"$(awk {program} /proc/devices)"
+    lines = [f"major={major}"]
     for node in step.nodes:
-        wanted = f'"$(printf %x:{node.minor} "$major")"'
-        lines.append(f'if [ "$(stat -c %t:%T {node.path} 2>/dev/null)" != {wanted} ]; then')
+        wanted = f'"$(printf %x:{node.minor:x} "$major")"'
+        found = f'"$(stat -c %t:%T {shlex.quote(node.path)} 2>/dev/null)"'
+        lines.append(f'if [ -n "$major" ] && [ {found} != {wanted} ]; then')
         commands = (shlex.join(argv) for argv in step.commands(node, "MAJOR"))
         lines += ["    " + command.replace(" c MAJOR ", ' c "$major" ') for command in commands]
         lines.append("fi")
@@ -114,12 +159,18 @@ def _step_script(step: Step) -> list[str]:
 def _shown(step: Step, prefix: str) -> list[str]:
     if isinstance(step, EndProcess):
         return [f"kill -TERM {step.pid}, and after {TERM_GRACE} s kill -KILL {step.pid}"]
+    if isinstance(step, Unload):
+        return [prefix + shlex.join((step.rmmod, name)) for name in step.modules]
     if isinstance(step, MakeNodes):
-        commands = (argv for node in step.nodes for argv in step.commands(node, "MAJOR"))
+        commands = (argv for node in step.nodes[:2] for argv in step.commands(node, "MAJOR"))
+        more = f", and so on for {len(step.nodes) - 2} more" if step.nodes[2:] else ""
         return [
             *(prefix + shlex.join(argv) for argv in commands),
-            "(MAJOR is nvidia-uvm's in /proc/devices)",
+            f"(MAJOR is {step.driver}'s in /proc/devices{more})",
         ]
+    lines = (step.stdin or "").count("\n")
+    if lines > _LONGEST_SHOWN:
+        step = replace(step, stdin=f"({lines} lines, which --dry-run shows)")
     return _command_lines(step, prefix)
 
 

@@ -23,6 +23,7 @@ class Unit:
     installed: bool = False
     active: bool = False
     transient: bool = False
+    has_run: bool = False  # since boot
 
 
 class HostState:
@@ -39,14 +40,18 @@ class HostState:
         """Its absolute path. A missing tool refuses the repair, but still shows in the plan."""
         if path := find_program(name):
             return path
-        plan.refusals.append(f"{name} is not installed, or others than root could replace it.")
+        plan.missing.append(name)
         return f"/usr/sbin/{name}" if name in _IN_SBIN else f"/usr/bin/{name}"
 
     def unit(self, name: str) -> Unit:
         if name not in self._units:
-            systemctl = find_program("systemctl") if name.endswith(".service") else None
-            self._units[name] = _read_unit(systemctl, name) if systemctl else Unit()
+            self._units[name] = read_unit(name)
         return self._units[name]
+
+    @property
+    def why_unseen(self) -> str:
+        hidden = not (self.saw_all_holders or self.report.evidence.host.root)
+        return "that only root can see" if hidden else "that cannot be found"
 
     @cached_property
     def everyones_holders(self) -> list[Holder]:
@@ -84,8 +89,17 @@ def _holder(task: Task, nodes: set[str]) -> Holder:
     return holder
 
 
-def _read_unit(systemctl: str, name: str) -> Unit:
-    asked = "--property=MainPID,LoadState,ActiveState,Transient"
+def fabric_manager_version() -> str | None:
+    program = find_program("nv-fabricmanager")
+    found = re.search(r"\d+\.\d[\d.]*", run_program((program, "--version")).out if program else "")
+    return found[0] if found else None
+
+
+def read_unit(name: str) -> Unit:
+    systemctl = find_program("systemctl")
+    if not (systemctl and name.endswith(".service")):
+        return Unit()
+    asked = "--property=MainPID,LoadState,ActiveState,Transient,ActiveEnterTimestampMonotonic"
     shown = run_program((systemctl, "show", asked, "--", name), timeout=60).out
     facts = dict(re.findall(r"^(\w+)=(.*)$", shown, re.M))
     main = process(int(facts["MainPID"])) if facts.get("MainPID", "").isdecimal() else None
@@ -95,6 +109,7 @@ def _read_unit(systemctl: str, name: str) -> Unit:
         installed=facts.get("LoadState") == "loaded",
         active=facts.get("ActiveState") == "active",
         transient=facts.get("Transient") == "yes",
+        has_run=facts.get("ActiveEnterTimestampMonotonic", "0") != "0",
     )
 
 

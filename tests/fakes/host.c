@@ -27,10 +27,11 @@ static const char *const replaced[] = {
     "/proc/modules", "/proc/devices", "/proc/driver", "/proc/sys/kernel/modules_disabled",
     "/lib/modules", "/etc/systemd", "/usr/lib/systemd", "/etc/modprobe.d", "/lib/modprobe.d",
     "/usr/lib/modprobe.d", "/run/modprobe.d", "/etc/nv_tegra_release",
-    "/.dockerenv", "/.singularity.d", "/run/.containerenv", "/run/systemd", "/run/current-system", NULL};
+    "/.dockerenv", "/.singularity.d", "/run/.containerenv", "/run/systemd", "/run/gpudoctor", "/boot/", "/run/current-system", NULL};
 /* Hidden, so that a test of `fix` can only ever find the fakes on its PATH. */
 static const char *const tools[] = {"rmmod", "modprobe", "modinfo", "systemctl", "nvidia-smi", "sudo", "rm",
-    "mknod", "chown", "dd", "kill", "find", "update-initramfs", "dracut", "mkinitcpio", NULL};
+    "mknod", "chown", "dd", "kill", "find", "update-initramfs", "dracut", "mkinitcpio",
+    "lsinitramfs", "lsinitrd", "lsinitcpio", "nv-fabricmanager", NULL};
 
 static const char *root(void)
 {
@@ -110,6 +111,8 @@ int open(const char *path, int flags, ...)
 }
 
 int open64(const char *path, int flags, ...) __attribute__((alias("open")));
+
+int rename(const char *old, const char *new) { char *from = strdupa(redirect(old)); return REAL(rename)(from, redirect(new)); }
 
 FILE *fopen64(const char *path, const char *mode) { return REAL(fopen64)(redirect(path), mode); }
 

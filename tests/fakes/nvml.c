@@ -21,6 +21,11 @@ nvmlReturn_t nvmlShutdown(void) { return 0; }
 nvmlReturn_t nvmlInitWithFlags(unsigned flags)
 {
     ENTER(NODE);
+    if (text_setting(NODE, "needs_module")) {
+        char *wanted = strdupa(text_setting(NODE, "needs_module"));
+        const char *loaded = file_text("/sys/module/nvidia/version");
+        if (!loaded || strncmp(loaded, wanted, strlen(wanted))) return NVML_ERROR_LIB_RM_VERSION_MISMATCH;
+    }
     /* Like the real library, it pins nvidia_uvm for as long as the process lives. */
     open("/dev/nvidiactl", O_RDWR | O_CLOEXEC);
     open("/dev/nvidia-uvm", O_RDWR | O_CLOEXEC);

@@ -40,12 +40,22 @@ def test_a_live_torchrun_and_a_process_that_only_started_cuda_are_no_keepers(gpu
     assert job.returncode == 0
 
 
-@pytest.mark.parametrize("repair", ["--reset-uvm", "--reset-gpu=0", "--survive-sleep"])
+@pytest.mark.parametrize(
+    "repair",
+    [
+        "--reset-uvm",
+        "--reset-gpu=0",
+        "--reload-driver",
+        "--survive-sleep",
+        "--heal-on-resume",
+        "--undo",
+    ],
+)
 def test_a_dry_run_is_a_script_that_names_the_holder(gpu, repair):
     monitor = gpu.job(monitor=True, name="monitor")
     run = gpu.run("fix", "--dry-run", repair)
     assert subprocess.run(["sh", "-n"], input=run.out, text=True).returncode == 0
-    if repair != "--survive-sleep":
+    if repair.startswith("--re"):
         assert run.code == 1
         assert f"Held by PID {monitor.pid} (monitor, " in run.out
     assert is_running(monitor.pid)

@@ -6,22 +6,30 @@ UVM = "/sys/module/nvidia_uvm"
 KERNEL = os.uname().release
 _SCRIPTS = {
     "rmmod": """
-        echo 'nvidia 1 0 - Live 0x0' >$ROOT/proc/modules
-        /bin/rm -f $SETTINGS/fail.cuInit""",
+        [ ! -e $SETTINGS/before.rmmod.$1 ] || . $SETTINGS/before.rmmod.$1
+        /bin/sed -i "/^$1 /d" $ROOT/proc/modules
+        /bin/rm -f $SETTINGS/fail.cuInit $ROOT/sys/module/*/holders/$1
+        [ $1 != nvidia ] || /bin/rm -f $ROOT/sys/module/nvidia/version""",
     "modprobe": """
         case $1 in
         --show-depends) exec /bin/cat $SETTINGS/depends.$2 ;;
         --showconfig) /bin/cat $ROOT/etc/modprobe.d/* | /bin/sed s/-/_/; exit ;;
         esac
-        printf 'nvidia_uvm 1 0 - Live 0x0\\nnvidia 1 1 - Live 0x0\\n' >$ROOT/proc/modules""",
+        [ ! -e $SETTINGS/before.modprobe.$1 ] || . $SETTINGS/before.modprobe.$1
+        /bin/grep -q "^$1 " $ROOT/proc/modules || echo "$1 1 0 - Live 0x0" >>$ROOT/proc/modules
+        [ $1 = nvidia ] || exit 0
+        /bin/sed -n 's/^version: *//p' $SETTINGS/modinfo.nvidia >$ROOT/sys/module/nvidia/version
+        /bin/rm -f $SETTINGS/fail.nvmlInitWithFlags""",
     "modinfo": """exec /bin/cat "$SETTINGS/modinfo.${1##*/}" """,
     "systemctl": """
         for unit; do :; done
+        wants=$ROOT/etc/systemd/system/systemd-suspend.service.wants
         case $1 in
         show) exec /bin/cat "$SETTINGS/unit.$unit" ;;
-        stop) . "$SETTINGS/unit.$unit"; kill $MainPID $Helpers ;;
+        stop) . "$SETTINGS/unit.$unit"; [ $MainPID = 0 ] || kill $MainPID $Helpers ;;
+        start) [ ! -e "$SETTINGS/before.start.$unit" ] || . "$SETTINGS/before.start.$unit" ;;
+        disable) shift; for unit; do /bin/rm -f -- $wants/$unit; done ;;
         enable) shift
-            wants=$ROOT/etc/systemd/system/systemd-suspend.service.wants
             /bin/mkdir -p $wants; for unit; do : >$wants/$unit; done ;;
         esac""",
     "nvidia-smi": "/bin/rm -f $SETTINGS/*.ecc_uncorrected",
@@ -32,7 +40,9 @@ _SCRIPTS = {
         '-n -l -- '*) [ ! -e "$SETTINGS/forbid.${4##*/}" ]; exit ;;
         esac
         shift 2; exec "$@" """,
-    "dd": 'set -C; /bin/cat >"$ROOT${1#of=}"',
+    "dd": """
+        set -C; file=$ROOT${1#of=}
+        if [ "$2" = oflag=append ]; then /bin/cat >>"$file"; else /bin/cat >"$file"; fi""",
     "rm": 'exec /bin/rm -f "$ROOT$2"',
     "mknod": 'echo "$5 $6 0 0" >"$ROOT$3"',
     "chown": "",
@@ -55,6 +65,10 @@ class Tools:
             echo "{name} $*" >>$FAKE_MACHINE/commands"""
         self.machine.program(name, f"{start}\n{script}")
 
+    def before(self, command, script):
+        """Run that shell text at the start of a command such as "rmmod nvidia"."""
+        self.machine.set(**{f"before.{command.replace(' ', '.')}": script})
+
     def module(self, name, file, depends=None, version="580.95.05", kernel=KERNEL):
         path = f"/lib/modules/{KERNEL}/updates/{file}.ko"
         info = f"filename:   {path}\nversion:   {version}\nvermagic:   {kernel} SMP mod_unload\n"
@@ -66,8 +80,8 @@ class Tools:
             }
         )
 
-    def unit(self, name, main=0, members=(), transient="no"):
-        facts = f"MainPID={main}\nLoadState=loaded\nActiveState=active\nTransient={transient}\n"
+    def unit(self, name, main=0, members=(), transient="no", state="active"):
+        facts = f"MainPID={main}\nLoadState=loaded\nActiveState={state}\nTransient={transient}\n"
         self.machine.set(**{f"unit.{name}": f"{facts}Helpers='{' '.join(map(str, members))}'\n"})
         for pid in members:
             self.machine.write(f"/proc/{pid}/cgroup", f"0::/system.slice/{name}\n")
@@ -80,5 +94,5 @@ class Tools:
     @property
     def changes(self):
         """The commands that were run, less those that only read."""
-        reads = ("modinfo", "modprobe --show", "systemctl show", "sudo")
+        reads = ("modinfo", "modprobe --show", "systemctl show", "sudo", "ls", "nv-fabric")
         return [command for command in self.commands if not command.startswith(reads)]

@@ -25,6 +25,8 @@ def test_every_kind_of_step_passes_shellcheck_and_names_stay_text(require, machi
     if refused:
         machine.container()
     repairs = ["--kill-ghosts", "--reset-uvm", "--reset-gpu=1", "--survive-sleep"]
+    repairs += ["--heal-on-resume"]
+    machine.write("/run/systemd/system/.keep")
     run = machine.run("fix", "--dry-run", "--stop-holders", *repairs, *stops)
     assert run.code == refused, run.err
     checked = subprocess.run(["shellcheck", "-"], input=run.out, capture_output=True, text=True)
@@ -42,3 +44,12 @@ def test_the_script_ends_a_ghosts_keeper_and_runs_nothing_of_its_name(machine, t
     assert subprocess.run(["sh", "-c", script], env=environment).returncode == 0
     assert (is_running(ghost.workers[0]), is_running(live.workers[0])) == (False, True)
     assert not (tmp_path / "rebooted").exists()
+
+
+def test_a_driver_reload_passes_shellcheck(require, machine, tools):
+    require(shutil.which("shellcheck"), "shellcheck")
+    machine.write("/sys/module/nvidia/refcnt", "0\n")
+    tools.unit("nvidia-persistenced.service")
+    run = machine.run("fix", "--dry-run", "--reload-driver")
+    checked = subprocess.run(["shellcheck", "-"], input=run.out, capture_output=True, text=True)
+    assert (run.code, checked.returncode, checked.stdout) == (0, 0, "")

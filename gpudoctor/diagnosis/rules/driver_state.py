@@ -46,6 +46,7 @@ def uvm_bad_state(context: Context) -> Claims:
     Why it matters: One fatal error, often from a sleep with CUDA in use, blocks every new CUDA
     process until the module is reloaded.
     What to do: Run `gpudoctor fix --reset-uvm`. It needs no reboot and leaves the desktop alone.
+    If it comes after each sleep, see `--survive-sleep` and `--heal-on-resume`.
     When this is wrong: A failing card can give the same errors. Then the reload will not cure it.
     Sources: cuda.h; NVIDIA's open kernel modules.
     """
@@ -70,6 +71,11 @@ def uvm_bad_state(context: Context) -> Claims:
         confidence="confirmed" if refuses or any(one.target for one in found) else "likely",
         facts=codes_in(found),
     )
+    if healing := context.host.healing:
+        claim.seen.append(healing.sentence)
+        if healing.still_there:
+            claim.advice = "Save its work and close it, and run `gpudoctor fix`. Or to end it:"
+            claim.commands[0] += "".join(f" --stop {pid}" for pid in healing.still_there)
     if not refuses and all(failure.message for failure in found):  # no check has met it
         claim.summary = (
             "CUDA does not work, in the way that it fails with nvidia_uvm in a bad state."
@@ -178,7 +184,7 @@ def sleep_unsafe(context: Context) -> Claims:
         claim.action, claim.commands = "reboot", []
         claim.advice = (
             f"Reboot. If you have since they were written, the driver comes from the initramfs. "
-            f"{initramfs_advice(setup)}"
+            f"{initramfs_advice(setup)} `gpudoctor fix --survive-sleep` gives the command."
         )
     yield claim
 

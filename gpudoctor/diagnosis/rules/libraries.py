@@ -34,7 +34,8 @@ def driver_library_mismatch(context: Context) -> Claims:
 
     What was seen: NVML error 18, or CUDA error 803, 804 or 34 (the toolkit's stub library).
     Why it matters: No new process can use a GPU. Reloading nvidia_uvm would make it worse.
-    What to do: After an upgrade, reboot. Take a stub or compat libcuda off the library path.
+    What to do: After an upgrade, run `gpudoctor fix --reload-driver`, or reboot if a display uses
+    the GPU. Take a stub or compat libcuda off the library path.
     When this is wrong: If a reboot does not help, the packages disagree or the initramfs is stale.
     Sources: nvml.h, cuda.h.
     """
@@ -75,10 +76,12 @@ def _mismatch_claim(
         f"The driver's libraries{which} do not match the loaded kernel module.",
         action="reboot",
         seen=seen,
-        advice="Reboot. If that does not help, reinstall the driver and rebuild the initramfs.",
+        advice="Reboot. If that does not help, reinstall the driver and rebuild the initramfs. "
+        "Where no display uses the GPU, this spares the reboot:",
+        commands=["gpudoctor fix --reload-driver"],
     )
     if context.host.container:
-        claim.action = "restart-container"
+        claim.action, claim.commands = "restart-container", []
         claim.advice = "Recreate the container, from an image with no driver of its own in it."
     return claim
 

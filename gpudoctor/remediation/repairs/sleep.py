@@ -1,10 +1,13 @@
 """--survive-sleep"""
 
 import os
+from functools import partial
 
 from gpudoctor.model.host import SleepSetup, initramfs_advice
 from gpudoctor.model.readings import got
 from gpudoctor.model.report import Report
+from gpudoctor.remediation import initramfs, installed
+from gpudoctor.remediation.installed import SLEEP_FILE
 from gpudoctor.remediation.modules import configured_options, find_module
 from gpudoctor.remediation.plan import Command, Plan, refuse_outside_the_host
 from gpudoctor.remediation.programs import find_program
@@ -12,13 +15,11 @@ from gpudoctor.remediation.repair import Planning, Repair
 from gpudoctor.remediation.survey import HostState
 from gpudoctor.text.units import list_text
 
-SLEEP_FILE = "/etc/modprobe.d/gpudoctor-sleep.conf"
 SLEEP_SERVICES = ("nvidia-suspend.service", "nvidia-resume.service", "nvidia-hibernate.service")
 THEN_HIBERNATE = "nvidia-suspend-then-hibernate.service"  # only recent drivers have it
 _PRESERVE = "NVreg_PreserveVideoMemoryAllocations"
 _NOTIFIERS = "NVreg_UseKernelSuspendNotifiers"
 _TEMPORARY = "NVreg_TemporaryFilePath"
-_INITRAMFS = {"update-initramfs": "-u", "dracut": "--force", "mkinitcpio": "-P"}
 
 
 class SurviveSleep(Repair):
@@ -39,6 +40,7 @@ def _plan(report: Report, state: HostState) -> Plan:
     if setup.safe:
         if not setup.notifiers and THEN_HIBERNATE in _services_to_enable(setup, state):
             _enable(plan, [THEN_HIBERNATE], state)
+            _write_options(plan, {}, state)
             plan.notes.append("Without it, suspend-then-hibernate leaves the machine awake.")
         else:
             plan.notes.append("The driver is already set up for it.")
@@ -56,12 +58,9 @@ def _plan(report: Report, state: HostState) -> Plan:
     else:
         plan.notes.append("It is configured already, and takes effect at the next boot.")
     if setup.preserve != 1 or _NOTIFIERS in wanted:
-        tools = (f"sudo {tool} {flag}" for tool, flag in _INITRAMFS.items() if find_program(tool))
-        plan.afterwards.append(
-            "Reboot for it to take effect. First see whether the nvidia module is in your "
-            f"initramfs, and if so: {initramfs_advice(setup, next(tools, ''))}"
-        )
-        if setup.can_hibernate:
+        first = initramfs.before_a_reboot(partial(initramfs_advice, setup))
+        plan.afterwards.append(f"Reboot for it to take effect. {first}".strip())
+        if first and setup.can_hibernate:
             plan.notes.append("If you hibernate, the nvidia module must not be in your initramfs.")
     return plan
 
@@ -109,16 +108,22 @@ def _write_options(plan: Plan, wanted: dict[str, str], state: HostState) -> None
                 "and is not overridden. Remove it first."
             )
     missing = {name: value for name, value in wanted.items() if configured.get(name) != value}
-    if not missing:
+    enabled = [name for step in plan.steps if isinstance(step, Command) for name in step.argv[2:]]
+    if not (missing or enabled):
         return
-    if _TEMPORARY not in configured:
+    if missing and _TEMPORARY not in configured:
         missing[_TEMPORARY] = "/var/tmp"  # /tmp is often in memory, and too small
-    if isinstance(file, str):
+    if missing and isinstance(file, str):
         plan.refusals.append(f"The module's name is not known: {file}.")
-    if os.path.lexists(SLEEP_FILE):
-        plan.refusals.append(f"{SLEEP_FILE} exists, and is not overwritten. Move it away first.")
+    installed.refuse_unless_ours(SLEEP_FILE, plan)
     module = "nvidia" if isinstance(file, str) else file.name
-    text = "# Written by `gpudoctor fix --survive-sleep`. Delete this file to undo it.\n"
+    text = f"# {installed.WRITTEN_BY} --survive-sleep`, and taken away by --undo."
+    text += f" {installed.ENABLED} {' '.join(enabled)}\n" if enabled else "\n"
     text += "".join(f"options {module} {name}={value}\n" for name, value in missing.items())
-    argv = (state.tool("dd", plan), f"of={SLEEP_FILE}", "conv=excl,fsync", "status=none")
-    plan.steps.append(Command(f"Write {SLEEP_FILE}", argv, text, undo=f"sudo rm {SLEEP_FILE}"))
+    if os.path.lexists(SLEEP_FILE):
+        how = (f"of={SLEEP_FILE}", "oflag=append", "conv=notrunc,fsync", "status=none")
+        plan.steps.append(Command(f"Add to {SLEEP_FILE}", (state.tool("dd", plan), *how), text))
+    else:
+        plan.steps.append(
+            installed.write_step(SLEEP_FILE, text, state, plan, f"sudo rm {SLEEP_FILE}")
+        )

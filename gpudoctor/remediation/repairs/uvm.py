@@ -4,15 +4,17 @@ import shlex
 
 from gpudoctor.diagnosis.analysis.xids import reload_cannot_cure
 from gpudoctor.diagnosis.context import Context
+from gpudoctor.model.host import Host
+from gpudoctor.model.readings import got
 from gpudoctor.model.report import Finding, Report
-from gpudoctor.remediation import modules
+from gpudoctor.remediation import installed, modules, nodes
 from gpudoctor.remediation.holders import clear_holders
 from gpudoctor.remediation.plan import Command, MakeNodes, Plan, refuse_outside_the_host
-from gpudoctor.remediation.programs import find_program
 from gpudoctor.remediation.repair import Planning, Repair
 from gpudoctor.remediation.survey import HostState
-from gpudoctor.system.procfs import read_text
 from gpudoctor.text.units import list_text
+
+_UVM = "nvidia_uvm"
 
 
 class ResetUvm(Repair):
@@ -23,14 +25,16 @@ class ResetUvm(Repair):
         return cause.action == "reload-uvm"
 
     def plan(self, planning: Planning) -> list[Plan]:
-        return [_plan_reload(planning) if modules.uvm_state() else _plan_nodes(planning.state)]
+        if _is_covered(planning):
+            return []
+        return [_plan_reload(planning) if modules.state(_UVM) else _plan_nodes(planning.state)]
 
     def if_still_faulty(self, causes: list[Finding]) -> str | None:
         stays = any(cause.id == "uvm-bad-state" for cause in causes)
-        return "The reload did not cure it: reboot." if stays else None
+        return "The reload did not cure it: try --reload-driver, or reboot." if stays else None
 
-    def state_after_failure(self) -> str:
-        return _module_state()
+    def state_after_failure(self, plan: Plan) -> str:
+        return modules.describe(_UVM)
 
 
 class RepairNodes(Repair):
@@ -40,22 +44,18 @@ class RepairNodes(Repair):
         return cause.id == "uvm-node-broken"
 
     def plan(self, planning: Planning) -> list[Plan]:
-        covered = any(plan.kind in (ResetUvm.name, self.name) for plan in planning.earlier)
-        return [] if covered else [_plan_nodes(planning.state)]
+        return [] if _is_covered(planning) else [_plan_nodes(planning.state)]
 
-    def state_after_failure(self) -> str:
-        return _module_state()
+    def state_after_failure(self, plan: Plan) -> str:
+        return modules.describe(_UVM)
 
 
-def _module_state() -> str:
-    state = {None: "NOT loaded", "Live": "loaded"}.get(
-        modules.uvm_state(), "stuck half way; reboot"
-    )
-    return f"nvidia_uvm is now {state}."
+def _is_covered(planning: Planning) -> bool:
+    return any(isinstance(step, MakeNodes) for plan in planning.earlier for step in plan.steps)
 
 
 def _plan_reload(planning: Planning) -> Plan:
-    state, report, use_count = planning.state, planning.state.report, modules.uvm_use_count()
+    state, report, use_count = planning.state, planning.state.report, modules.use_count(_UVM)
     plan = Plan(ResetUvm.name, "Reload nvidia_uvm")
     plan.notes.append("No CUDA program can start meanwhile. The display is not affected.")
     refuse_outside_the_host(report, plan)
@@ -65,22 +65,30 @@ def _plan_reload(planning: Planning) -> Plan:
     clear_holders(plan, holders, planning)
     if use_count is None:
         plan.refusals.append("This kernel cannot unload modules. Only a reboot will help.")
-    elif dependants := modules.list_folder(f"{modules.UVM_FOLDER}/holders"):
+    elif dependants := modules.dependants(_UVM):
         plan.refusals.append(f"Another module uses it: {list_text(dependants)}.")
     elif use_count and not holders:
-        hidden = not (state.saw_all_holders or report.evidence.host.root)
-        hint = "that only root can see" if hidden else "that cannot be found"
-        plan.refusals.append(f"It is held (use count {use_count}) by a process {hint}.")
+        plan.refusals.append(f"It is held (use count {use_count}) by a process {state.why_unseen}.")
     elif use_count and not state.saw_all_holders:
         plan.notes.append("Not every process could be looked into, so others may hold it too.")
     # Never `modprobe -r`: it also unloads nvidia where nothing else uses it, and MIG goes with it.
     plan.steps.append(Command("Unload nvidia_uvm", (state.tool("rmmod", plan), "nvidia_uvm")))
     plan.steps += [_load(report, state, plan), _make_nodes(state, plan)]
+    plan.afterwards += _against_the_next_time(report.evidence.host)
     return plan
 
 
+def _against_the_next_time(host: Host) -> list[str]:
+    setup, lines = got(host.sleep_setup), []
+    if host.has_slept and setup and not setup.safe_after_reboot and not setup.safe:
+        lines.append("If jobs must live through sleep: gpudoctor fix --survive-sleep")
+    if host.has_slept and not installed.healer_is_enabled():
+        lines.append("If a reload after each sleep is enough: gpudoctor fix --heal-on-resume")
+    return lines
+
+
 def _plan_nodes(state: HostState) -> Plan:
-    report, loaded = state.report, modules.uvm_state() is not None
+    report, loaded = state.report, modules.state(_UVM) is not None
     title = "Repair the UVM device nodes" if loaded else "Load nvidia_uvm"
     plan = Plan(RepairNodes.name, title, notes=["This interrupts nothing."])
     refuse_outside_the_host(report, plan)
@@ -94,7 +102,10 @@ def _plan_nodes(state: HostState) -> Plan:
 def _refuse_if_pointless(report: Report, plan: Plan) -> None:
     errors = {finding.id for finding in report.findings if finding.is_error}
     if "driver-library-mismatch" in errors:
-        plan.refusals.append("The driver's libraries and its module differ in version. Reboot.")
+        plan.refusals.append(
+            "The driver's libraries and its module differ in version. "
+            "Use --reload-driver, or reboot."
+        )
     if errors & {"gpu-fell-off-bus", "ecc-uncorrectable"} or reload_cannot_cure(
         Context(report.evidence)
     ):
@@ -107,13 +118,11 @@ def _refuse_if_pointless(report: Report, plan: Plan) -> None:
 def _load(report: Report, state: HostState, plan: Plan) -> Command:
     modprobe = state.tool("modprobe", plan)
     state.tool("modinfo", plan)
-    has_kmod = find_program("modprobe") and find_program("modinfo")
-    if has_kmod and (why := _why_it_may_not_load(report)):
+    file, core = modules.find_module(_UVM), report.evidence.host.module("nvidia")
+    why = modules.why_it_may_not_load(file, core.version if core else None, "the loaded driver is")
+    if why and not plan.missing:
         plan.refusals.append(f"nvidia_uvm might not load: {why}. Reboot instead.")
-    options = [
-        f'{name}="{value}"' if " " in value else f"{name}={value}"
-        for name, value in modules.load_time_parameters().items()
-    ]
+    options = modules.load_options(_UVM, file, modprobe)
     argv = (modprobe, "nvidia_uvm", *options)
     return Command(
         "Load nvidia_uvm" + (" with the parameters that it had" if options else ""),
@@ -125,25 +134,6 @@ def _load(report: Report, state: HostState, plan: Plan) -> Command:
     )
 
 
-def _why_it_may_not_load(report: Report) -> str | None:
-    host, file = report.evidence.host, modules.find_module("nvidia_uvm")
-    if (read_text("/proc/sys/kernel/modules_disabled") or "").strip() == "1":
-        return "kernel.modules_disabled is set"
-    if isinstance(file, str):
-        return file
-    core = host.module("nvidia")
-    if core and core.version and file.version and file.version != core.version:
-        return f"{file.path} is version {file.version}, but the loaded driver is {core.version}"
-    # Red Hat's weak updates are built for another kernel with the same ABI.
-    if file.kernel != host.kernel and "/weak-updates/" not in file.path:
-        return f"{file.path} was built for kernel {file.kernel}, not {host.kernel}"
-    if modules.signatures_enforced() and not file.signed:
-        return f"{file.path} is unsigned, and this kernel loads only signed modules"
-    return None
-
-
 def _make_nodes(state: HostState, plan: Plan) -> MakeNodes:
     tools = (state.tool(name, plan) for name in ("rm", "mknod", "chown"))
-    return MakeNodes(
-        "Remake the device nodes that are missing or stale", modules.node_specs(), *tools
-    )
+    return MakeNodes("Remake the device nodes that are missing or stale", nodes.uvm_specs(), *tools)

@@ -38,10 +38,16 @@ def render(report: Report) -> str:
     tested = report.evidence.request.active
     if report.gpus and not report.evidence.only_text and (tested or not report.watch):
         blocks += [_gpu_table(report), *figure_tables(report), passes(report)]
-    blocks += [*finding_blocks(report), _set_aside(report)]
+    blocks += [_healing(report), *finding_blocks(report), _set_aside(report)]
     if report.not_checked:
         blocks.append(_not_checked(report))
     return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
+
+
+def _healing(report: Report) -> list[str]:
+    healing = report.evidence.host.healing
+    is_cited = any(found.id == "uvm-bad-state" for found in report.findings)
+    return wrap(healing.sentence, rest="  ") if healing and not is_cited else []
 
 
 def _watched(report: Report) -> list[list[str]]:

@@ -57,7 +57,7 @@ def test_a_reload_that_does_not_cure(machine, tools):
     machine.set(fail_cuCtxSynchronize=719)
     run = machine.run("fix", "--yes")
     assert (run.code, tools.changes) == (1, RELOAD)
-    assert run.out.endswith("The reload did not cure it: reboot.\n")
+    assert run.out.endswith("The reload did not cure it: try --reload-driver, or reboot.\n")
 
 
 def test_a_reload_that_cannot_be_verified(machine, tools):
@@ -238,3 +238,36 @@ def test_a_signal_between_unload_and_load_does_not_leave_the_module_out(machine,
     run = machine.finish(process)
     assert (run.code, tools.changes) == (1, RELOAD)
     assert "Interrupted before it was verified" in run.out
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("answer", "code"), [("y\n", 0), ("\n", 1)])
+def test_on_a_terminal_each_holder_is_asked_about_with_no_flag(machine, tools, answer, code):
+    service, notebook = machine.job(monitor=True), machine.job(name="jupyter")
+    tools.unit("ollama.service", service.pid, [service.pid])
+    terminal = Terminal(machine, "fix", "--reset-uvm")
+    terminal.answer("Go ahead? [y/N]", "y\n")
+    terminal.answer("Stop ollama.service, and start it again afterwards? [y/N]", answer)
+    if code == 0:
+        terminal.answer("type its name", "jupyter\n")
+    assert (terminal.finish(), is_running(notebook.pid)) == (code, bool(code)), terminal.text
+    assert bool(tools.changes) == (code == 0)
+
+
+@pytest.mark.slow
+def test_one_cause_of_a_refusal_is_said_once(machine, tools):
+    (machine.folder / "bin").chmod(0o777)
+    said = machine.run("fix", "--reset-uvm", "--yes").text
+    assert said.count("not installed") == 1 and f"can change {machine.folder}/bin." in said
+    machine.container()
+    said = machine.run("fix", "--reset-uvm", "--yes").text
+    assert "not installed" not in said and "This is a container" in said
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("asleep", [0, 60])
+def test_after_a_reload_on_a_host_that_sleeps_two_lines_say_what_to_choose(machine, tools, asleep):
+    machine.set(fail_cuInit=999, seconds_asleep=asleep)
+    lines = [line for line in machine.run("fix", "--yes").out.splitlines() if line[:3] == "If "]
+    flags = ["--survive-sleep", "--heal-on-resume"] if asleep else []
+    assert [line.split()[-1] for line in lines] == flags

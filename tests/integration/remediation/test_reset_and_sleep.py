@@ -1,5 +1,7 @@
 import pytest
 
+from tests.support.tools import KERNEL
+
 SERVICES = ["nvidia-suspend.service", "nvidia-resume.service", "nvidia-hibernate.service"]
 THEN_HIBERNATE = "nvidia-suspend-then-hibernate.service"
 FILE = "etc/modprobe.d/gpudoctor-sleep.conf"
@@ -128,7 +130,61 @@ def test_it_is_added_where_the_rest_is_in_force(machine, tools, services):
     machine.write("/proc/driver/nvidia/params", "PreserveVideoMemoryAllocations: 1\n")
     tools.unit(THEN_HIBERNATE)
     assert machine.run("fix", "--survive-sleep", "--yes").code == 0
-    assert tools.changes[2:] == [f"systemctl enable {THEN_HIBERNATE}"]
+    assert tools.changes[2] == f"systemctl enable {THEN_HIBERNATE}"
+    assert machine.run("fix", "--undo", "--yes").code == 0
+    assert tools.changes[4:] == [
+        f"systemctl disable {' '.join(SERVICES)} {THEN_HIBERNATE}",
+        f"rm -f /{FILE}",
+    ]
+
+
+@pytest.mark.slow
+def test_undo_leaves_what_others_set_up(machine, tools, services):
+    machine.write(f"/etc/systemd/system/systemd-suspend.service.wants/{SERVICES[0]}")
+    machine.run("fix", "--survive-sleep", "--yes")
+    ours = (machine.root / FILE).read_text()
+    machine.write(FILE, f"{ours}options nvidia NVreg_EnableMSI=0\n")
+    assert (machine.run("fix", "--undo", "--yes").code, len(tools.changes)) == (1, 2)
+    machine.write(FILE, ours)
+    assert machine.run("fix", "--undo", "--yes").code == 0
+    assert tools.changes[2] == f"systemctl disable {' '.join(SERVICES[1:])}"
+    machine.write(FILE, "# mine\n")
+    run = machine.run("fix", "--undo", "--yes")
+    assert (run.code, len(tools.changes)) == (0, 4) and "is not gpudoctor's" in run.text
+
+
+@pytest.mark.slow
+def test_undo_knows_the_file_of_the_first_release(machine, tools):
+    header = "# Written by `gpudoctor fix --survive-sleep`. Delete this file to undo it."
+    machine.write(FILE, f"{header}\noptions nvidia NVreg_PreserveVideoMemoryAllocations=1\n")
+    assert (machine.run("fix", "--undo", "--yes").code, tools.changes) == (0, [f"rm -f /{FILE}"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("builder", "lister", "image", "listing", "words"),
+    [
+        (
+            "update-initramfs",
+            "lsinitramfs",
+            f"initrd.img-{KERNEL}",
+            "echo a/nvidia-current.ko",
+            "is in your initramfs. Rebuild it with `sudo update-initramfs -u`.",
+        ),
+        ("dracut", "lsinitrd", f"initramfs-{KERNEL}.img", "exit 1", "(`sudo lsinitrd /boot/"),
+        ("mkinitcpio", "lsinitcpio", "initramfs-linux.img", "echo a/i2c-nvidia-gpu.ko", None),
+    ],
+    ids=["in it", "unreadable", "not in it"],
+)
+def test_the_initramfs_is_looked_into(
+    machine, tools, services, builder, lister, image, listing, words
+):
+    machine.write("/sys/power/state", "mem")
+    machine.write(f"/boot/{image}")
+    tools.replace(builder, "")
+    tools.replace(lister, listing)
+    said = machine.run("fix", "--survive-sleep", "--yes").text
+    assert words in said if words else "your initramfs" not in said
 
 
 @pytest.mark.parametrize(("states", "take_out"), [("freeze mem disk", True), ("freeze mem", False)])

@@ -85,7 +85,8 @@ class Guest(Machine):
         return int(sh(f"systemctl show --value -p MainPID {name}"))
 
     def clean(self):
-        self.switch(stall_open=0, stall_release=0, stall_unload=0)
+        if self.modules:
+            self.switch(stall_open=0, stall_release=0, stall_unload=0)
         self.end_jobs()
         for process in self._holders:
             process.kill()
@@ -94,7 +95,8 @@ class Guest(Machine):
             sh(f"systemctl stop {' '.join(self._units)}; rm -rf {UNITS}/systemd-*")
         if "nvidia_uvm" in self.modules:
             wait_until(lambda: self.use_count == 0, 60)
-        sh("rm -f /dev/nvidia* /etc/modprobe.d/gpudoctor*; modprobe -r nvidia_uvm nvidia")
+        sh("rm -f /dev/nvidia* /etc/modprobe.d/gpudoctor*")
+        sh("modprobe -r nvidia_peermem nvidia_uvm nvidia")
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ int main(int count, char **arguments)
     const char *kind = arguments[1];
     pthread_t thread;
     prctl(PR_SET_NAME, arguments[2]);
-    int node = open("/dev/nvidia-uvm", O_RDWR);
+    int node = open(strcmp(kind, "daemon") ? "/dev/nvidia-uvm" : "/dev/nvidiactl", O_RDWR);
     if (node < 0) return 1;
     if (!strcmp(kind, "mapping") && mmap(NULL, 4096, PROT_READ, MAP_SHARED, node, 0) != MAP_FAILED) close(node);
     puts("holding");

@@ -13,6 +13,7 @@ from pathlib import Path
 from tests.support.driving import ROOT
 
 HERE, BUILD = Path(__file__).parent, ROOT / "build/guest"
+OLD, NEW = "580.95.05", "590.44.01"  # the guest has the modules of each in /etc
 PROGRAMS = ("qemu-system-x86_64", "busybox", "cpio", "depmod", "systemctl", "sudo", "apt-get")
 _ETC = {
     "passwd": "root:x:0:0::/root:/bin/sh\nalice:x:1000:1000::/tmp:/bin/sh\n",
@@ -35,8 +36,8 @@ FailureAction=poweroff-immediate
 Type=oneshot
 WorkingDirectory={root}
 Environment=GPUDOCTOR_TEST_GUEST=1 PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 LD_LIBRARY_PATH={prefix}/lib
-ExecStart=/bin/sh -c '{python} -m pytest -v -p no:cacheprovider {tests} >/out/log 2>&1; \\
-    echo $$? >/out/status; sync'
+ExecStart=/bin/sh -c '{python} -m pytest -v --durations=30 -p no:cacheprovider {tests} \\
+    >/out/log 2>&1; echo $$? >/out/status; sync'
 """
 
 
@@ -77,9 +78,14 @@ def _initramfs(work, release, shares, tests):
     files = dict.fromkeys(line.split()[1] for line in lines if line.startswith("insmod"))
     for number, file in enumerate(files):
         shutil.copy(file, root / "boot-modules" / f"{number:02}-{Path(file).name}")
-    shutil.copytree(HERE / "modules", work / "modules")
-    _run("make", "-s", "-C", f"/usr/src/linux-headers-{release}", f"M={work}/modules", "modules")
-    for file in (*work.glob("modules/*.ko"), *kernel.glob(f"lib/modules/{release}/modules.[bo]*")):
+    for version in (OLD, NEW):
+        shutil.copytree(HERE / "modules", work / version)
+        build = ["-j2", "-C", f"/usr/src/linux-headers-{release}", f"M={work}/{version}"]
+        _run("make", "-s", *build, f"DRIVER={version}", "modules")
+        (root / "etc" / version).mkdir(parents=True)
+        for file in work.glob(f"{version}/*.ko"):
+            shutil.copy(file, root / "etc" / version)
+    for file in (*work.glob(f"{OLD}/*.ko"), *kernel.glob(f"lib/modules/{release}/modules.[bo]*")):
         shutil.copy(file, modules)
     _run("depmod", "-b", root, release)
     service = _SERVICE.format(root=ROOT, python=sys.executable, prefix=sys.base_prefix, tests=tests)

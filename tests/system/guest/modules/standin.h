@@ -11,5 +11,5 @@ void standin_major_freed(int major);
 
 static inline int standin_mmap(struct file *file, struct vm_area_struct *area) { return 0; }
 
-MODULE_VERSION("580.95.05");
+MODULE_VERSION(DRIVER_VERSION);
 MODULE_LICENSE("Dual MIT/GPL");
