@@ -1,4 +1,4 @@
-"""Carrying out a plan. Nothing else in gpudoctor changes the machine."""
+"""Carrying out a plan. Nothing else in `fix` changes the machine."""
 
 import os
 import shlex

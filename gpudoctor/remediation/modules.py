@@ -2,6 +2,7 @@
 
 import os
 import re
+from ctypes import c_int
 from dataclasses import dataclass
 
 from gpudoctor.remediation.programs import find_program, run_program
@@ -93,7 +94,11 @@ def _registry() -> dict[str, str]:
     rows = re.findall(
         r'^(\w+): "?([^"\n]+)"?$', read_text("/proc/driver/nvidia/params") or "", re.M
     )
-    return {f"NVreg_{name}": value for name, value in rows}
+    # It prints its numbers as unsigned, and would not load with one that is too large for an int.
+    return {
+        f"NVreg_{name}": str(c_int(int(value)).value) if value.isdecimal() else value
+        for name, value in rows
+    }
 
 
 def why_it_may_not_load(file: ModuleFile | str, version: str | None, whose: str) -> str | None:

@@ -54,7 +54,10 @@ class ReloadDriver(Repair):
         if loaded:
             title = f"Unload {list_text(loaded, 64)}"
             plan.steps.append(Unload(title, tuple(loaded), state.tool("rmmod", plan), by_hand))
-        recovery = "`sudo dmesg | tail` says why. Mend that and finish with these, or else reboot:"
+        recovery = (
+            "`sudo dmesg | tail` says why. Mend that, or leave out a parameter that it names, "
+            "and finish with these; or else reboot:"
+        )
         plan.steps += [
             replace(load, recovery=recovery, recovery_commands=(*by_hand[n:], "gpudoctor fix"))
             for n, load in enumerate(loads)

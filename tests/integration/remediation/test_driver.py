@@ -113,16 +113,15 @@ def test_a_third_partys_module_has_its_own_version_and_parameters_are_kept(
     machine, tools, upgraded
 ):
     load(machine, tools, "nvidia_fs", "nvidia", version="2.20")
-    registry = (
-        'EnableGpuFirmware: 0\nGone: 1\nEnableMSI: 1\nRegistryDwords: ""\nExcludedGpus: "a b"\n'
-    )
+    registry = "ResmanDebugLevel: 4294967295\nGone: 1\nEnableMSI: 1\n"
+    registry += 'RegistryDwords: ""\nExcludedGpus: "a b"\n'
     machine.write("/proc/driver/nvidia/params", registry)
     machine.write("/etc/modprobe.d/site.conf", "options nvidia NVreg_EnableMSI=0\n")
     with open(machine.folder / "settings/modinfo.nvidia.ko", "a") as info:
-        for name in ("EnableGpuFirmware", "EnableMSI", "RegistryDwords", "ExcludedGpus"):
+        for name in ("ResmanDebugLevel", "EnableMSI", "RegistryDwords", "ExcludedGpus"):
             info.write(f"parm:           NVreg_{name}:int\n")
     assert machine.run("fix", "--yes").code == 0
-    assert 'modprobe nvidia NVreg_EnableGpuFirmware=0 NVreg_ExcludedGpus="a b"' in tools.changes
+    assert 'modprobe nvidia NVreg_ResmanDebugLevel=-1 NVreg_ExcludedGpus="a b"' in tools.changes
     assert tools.changes[-1] == "modprobe nvidia_fs"
 
 

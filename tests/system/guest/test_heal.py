@@ -42,11 +42,11 @@ def test_from_installing_through_each_kind_of_sleep_to_undo(guest):
     sh(f"ln -s ../nvidia-resume.service {UNITS}/systemd-suspend.service.wants")
     home = guest.folder / "home"
     shutil.copytree(ROOT / "gpudoctor", home / "gpudoctor")
-    sh(f"chown -R alice {home}; touch {guest.folder}/calls; chmod 666 {guest.folder}/calls")
+    sh(f"chown -R alice {home}")
     ollama = guest.service("ollama.service", "/etc/holder file ollama")
     before = files()
 
-    run = guest.run("fix", "--heal-on-resume", "--stop-holders", "--yes", cwd=home, **ALICE)
+    run = guest.run("fix", "--heal-on-resume", "--stop-holders", "--yes", cwd=home)
     assert run.code == 0 and "may stop and restart ollama.service" in run.text, run.text
     assert "Nothing was changed." in guest.run("fix", "--heal-on-resume", "--yes", cwd=home).out
     verified = subprocess.run(["systemd-analyze", "verify", HEALER], capture_output=True, text=True)

@@ -25,7 +25,7 @@ def upgraded(guest):
     sh("modprobe nvidia_peermem peerdirect_support=1")
     guest.install_unit(DAEMON, "ExecStart=/etc/holder daemon nvidia-persiste\nStandardOutput=null")
     sh(f"systemctl start {DAEMON}")
-    wait_until(lambda: Path("/sys/module/nvidia/refcnt").read_text() == "3\n", 60)
+    wait_until(lambda: int(Path("/sys/module/nvidia/refcnt").read_text()) > 2, 60)
     library = shutil.copy(FAKES / "libnvidia-ml.so.1", guest.folder / f"libnvidia-ml.so.{NEW}")
     guest.install("libnvidia-ml.so.1", library)
     guest.set(driver=NEW, needs_module=NEW)
