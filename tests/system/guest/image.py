@@ -5,6 +5,7 @@ folder of the host's.
 """
 
 import compileall
+import fcntl
 import shutil
 import subprocess
 import sys
@@ -21,7 +22,7 @@ _ETC = {
     "hosts": "127.0.0.1 localhost guest\n",
     "hostname": "guest\n",
     "machine-id": "1" * 32 + "\n",
-    "sudoers": "Defaults use_pty\nalice ALL=(root) NOPASSWD: ALL\n",
+    "sudoers": "Defaults use_pty\nroot ALL=(ALL) ALL\nalice ALL=(root) NOPASSWD: ALL\n",
     "pam.d/other": "".join(
         f"{kind} required pam_permit.so\n" for kind in ("auth", "account", "session")
     ),
@@ -54,15 +55,21 @@ def kernel_release():
 
 def _kernel(release):
     folder = BUILD / release
+    folder.mkdir(parents=True, exist_ok=True)
+    with open(folder / "lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # two guests run side by side
+        _fetch_kernel(folder, release)
+    return folder
+
+
+def _fetch_kernel(folder, release):
     if not (folder / "ready").exists():
-        folder.mkdir(parents=True, exist_ok=True)
         _run("apt-get", "-qq", "download", f"linux-image-{release}", cwd=folder)
         _run("dpkg-deb", "-x", *folder.glob("*.deb"), folder)
         if not (folder / "lib").exists():
             (folder / "lib").symlink_to("usr/lib")
         _run("depmod", "-b", folder, release)
         (folder / "ready").touch()
-    return folder
 
 
 def _initramfs(work, release, shares, tests):
@@ -103,7 +110,7 @@ def _initramfs(work, release, shares, tests):
     return work / "initramfs"
 
 
-def run_in_guest(work, tests="tests/system/guest"):
+def run_in_guest(work, tests):
     """Returns pytest's exit status in the guest, and its output. QEMU's own status says nothing."""
     release, out = kernel_release(), work / "out"
     out.mkdir()
