@@ -104,7 +104,7 @@ $(BUILD)/pythons/conda-%/installed: setup.cfg
 $(BUILD)/pythons/oldest-dependencies/installed: setup.cfg
 	python3 -m venv $(@D)
 	$(@D)/bin/pip --quiet install -e '.[test]' \
-		$$(sed -n '/^install_requires/,/^$$/ s/>=\([^,]*\).*/==\1/p' setup.cfg)
+		$$(sed -n '/^install_requires/,/^$$/ s/>=\([^,;]*\).*/==\1/p' setup.cfg)
 	touch $@
 
 $(BUILD)/fakes/host.so: tests/fakes/host.c

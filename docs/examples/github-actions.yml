@@ -1,4 +1,4 @@
-# A step that fails the job on a bad GPU, and shows why on the run's summary page.
+# The gate fails the job on a bad GPU, and shows why on the run's summary page.
 name: gpu-tests
 on: push
 jobs:
@@ -6,8 +6,13 @@ jobs:
     runs-on: [self-hosted, linux]
     timeout-minutes: 60
     steps:
-      - name: Check the GPUs
-        run: gpudoctor check --require-idle --report "markdown:$GITHUB_STEP_SUMMARY"
+      - uses: OWNER/gpudoctor/.github/actions/gate@main  # your copy of this repository
+        id: gate
+        with:
+          count: 1
+          wait: 10m
       - uses: actions/checkout@v4
-      - name: Test on one free GPU
-        run: gpudoctor run --count 1 --wait 10m -- python3 -m pytest
+      - name: Test on that GPU
+        run: python3 -m pytest
+        env:
+          CUDA_VISIBLE_DEVICES: ${{ steps.gate.outputs.gpus }}

@@ -11,7 +11,7 @@ spec:
       initContainers:
         - name: gpudoctor
           image: gpudoctor  # built from the Dockerfile here, and pushed to your registry
-          args: [check, --expect-gpus, "2", --report, "line:/dev/termination-log"]
+          args: [check, --expect-gpus, "2", --nccl, --report, "line:/dev/termination-log"]
           resources:
             limits:
               nvidia.com/gpu: 2  # as many as the job, whose GPUs these then become

@@ -33,6 +33,7 @@ def check(
     strict: bool = False,
     lenient: bool = False,
     ignore: str | Iterable[str] = (),
+    policy: str | os.PathLike[str] | None = None,
 ) -> "Report":
     """Check this machine's GPUs. The arguments are the options of `gpudoctor check`.
 

@@ -12,7 +12,7 @@ class Monitor:
     """Samples every visible GPU while its `with` block runs. Read it during the block, or after."""
 
     def __init__(self, timeout: float | str | None = None) -> None:
-        self._request = build_request(level="passive", timeout=timeout)
+        self._request = build_request(level="passive", timeout=timeout, policy="")
         self._sampler: Sampler | None = None
 
     def __enter__(self) -> "Monitor":

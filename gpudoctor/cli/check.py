@@ -15,13 +15,7 @@ from gpudoctor.pipeline import run_check
 @click.command("check")
 @options.level
 @click.option("--duration", metavar="TIME", help="How long the stress level loads.  [default: 60s]")
-@click.option(
-    "--gpu",
-    "gpus",
-    multiple=True,
-    metavar="LIST",
-    help="Only these GPUs: nvidia-smi's numbers, UUIDs or MIG ids.",
-)
+@options.gpus
 @click.option("--include-busy", is_flag=True, help="Give busy GPUs a small test too.")
 @click.option(
     "--nccl/--no-nccl",
@@ -34,7 +28,10 @@ from gpudoctor.pipeline import run_check
     help="Judge a planned layout: each rank's CUDA ordinal, UUID or MIG id, as in 0,0,1,1.",
 )
 @click.option(
-    "--python", metavar="EXE", help="Test the torch, and use the NCCL, of this interpreter."
+    "--python",
+    metavar="EXE",
+    type=options.FILE,
+    help="Test the torch, and use the NCCL, of this interpreter.",
 )
 @click.option(
     "--distributed",

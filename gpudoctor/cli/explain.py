@@ -4,6 +4,7 @@ import sys
 
 import click
 
+from gpudoctor.cli.options import FILE
 from gpudoctor.cli.output import Output, output_options, tell
 from gpudoctor.cli.progress import reading_bar
 from gpudoctor.logs.explainer import Explainer
@@ -12,7 +13,7 @@ from gpudoctor.text.terminal import escape_control
 
 
 @click.command("explain")
-@click.argument("files", metavar="[FILE]...", nargs=-1)
+@click.argument("files", metavar="[FILE]...", nargs=-1, type=FILE)
 @output_options
 def command(files: tuple[str, ...], form: str, reports: tuple[str, ...]) -> int:
     """Name the fault in logs, pasted output or a saved report. It needs no GPU.

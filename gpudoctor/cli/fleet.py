@@ -1,13 +1,14 @@
 """gpudoctor fleet"""
 
 import io
+import os
 import shlex
 import sys
 from typing import TextIO
 
 import click
 
-from gpudoctor.cli import check
+from gpudoctor.cli import check, options
 from gpudoctor.cli.output import Output, output_options
 from gpudoctor.fleet.merge import merge
 from gpudoctor.fleet.saved import merge_files, report_files
@@ -45,7 +46,7 @@ class _SplitAtDashes(click.Command):
     help="How long a node may take.  [default: 15s more than its check]",
 )
 @output_options
-@click.argument("files", metavar="[REPORT]... [-- CHECK OPTIONS]", nargs=-1)
+@click.argument("files", metavar="[REPORT]... [-- CHECK OPTIONS]", nargs=-1, type=options.FILE)
 def command(
     hosts: str | None,
     slurm: bool,
@@ -92,6 +93,8 @@ def _request(check_options: list[str]) -> Request:
         raise UsageError("--distributed and --format cannot be passed on to the nodes")
     for name in ("distributed", "form", "reports", "python"):  # the interpreter is the node's
         del given[name]
+    if not os.path.exists(given["policy"] or ""):  # it may lie only on the nodes
+        given["policy"] = ""
     given["gpus"] = given["gpus"] or None
     return build_request(**given)
 

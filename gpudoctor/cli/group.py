@@ -1,18 +1,21 @@
 """The subcommands, and the exit code for each way that one can fail."""
 
+import os
 import signal
 import sys
 from contextlib import suppress
 from importlib import import_module
+from typing import Any
 
 import click
 
 from gpudoctor import __version__
 from gpudoctor.cli import INTERRUPTED
+from gpudoctor.cli.examples import EXAMPLES, epilog
 from gpudoctor.cli.output import complain
 from gpudoctor.model.errors import NOT_STARTED, CannotRunError, UsageError
 
-_COMMANDS = ("check", "fix", "pick", "run", "explain", "watch", "fleet", "faults")
+_COMMANDS = list(filter(None, EXAMPLES))
 _USAGE, _UNKNOWN = 2, 3
 
 
@@ -24,13 +27,28 @@ class _LazyGroup(click.Group):
         if cmd_name not in _COMMANDS:
             return None
         command: click.Command = import_module(f"gpudoctor.cli.{cmd_name}").command
+        command.epilog = epilog(cmd_name)
         return command
 
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        if args[0] not in _COMMANDS and args[0][:1] != "-" and not ctx.resilient_parsing:
+            from difflib import get_close_matches
 
-@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+            close = get_close_matches(args[0].lower(), _COMMANDS, n=1, cutoff=0.5)
+            hint = f"did you mean {close[0]}?" if close else "`gpudoctor --help` lists them"
+            raise UsageError(f"{args[0]!r} is not a command; {hint}")
+        return super().resolve_command(ctx, args)
+
+
+@click.group(
+    cls=_LazyGroup, epilog=epilog(""), context_settings={"help_option_names": ["-h", "--help"]}
+)
 @click.version_option(__version__, prog_name="gpudoctor")
 def group() -> None:
-    """Prove that each NVIDIA GPU works, name the fault when it does not, and repair it."""
+    """Prove that each NVIDIA GPU works, name the fault when it does not, and repair it.
+
+    Start with `gpudoctor check`. It takes a second, and changes nothing.
+    """
     if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.default_int_handler)
 
@@ -65,4 +83,6 @@ def _dispatch() -> int:
     except Exception as error:
         complain(error)
         status = _USAGE if isinstance(error, UsageError) else _UNKNOWN
+    if sys.argv[1:2] == ["hook"] and "SLURMD_NODENAME" in os.environ:
+        return 0  # Slurm would drain the node for a mistake of ours or the site's
     return NOT_STARTED if wraps_a_command else status

@@ -19,6 +19,27 @@ def bundle(*options: Callable[[Any], Any]) -> Callable[[F], F]:
     return decorate
 
 
+def fault_ids(_: click.Context, __: click.Parameter, typed: str) -> list[str]:
+    from gpudoctor.diagnosis.rules import RULES
+
+    return [fault for fault in RULES if fault.startswith(typed)]
+
+
+FILE = click.Path(readable=False, allow_dash=True)  # for the shell's completion; it checks nothing
+gpus = click.option(
+    "--gpu",
+    "gpus",
+    multiple=True,
+    metavar="LIST",
+    help="Only these GPUs: nvidia-smi's numbers, UUIDs or MIG ids.",
+)
+policy = click.option(
+    "--policy",
+    metavar="FILE",
+    type=FILE,
+    help="What the site expects of this node, or '' for nothing.  "
+    "[default: $GPUDOCTOR_POLICY, or else /etc/gpudoctor/policy.toml]",
+)
 level = click.option(
     "--level",
     type=click.Choice(get_args(Level), case_sensitive=False),
@@ -40,6 +61,7 @@ ignore = click.option(
     multiple=True,
     metavar="ID",
     envvar="GPUDOCTOR_IGNORE",
+    shell_complete=fault_ids,
     help="Keep this fault out of the verdict. Repeatable.",
 )
 gate = bundle(
@@ -55,6 +77,7 @@ gate = bundle(
     click.option("--strict", is_flag=True, help="Fail on warnings too."),
     click.option("--lenient", is_flag=True, help="Fail only on a confirmed error."),
     ignore,
+    policy,
 )
 choice = bundle(
     click.option("--allow-shared", is_flag=True, help="Take busy GPUs too, the least busy first."),

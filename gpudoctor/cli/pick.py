@@ -34,6 +34,7 @@ _MIG_NOTE = (
 @options.min_free
 @options.choice
 @options.ignore
+@options.policy
 @options.timeout
 @click.option(
     "--format",

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 @click.command("run", context_settings={"allow_interspersed_args": False})
 @click.option("--count", metavar="N", help="Pick this many GPUs, and lease them to the command.")
+@options.gpus
 @options.level
 @options.choice
 @options.gate
@@ -28,16 +29,15 @@ if TYPE_CHECKING:
 def command(job: tuple[str, ...], **given: Any) -> int:
     """Check the GPUs, then become COMMAND.
 
-    Without --count, it checks the GPUs that COMMAND would see. Exits as COMMAND does; 125 if it was
-    not started, 126 if it cannot be run, and 127 if it was not found.
+    Without --count, it checks the GPUs that COMMAND would see, which --gpu narrows. Exits as
+    COMMAND does; 125 if it was not started, 126 if it cannot be run, and 127 if it was not found.
     """
     if not job:
         raise UsageError("name the command to run, as in: gpudoctor run -- python train.py")
     path = locate(job[0])
-    if given["count"] is None:
-        if _gate(**given):
-            become(path, job, callers_environment())
-    elif changes := _pick(given):
+    given["gpus"] = given["gpus"] or None
+    changes = _gate(**given) if given["count"] is None else _pick(given)
+    if changes is not None:
         become(path, job, callers_environment() | changes)
     tell("gpudoctor: the command was not started.")
     return NOT_STARTED
@@ -56,7 +56,8 @@ def _pick(given: dict[str, Any]) -> dict[str, str] | None:
     return {"CUDA_VISIBLE_DEVICES": picked.visible, HOLDER_VARIABLE: identity()}
 
 
-def _gate(wait: str | None, count: None, **check: Any) -> bool:
+def _gate(wait: str | None, count: None, **check: Any) -> dict[str, str] | None:
+    """The changes to the command's environment, or None if it may not start."""
     for name in ("allow_shared", "mig", "trial"):
         if check.pop(name) not in (None, False):
             raise UsageError(f"--{name.replace('_', '-')} is for picking GPUs, and needs --count")
@@ -68,14 +69,24 @@ def _gate(wait: str | None, count: None, **check: Any) -> bool:
         if not request.lenient or isinstance(error, UsageError):
             raise
         complain(error)
-        return True
+        return _only(request.gpus, None)
     if report.exit_code or report.verdict != "healthy":
         from gpudoctor.report.formats.table import render_table
 
         tell(render_table(report))
     if not report.exit_code:
         _tell_of_neighbours(report)
-    return report.exit_code == 0
+    return None if report.exit_code else _only(request.gpus, report)
+
+
+def _only(named: list[str], report: "Report | None") -> dict[str, str]:
+    """Under --gpu, the command sees only the GPUs that were checked."""
+    targets = report.evidence.targets if report else []
+    if not (report and targets and all(target.device.uuid for target in targets)):
+        return {"CUDA_VISIBLE_DEVICES": ",".join(named)} if named else {}
+    by_index = report.evidence.driver.ordinals_are_indices
+    names = (str(one.gpu.index if by_index else one.device.uuid) for one in targets)
+    return {"CUDA_VISIBLE_DEVICES": ",".join(names)} if named else {}
 
 
 def _tell_of_neighbours(report: "Report", uuids: set[str] | None = None) -> None:

@@ -9,6 +9,7 @@ from gpudoctor.cli.output import Output, complain, output_options, tell
 from gpudoctor.model.errors import UsageError
 from gpudoctor.options.quantities import parse_duration
 from gpudoctor.options.request import build_request
+from gpudoctor.pipeline import run_check
 from gpudoctor.system.extras import require_extra
 from gpudoctor.system.files import check_writable, write_file
 from gpudoctor.watch.sampler import Sampler
@@ -18,8 +19,11 @@ from gpudoctor.watch.summary import conclude
 
 @click.command("watch", context_settings={"allow_interspersed_args": False})
 @click.option("--trace", is_flag=True, help="Name the line of Python that made each context.")
-@click.option("--plot", metavar="FILE", help="Draw memory over time, to a .png or an .svg.")
+@click.option(
+    "--plot", metavar="FILE", type=options.FILE, help="Draw memory over time, to a .png or an .svg."
+)
 @click.option("--duration", metavar="TIME", help="Stop watching after this. A command runs on.")
+@options.gpus
 @options.timeout
 @output_options
 @click.argument("job", metavar="[-- COMMAND...]", nargs=-1, type=click.UNPROCESSED)
@@ -28,6 +32,7 @@ def command(
     trace: bool,
     plot: str | None,
     duration: str | None,
+    gpus: tuple[str, ...],
     timeout: str | None,
     form: str,
     reports: tuple[str, ...],
@@ -37,7 +42,10 @@ def command(
     With COMMAND, the report goes to standard error, and the exit code is COMMAND's: 125 if it was
     not started, 126 if it cannot be run, and 127 if it was not found.
     """
-    request, output = build_request(level="passive", timeout=timeout), Output(form, reports)
+    request = build_request(level="passive", gpus=gpus or None, timeout=timeout, policy="")
+    output = Output(form, reports)
+    if gpus and job:
+        run_check(request)  # a GPU that is not there must be refused before the job starts
     seconds = float("inf") if duration is None else parse_duration(duration, "--duration")
     if trace and not job:
         raise UsageError("--trace has to start the job: gpudoctor watch --trace -- COMMAND")

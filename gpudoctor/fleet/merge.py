@@ -1,12 +1,13 @@
 """Nodes in, one report out."""
 
 import re
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from gpudoctor import __version__
-from gpudoctor.model.fleet import Collective, FleetReport, Node, Oddity, SharedFinding
+from gpudoctor.fleet.oddities import oddities
+from gpudoctor.model.fleet import Collective, FleetReport, Node, SharedFinding
 from gpudoctor.model.report import (
     SCHEMA_VERSION,
     WORST_FIRST,
@@ -18,14 +19,12 @@ from gpudoctor.model.report import (
 )
 from gpudoctor.report.hosts import fold
 from gpudoctor.system.clock import epoch_seconds, now_text
-from gpudoctor.text.units import HOUR, rate_text
+from gpudoctor.text.units import HOUR
 
 _SEVERITIES = ("error", "warning", "info")
-_COMPARED = {"driver": "driver", "vbios": "VBIOS", "gpu_count": "GPU count"}
 _DIFFERS = "The step differs from node to node. On each, this gives its own:"
 # An error's code is no figure. A list of figures, or one with its unit, counts as one.
 _FIGURES = re.compile(r"(?<![\w.(])(?<!Xid )\d(?:[\d.,]|(?:,| and) \d)*(?: [MG]iB)?")
-_SLOW = 0.85  # of the median
 
 
 @dataclass
@@ -55,7 +54,7 @@ def merge(nodes: list[Node], whole: Whole | None = None) -> FleetReport:
         verdict=worst(*verdicts),
         nodes=nodes,
         findings=_shared(nodes, whole.findings),
-        odd=list(_oddities(nodes)),
+        odd=list(oddities(nodes)),
         healthy=fold(node.host for node in nodes if node.verdict == "healthy"),
         exclude=fold(node.host for node in nodes if node.verdict != "healthy"),
         not_checked=whole.not_checked,
@@ -114,29 +113,3 @@ def _likeness(found: Finding) -> tuple[object, ...]:
     weight = (found.severity, found.confidence, found.ignored)
     words = _FIGURES.sub("#", found.summary)
     return (found.id, weight, found.action, found.caused_by, tuple(found.ranks), words)
-
-
-def _oddities(nodes: list[Node]) -> Iterator[Oddity]:
-    alike = defaultdict(list)
-    for node in nodes:
-        if node.gpu_name:
-            alike[node.gpu_name].append(node)
-    for group in (group for group in alike.values() if len(group) > 2):
-        for name, label in _COMPARED.items():
-            hosts = defaultdict(list)
-            for node in group:
-                if value := getattr(node, name):
-                    hosts[str(value)].append(node.host)
-            usual = max(hosts, key=lambda value: len(hosts[value]), default="")
-            if 2 * len(hosts.get(usual, ())) > sum(map(len, hosts.values())):
-                yield from (
-                    Oddity(fold(odd), label, value, usual)
-                    for value, odd in hosts.items()
-                    if value != usual
-                )
-        rates = {node.host: node.memory_rate for node in group if node.memory_rate}
-        median = sorted(rates.values())[len(rates) // 2] if len(rates) > 2 else 0
-        if slow := {host: rate for host, rate in rates.items() if rate < _SLOW * median}:
-            yield Oddity(
-                fold(slow), "memory bandwidth", rate_text(max(slow.values())), rate_text(median)
-            )

@@ -4,6 +4,7 @@ import json
 import re
 from typing import Any, get_args
 
+from gpudoctor.catalog.figures import FIGURES
 from gpudoctor.model.fleet import Node
 from gpudoctor.model.report import (
     Action,
@@ -66,6 +67,7 @@ def parse_node(document: dict[str, Any], host: str | None = None) -> Node:
         driver=_text(document.get("driver") or _dig(document, "evidence", "driver", "version")),
         vbios=_alike(gpus, "vbios") or _text(document.get("vbios")),
         memory_rate=_slowest(document, gpus),
+        figures=_worst_figures([*gpus, document]),
         untested=sum(map(_was_not_tested, gpus)) or _whole(document.get("untested")) or 0,
     )
     # It is taken at its word only where that is no better than its findings.
@@ -137,6 +139,15 @@ def _slowest(document: dict[str, Any], gpus: list[dict[str, Any]]) -> float | No
     return min(
         (rate for rate in rates if type(rate) in (int, float) and 0 < rate < 1e18), default=None
     )
+
+
+def _worst_figures(holders: list[dict[str, Any]]) -> dict[str, float]:
+    worst = {}
+    for name, figure in FIGURES.items():
+        values = (_dig(holder, "figures", name) for holder in holders)
+        if known := [value for value in values if type(value) in (int, float) and 0 < value < 1e18]:
+            worst[name] = min(known) if figure.margin else max(known)
+    return worst
 
 
 def _dig(value: Any, *keys: str) -> Any:

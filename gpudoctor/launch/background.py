@@ -6,6 +6,7 @@ from dataclasses import replace
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
+from gpudoctor.model.codec import decode, encode
 from gpudoctor.model.request import Request
 from gpudoctor.pipeline import run_check
 from gpudoctor.system.driver_use import has_opened_driver
@@ -20,7 +21,7 @@ _TO_START_AND_END = 5.0  # seconds, beyond the check's own deadline
 class BackgroundCheck:
     def __init__(self, request: Request, version: str) -> None:
         self._request, self._pool = request, WorkerPool(request.timeout + _TO_START_AND_END)
-        asked = vars(request) | {"caller": os.getpid()}
+        asked = encode(replace(request, caller=os.getpid()))
         self._pending = self._pool.spawn("gate").start(_check, asked, version)
 
     def __enter__(self) -> "BackgroundCheck":
@@ -40,7 +41,6 @@ class BackgroundCheck:
             return run_check(self._request)
         if reply["exit_code"] == 0:
             return None
-        from gpudoctor.model.codec import decode
         from gpudoctor.model.report import Report
 
         report: Report = decode(Report, reply["report"], "report")
@@ -52,7 +52,7 @@ def _check(reply: SimpleNamespace, asked: dict[str, Any], version: str) -> None:
     vars(sys.modules["gpudoctor"])["__version__"] = version
     from gpudoctor.criteria.load import ROOM_FOR_ONE
 
-    report = run_check(Request(**asked))
+    report = run_check(decode(Request, asked, "request"))
     reply.put_off = any(one.device.test.why == ROOM_FOR_ONE for one in report.evidence.targets)
     reply.report = report.to_dict()
     reply.exit_code = report.exit_code

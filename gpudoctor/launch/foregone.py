@@ -18,7 +18,7 @@ def first_look(wanted: Wanted) -> Request:
     nodes = [name for name in os.listdir("/dev") if re.fullmatch(r"nvidia\d+", name)]
     count = len(nodes if visible is None else visible.split(","))
     particular = wanted.wait or wanted.min_free or wanted.allow_shared or wanted.check.expect_gpus
-    if count != wanted.count or particular:
+    if count != wanted.count or particular or wanted.check.gpus:
         return wanted.look
     return replace(wanted.look, level=wanted.check.level, passive_unless=count)
 

@@ -122,8 +122,7 @@ class Picker:
                     refusals[target.label] = Refusal(offer.unsuitable or "the chooser ruled it out")
                 else:
                     eligible.append(offer)
-        expected = wanted.check.expect_gpus or 0
-        missing = len(look.gpus) < expected and "gpu-missing" not in wanted.check.ignore
+        missing = _is_short(look) and "gpu-missing" not in wanted.check.ignore
         if len(eligible) < wanted.count or missing:
             raise _shortage(look, wanted.count, 0 if missing else len(eligible), refusals)
         eligible.sort(key=lambda gpu: -((gpu.free_bytes or 0) >> 26))  # to 64 MiB, for ties
@@ -145,9 +144,9 @@ class Picker:
         if self._wanted.check.active and not tested:
             # Under the very value that the job will get, so that CUDA confirms what it means.
             beside = self._wanted.allow_shared or any(gpu.busy for gpu in chosen)
-            report = run_check(
-                replace(self._wanted.check, visible=visible, include_busy=beside, expect_gpus=None)
-            )
+            check = replace(self._wanted.check, visible=visible, include_busy=beside, gpus=[])
+            check.expect_gpus = None if check.expect_gpus is None else 0  # the look has counted
+            report = run_check(check)
             seen = report.evidence.visibility
             if by_index and seen and seen.visible != uuids:
                 self._indices_mislead = True
@@ -205,6 +204,13 @@ def _independent_first(look: Report, offers: list[Candidate], leased: set[str]) 
     return sorted(offers, key=lambda offer: order[offer.uuid])
 
 
+def _is_short(look: Report) -> bool:
+    """Of the GPUs that an option or the policy expects."""
+    missing = (found for found in look.findings if found.id == "gpu-missing" and found.is_error)
+    by_policy = any("expected" in found.facts for found in missing)
+    return by_policy or len(look.gpus) < (look.evidence.request.expect_gpus or 0)
+
+
 def _shortage(
     look: Report, count: int, usable: int, refusals: dict[str, Refusal]
 ) -> NotEnoughGpusError:
@@ -216,7 +222,7 @@ def _shortage(
     elif refusals and usable + len(refusals) < count:
         summary += f" of the {usable + len(refusals)} here"
     unknown = sum(not refusal.certain for refusal in refusals.values())
-    if not look.gpus or len(look.gpus) < (look.evidence.request.expect_gpus or 0):
+    if not look.gpus or _is_short(look):
         errors = [finding for finding in look.causes if finding.is_error]
         summary = f"{count_text(count, 'GPU')} wanted, but none usable"
         refusals = {"this machine": refusal_for(errors[0]) if errors else gap_of(look), **refusals}

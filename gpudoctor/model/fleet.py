@@ -22,6 +22,7 @@ class Node:
     vbios: str | None = None
     memory_rate: float | None = None  # of its slowest GPU
     untested: int = 0  # GPUs that were only looked at
+    figures: dict[str, float] = field(default_factory=dict)  # the worst of its GPUs', for each
 
 
 @record

@@ -142,6 +142,16 @@ class Report:
         document: dict[str, Any] = encode(self)
         return document
 
+    def __str__(self) -> str:
+        """The table that the command prints."""
+        from gpudoctor.report.formats.table import render_table
+
+        return render_table(self).rstrip()
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        """IPython's and Jupyter's hook."""
+        printer.text(str(self))
+
 
 def exit_code(verdict: Verdict, findings: Iterable[Finding], request: Request) -> int:
     if request.lenient:

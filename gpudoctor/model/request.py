@@ -11,6 +11,21 @@ Progress = Callable[[float, int | None], None]  # seconds of load so far, and th
 
 
 @record
+class Policy:
+    """What a site expects of a node."""
+
+    path: str = ""
+    gpus: int | None = None
+    nvlinks: int | None = None  # up, on each GPU
+    driver: str | None = None  # a pattern, as in 580.*
+    rdma_ports: int | None = None
+    rdma_rate: float | None = None
+    history: str | None = None
+    floors: dict[str, float] = field(default_factory=dict)
+    severity: dict[str, Literal["error", "warning", "ignore"]] = field(default_factory=dict)
+
+
+@record
 class Request:
     level: Level = "quick"
     timeout: float = 30.0
@@ -26,6 +41,7 @@ class Request:
     nccl: bool | None = None  # None: where there are two idle GPUs and a library
     ranks: list[str] = field(default_factory=list)
     python: str | None = None
+    policy: Policy | None = None
     # Set by `pick` and `run`.
     visible: str | None = None  # stands in for CUDA_VISIBLE_DEVICES
     topology: bool = False

@@ -6,6 +6,7 @@ from typing import get_args
 
 from gpudoctor.model.errors import UsageError
 from gpudoctor.model.request import Level, Request
+from gpudoctor.options.policy import PolicyFile, find_policy
 from gpudoctor.options.quantities import parse_devices, parse_duration, parse_list, parse_size
 
 Devices = str | int | Iterable[str | int]
@@ -30,6 +31,7 @@ def build_request(
     strict: bool = False,
     lenient: bool = False,
     ignore: str | Iterable[str] = (),
+    policy: PolicyFile = None,
 ) -> Request:
     if level not in get_args(Level):
         raise UsageError(f"--level: {level!r} is not one of {', '.join(get_args(Level))}")
@@ -45,6 +47,8 @@ def build_request(
     if len(layout) > _MOST_RANKS:
         raise UsageError(f"--ranks: {len(layout)} ranks are more than the {_MOST_RANKS} allowed")
     load, deadline = _times(level, duration, timeout)
+    site = find_policy(policy)
+    ignored = [fault for fault, how in site.severity.items() if how == "ignore"] if site else []
     return Request(
         level=level,
         timeout=deadline,
@@ -59,7 +63,8 @@ def build_request(
         min_free=None if min_free is None else parse_size(min_free, "--min-free"),
         strict=bool(strict),
         lenient=bool(lenient),
-        ignore=[known_fault(name) for name in parse_list(ignore)],
+        ignore=[*map(known_fault, parse_list(ignore)), *ignored],
+        policy=site,
     )
 
 

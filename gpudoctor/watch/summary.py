@@ -29,7 +29,8 @@ def conclude(sampler: Sampler, request: Request, watch: WatchEvidence) -> Report
         if figures.exit_code and not watch.interrupted:
             used = {use.uuid for use in figures.processes if use.in_job and use.uuid}
             everything = watch.unanswered or len(used) == len(figures.gpus)
-            request = replace(request, level="quick", gpus=[] if everything else sorted(used))
+            gpus = request.gpus if everything else sorted(used)
+            request = replace(request, level="quick", gpus=gpus)
         evidence = run_check(request).evidence
     evidence.watch = watch
     return diagnose(evidence)

@@ -27,7 +27,7 @@ static const char *const replaced[] = {
     "/proc/modules", "/proc/devices", "/proc/driver", "/proc/sys/kernel/modules_disabled",
     "/lib/modules", "/etc/systemd", "/usr/lib/systemd", "/etc/modprobe.d", "/lib/modprobe.d",
     "/usr/lib/modprobe.d", "/run/modprobe.d", "/etc/nv_tegra_release",
-    "/.dockerenv", "/.singularity.d", "/run/.containerenv", "/run/systemd", "/run/gpudoctor", "/boot/", "/run/current-system", NULL};
+    "/.dockerenv", "/.singularity.d", "/run/.containerenv", "/run/systemd", "/run/gpudoctor", "/etc/gpudoctor", "/boot/", "/run/current-system", NULL};
 /* Hidden, so that a test of `fix` can only ever find the fakes on its PATH. */
 static const char *const tools[] = {"rmmod", "modprobe", "modinfo", "systemctl", "nvidia-smi", "sudo", "rm",
     "mknod", "chown", "dd", "kill", "find", "update-initramfs", "dracut", "mkinitcpio",

@@ -40,6 +40,7 @@ class Machine(Driver):
         self.write("/proc/modules", "nvidia_uvm 1 0 - Live 0x0\nnvidia 1 1 nvidia_uvm, Live 0x0\n")
         self.write("/sys/module/nvidia/version", "580.95.05\n")
         self.write("/proc/driver/nvidia/params", "PreserveVideoMemoryAllocations: 0\n")
+        (self.root / "run").mkdir()
         self.link("/proc/self/ns/pid", "pid:[4026531836]")
         self.log("NVRM: loading NVIDIA UNIX Open Kernel Module", age=30 * 86400)
 

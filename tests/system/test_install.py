@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from tests.integration.hooks.test_pytest import TESTS, run_pytest
 from tests.support.driving import ROOT
 
 
@@ -37,3 +38,9 @@ def test_works_outside_the_checkout_without_torch(machine, tmp_path, route):
     assert json.loads(report)["gpus"][0]["checks"]["memory"] == "passed"
     assert list(venv.glob("lib/*/site-packages/gpudoctor/py.typed"))
     assert not list(venv.glob("lib/*/site-packages/torch"))
+    if route == "wheel":
+        run(venv / "bin/pip", "install", "pytest", "pytest-xdist")
+        for options in ([], ["-n", "2"]):
+            python = venv / "bin/python"
+            _, said = run_pytest(machine, tmp_path, TESTS, "--gpudoctor", *options, python=python)
+            assert "1 passed, 2 skipped, 1 error" in said

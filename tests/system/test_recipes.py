@@ -61,15 +61,16 @@ def load(name):
     return yaml.safe_load((EXAMPLES / name).read_text())
 
 
-def test_github_actions(tool, outcomes, tmp_path):
-    tool("actionlint", EXAMPLES / "github-actions.yml")
-    gate, _, tests = load("github-actions.yml")["jobs"]["test"]["steps"]
-    assert codes(outcomes(gate["run"], GITHUB_STEP_SUMMARY="summary")) == [0, 1]
-    assert "### ecc-uncorrectable" in (tmp_path / "summary").read_text()
-    assert [run.stdout for run in outcomes(tests["run"])] == [
-        "tests ran on 0\n",
-        "tests ran on 1\n",
-    ]
+def test_the_workflow_fits_the_action(tool, tmp_path):
+    """actionlint checks the inputs and outputs of an action that is in the same repository."""
+    shutil.copytree(ROOT / ".github/actions", tmp_path / ".github/actions")
+    (workflow := tmp_path / ".github/workflows/gpu.yml").parent.mkdir()
+    text = (EXAMPLES / "github-actions.yml").read_text()
+    workflow.write_text(text.replace("OWNER/gpudoctor/", "./").replace("gate@main", "gate"))
+    tool("git", "init", "--quiet", cwd=tmp_path)
+    tool("actionlint", workflow, cwd=tmp_path)
+    action = tmp_path / ".github/actions/gate/action.yml"
+    tool("check-jsonschema", "--builtin-schema", "vendor.github-actions", action)
 
 
 def test_the_runners_hook(tool, outcomes):
@@ -85,7 +86,9 @@ def test_gitlab(tool, outcomes, tmp_path):
     assert JUnitXml.fromfile(str(tmp_path / job["artifacts"]["reports"]["junit"])).failures == 1
 
 
-def test_the_init_container(tool, outcomes, tmp_path):
+def test_the_init_container(tool, outcomes, machine, tmp_path):
+    assert "nvidia-nccl" in (EXAMPLES / "Dockerfile").read_text()
+    machine.nccl()
     tool("kubernetes-validate", "--strict", EXAMPLES / "kubernetes-job.yaml")
     (container,) = load("kubernetes-job.yaml")["spec"]["template"]["spec"]["initContainers"]
     command = shlex.join(["gpudoctor", *container["args"]]).replace("/dev/", "")

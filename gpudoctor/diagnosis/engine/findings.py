@@ -58,7 +58,22 @@ def _apply(rule: Rule, context: Context) -> list[Finding]:
         alike[claim.summary, claim.severity or rule.severity, claim.action, claim.subject].append(
             claim
         )
-    return [_merge(context, rule, claims) for claims in alike.values()]
+    return [_by_policy(context, _merge(context, rule, claims)) for claims in alike.values()]
+
+
+def _by_policy(context: Context, finding: Finding) -> Finding:
+    """A note on something old or harmless stays one, unless the fault is never more than that."""
+    policy = context.request.policy
+    wanted = policy.severity.get(finding.id) if policy else None
+    is_a_note = finding.severity == "info" and RULES[finding.id].severity != "info"
+    if wanted is None or wanted == "ignore" or is_a_note:
+        return finding
+    if wanted != finding.severity:
+        finding.seen.append(f"The policy makes this {'an' if wanted == 'error' else 'a'} {wanted}.")
+    finding.severity = wanted
+    if wanted == "error":
+        finding.confidence = "confirmed"  # which is what --lenient and the hooks go by
+    return finding
 
 
 def _merge(context: Context, rule: Rule, claims: list[Claim]) -> Finding:

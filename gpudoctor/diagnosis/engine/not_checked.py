@@ -7,6 +7,7 @@ from typing import Any
 
 from gpudoctor.catalog.units import unit_text
 from gpudoctor.criteria.waking import SECONDS_TO_WAKE
+from gpudoctor.diagnosis.analysis.policy import policy_gaps
 from gpudoctor.diagnosis.context import Context
 from gpudoctor.diagnosis.engine.checks import nvml_result
 from gpudoctor.diagnosis.engine.suite_checks import nccl_result, test_results
@@ -33,6 +34,7 @@ def find_gaps(context: Context, findings: list[Finding]) -> list[NotChecked]:
         _tests(context),
         _nccl(context),
         _gates(context),
+        ((what, why, False, target) for what, why, target in policy_gaps(context)),
         _readings(context),
     )
     for what, why, essential, target in chain(

@@ -1,8 +1,6 @@
 """Outcomes of the tests beyond the quick one. A test that was not due has no outcome at all."""
 
-from gpudoctor.criteria.growth import growth
 from gpudoctor.criteria.nccl import rejected_layout
-from gpudoctor.criteria.speed import speeds
 from gpudoctor.diagnosis.analysis.nccl import analyse
 from gpudoctor.diagnosis.analysis.torch_fit import lacks_kernels, mismatched_library, too_new
 from gpudoctor.diagnosis.context import Context
@@ -54,33 +52,6 @@ def nccl_result(context: Context) -> CheckResult:
         how = f"did not finish in {duration_text(first.seconds)}" if first.hung else "failed"
         return CheckResult("unknown", f"it {how}, with no time to tell why; try --timeout 4m")
     return judged(not first.passed and not (failure and failure.passed_again))
-
-
-def figures(context: Context, target: Target) -> dict[str, float]:
-    test, nccl = target.device.test, context.evidence.nccl
-    found = {f"{what}_rate": speed for what, speed in speeds(target).items()}
-    if test.march_rate and test.plan == "sweep":
-        found["march_rate"] = test.march_rate
-    if (
-        nccl
-        and nccl.attempts
-        and target.device.uuid in nccl.layout
-        and nccl.attempts[0].bus_bandwidth
-    ):
-        found["nccl_bus_rate"] = nccl.attempts[0].bus_bandwidth
-    if stress := got(test.stress):
-        found["stress_seconds"] = stress.seconds
-        if stress.peak_temperature is not None:
-            found["peak_temperature"] = stress.peak_temperature
-        if stress.peak_power is not None:
-            found["peak_power"] = stress.peak_power
-        if (power := got(target.gpu.power)) and power.limit:
-            found["power_limit"] = power.limit
-    if (fp8 := got(test.fp8_load)) and fp8.rate and "tensor_rate" in found:
-        found["fp8_rate"] = fp8.rate
-    if not target.instance:
-        found |= growth(target.gpu)
-    return found
 
 
 def _peers(context: Context, target: Target, missing: CheckResult) -> CheckResult:

@@ -1,13 +1,14 @@
 """Evidence in, report out."""
 
 from gpudoctor import __version__
+from gpudoctor.diagnosis.analysis.figures import figures
 from gpudoctor.diagnosis.analysis.watch import watch_figures, watch_gaps
 from gpudoctor.diagnosis.context import Context, ref
 from gpudoctor.diagnosis.engine.checks import nvml_result
 from gpudoctor.diagnosis.engine.findings import find
 from gpudoctor.diagnosis.engine.node_checks import node_checks
 from gpudoctor.diagnosis.engine.not_checked import find_gaps
-from gpudoctor.diagnosis.engine.suite_checks import figures, test_results
+from gpudoctor.diagnosis.engine.suite_checks import test_results
 from gpudoctor.diagnosis.rules import RULES
 from gpudoctor.model.evidence import Evidence
 from gpudoctor.model.gpu import Gpu, Target

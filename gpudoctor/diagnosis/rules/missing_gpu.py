@@ -3,6 +3,7 @@
 import re
 
 from gpudoctor.diagnosis.analysis.commands import reset_command
+from gpudoctor.diagnosis.analysis.policy import missing_gpus
 from gpudoctor.diagnosis.analysis.xids import is_a_drop, xid_claims
 from gpudoctor.diagnosis.citation import cite
 from gpudoctor.diagnosis.context import Context, has_passed, ref, unlisted
@@ -138,8 +139,8 @@ _GPU_MISSING_REMEDIES = {
 def gpu_missing(context: Context) -> Claims:
     """There are fewer GPUs than there should be.
 
-    What was seen: Fewer than `--expect-gpus`, or a GPU on the bus that NVML does not list. A card
-    that no driver has taken is only a warning.
+    What was seen: Fewer than `--expect-gpus` or the policy says, or a GPU on the bus that NVML does
+    not list. A card that no driver has taken is only a warning.
     Why it matters: Jobs that count on it fail, and the others' numbers have shifted.
     What to do: Read the kernel log, then reboot. A card that stays away needs reseating.
     When this is wrong: Containers, Slurm jobs, device cgroups and excluded GPUs are allowed for.
@@ -149,6 +150,7 @@ def gpu_missing(context: Context) -> Claims:
     count = context.driver.gpu_count
     if count == NOT_COLLECTED or (got(count) is None and not context.gpus):
         return
+    yield from missing_gpus(context)
     advice, commands = "Reboot, after looking for the reason:", ["sudo dmesg | grep NVRM"]
     expected, found, visibility = (
         context.request.expect_gpus,

@@ -3,6 +3,7 @@
 from gpudoctor.criteria.growth import growth, seconds_counted
 from gpudoctor.diagnosis.analysis.commands import reset_command
 from gpudoctor.diagnosis.analysis.failures import failures, seen_in
+from gpudoctor.diagnosis.analysis.policy import missing_links
 from gpudoctor.diagnosis.analysis.xids import xid_claims
 from gpudoctor.diagnosis.citation import cite
 from gpudoctor.diagnosis.context import Context, ref
@@ -38,7 +39,7 @@ def nvlink_error(context: Context) -> Claims:
     What was seen: An NVLink Xid, a fatal SXid or CUDA error 220; over 100 errors a second for a
     second, or a link that retrains; a fault in the fabric's health mask; any link down behind
     NVSwitch; or elsewhere, as a warning, fewer links up than on a GPU of the same model, or such
-    errors or retraining only during a full or stress test.
+    errors or retraining only during a full or stress test. Fewer links up than the policy says.
     Why it matters: Collectives hang, fail or crawl, and the error rarely names the GPU.
     What to do: Reset the GPU. If it returns, have the bridge or the baseboard inspected.
     When this is wrong: The far end of a link may be the culprit. Unbridged links, links under MIG
@@ -58,9 +59,10 @@ def nvlink_error(context: Context) -> Claims:
     for gpu in context.gpus:
         if gpu.partitioned:  # MIG turns the links off
             continue
+        yield from (short := list(missing_links(context, gpu)))
         if links := got(gpu.nvlinks):
             yield from _noisy_links(gpu, links)
-            yield from _links_down(context, gpu, links)
+            yield from [] if short else _links_down(context, gpu, links)
         if (fabric := got(gpu.fabric)) and fabric.is_registered:
             yield from _fabric_health(gpu, fabric)
 
@@ -123,6 +125,7 @@ def _links_down(context: Context, gpu: Gpu, links: NvLinks) -> Claims:
     else:
         return
     claim.seen = [f"{gpu.label}, down: {list_text(links.down)}."]
+    claim.facts = {"links_up": up}
     yield claim
 
 

@@ -3,6 +3,7 @@
 from gpudoctor.criteria.speed import shortfalls
 from gpudoctor.criteria.units import places
 from gpudoctor.diagnosis.analysis.distributed import job_claims
+from gpudoctor.diagnosis.analysis.policy import below_floors
 from gpudoctor.diagnosis.context import Context, ref
 from gpudoctor.diagnosis.rule import Claim, Claims, rule
 from gpudoctor.model.gpu import Target
@@ -30,13 +31,15 @@ def underperforming(context: Context) -> Claims:
     What was seen: In two measurements, memory under 60% of the card's own rating or 80% of its
     siblings'; host copies under 35% of the link or 45% of its siblings'; or tensor-core products
     under 70% of its siblings'. Or a multiprocessor (SM) that took half as many cycles again as the
-    median one, four times running, on a GPU that nothing else uses.
+    median one, four times running, on a GPU that nothing else uses. Under a floor of the
+    policy, it is an error.
     Why it matters: In a distributed job, every rank waits for the slowest.
     What to do: Look for locked clocks, a lowered power limit, heat, or a far NUMA node.
     When this is wrong: Clocks may be limited on purpose, and a vGPU or MPS share is meant to be.
     Sources: The test itself.
     """
     yield from job_claims(context, "underperforming")
+    yield from below_floors(context, rates=True)
     for target in context.targets:
         yield from _slow_multiprocessors(target)
     for target, what, measured, baseline, by_siblings in shortfalls(context.evidence):

@@ -1,10 +1,11 @@
-"""docs/examples/slurm_hook.py, as it stands, under a real Slurm."""
+"""`gpudoctor hook slurm` under a real Slurm."""
 
 import time
 
 import pytest
 
-from tests.support.driving import ROOT, wait_until
+from tests.integration.hooks.test_slurm import SXID
+from tests.support.driving import wait_until
 
 
 class Node:
@@ -43,7 +44,7 @@ class Node:
 @pytest.fixture(scope="module")
 def slurm(bed):
     bed.node("n1")
-    hook = bed.on_its_node("hook", "n1", ROOT / "docs/examples/slurm_hook.py")
+    hook = bed.on_its_node("hook", "n1", "-m gpudoctor hook slurm")
     bed.start_slurm(Prolog=hook, Epilog=hook, HealthCheckProgram=hook, HealthCheckInterval=2)
     return Node(bed)
 
@@ -54,6 +55,8 @@ def node(slurm):
     yield slurm
     for setting in (slurm.machine.folder / "settings").glob("[01].*"):
         setting.unlink()
+    slurm.machine.gpus(2)
+    slurm.machine.write("/dev/kmsg")
     slurm.bed.run("scancel", "-u", "root")
     slurm.bed.run("scontrol", "update", "NodeName=n1", "State=RESUME", check=False)
     slurm.await_state("idle", "none")
@@ -99,3 +102,42 @@ def test_an_administrators_drain_is_neither_overwritten_nor_lifted(node):
         node.machine.set(0, ecc_uncorrected=errors)
         node.let_health_checks_run()
         assert node.state == ("drained", "new fans")
+
+
+def test_a_context_that_hangs_drains_the_node_after_one_job(node):
+    node.machine.set(0, hang_cuDevicePrimaryCtxRetain=1)
+    wait_until(node.submit("--gres=gpu:1").exists, 60)
+    node.await_state("drained", "driver-hung GPU 0 (gpudoctor): test, then resume")
+
+
+def test_a_slow_healthy_node_is_not_drained(node):
+    node.machine.set(0, delay_cuDevicePrimaryCtxRetain=8500)
+    for _ in range(2):
+        node.run_job("--gres=gpu:1")
+    assert node.state == ("idle", "none")
+
+
+def test_dead_links_drain_it_until_they_are_up(node):
+    for index in (0, 1):
+        node.machine.set(index, nvlinks_inactive=18, nvlinks=18, fabric_state=3)
+    node.await_state("drained", "nvlink-error GPU 0,1 (gpudoctor)")
+    for index in (0, 1):
+        node.machine.set(index, nvlinks_inactive=0)
+    node.await_state("idle", "none")
+
+
+def test_a_fatal_sxid_drains_it(node):
+    node.machine.remove("/run/gpudoctor-hook.n1.json")  # the line is older than earlier drains
+    node.machine.log(SXID, age=20)
+    node.await_state("drained", "nvlink-error (gpudoctor): test, then resume")
+
+
+def test_a_gpu_that_is_gone_lifts_no_drain_and_starts_no_job(node):
+    node.machine.set(1, ecc_uncorrected=2)
+    node.await_state("drained", "ecc-uncorrectable GPU 1 (gpudoctor)")
+    node.machine.gpus(1)
+    node.await_state("drained", "gpu-missing (gpudoctor)")
+    proof = node.submit("--gres=gpu:2")
+    node.bed.run("scontrol", "update", "NodeName=n1", "State=RESUME")
+    wait_until(lambda: node.state[1].startswith("gpu-missing"), 60)
+    assert not proof.exists()

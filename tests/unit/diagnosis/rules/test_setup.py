@@ -1,8 +1,9 @@
 """Installation, permissions and the state of the driver."""
 
 from gpudoctor.model.evidence import Stall, Visibility
-from gpudoctor.model.gpu import COMPUTE_EXCLUSIVE, COMPUTE_PROHIBITED, MigInstance, MigMode
+from gpudoctor.model.gpu import COMPUTE_EXCLUSIVE, COMPUTE_PROHIBITED, MigInstance, MigMode, NvLinks
 from gpudoctor.model.host import CONTROL_NODE, UVM_NODE, DeviceNode, PciGpu, SleepSetup
+from gpudoctor.model.request import Policy
 from gpudoctor.text.units import GIB
 from tests.support.evidence import fail_cuda, fail_nvml, log, untested
 from tests.support.rules import judges
@@ -149,3 +150,25 @@ def test_a_change_that_waits_and_one_that_is_made(evidence, gpu):
     gpu.mig_mode = MigMode(True, False)
     yield
     gpu.mig_mode.current = False
+
+
+@judges("policy-mismatch")
+def test_another_driver_than_the_policys(evidence, gpu):
+    evidence.driver.version, evidence.request.policy = "580.95.05", Policy(driver="58")
+    yield
+    evidence.request.policy.driver = "580"
+
+
+@judges("gpu-missing")
+def test_fewer_than_the_policys_on_the_node_and_in_a_job(evidence, gpu):
+    evidence.request.policy = Policy(gpus=8)
+    yield
+    evidence.host.slurm_job = True
+
+
+@judges("nvlink-error")
+def test_fewer_links_than_the_policys_and_just_enough(evidence, gpu):
+    evidence.request.policy = Policy(nvlinks=2)
+    yield
+    for one in evidence.gpus:
+        one.nvlinks = NvLinks([0, 1], [], 0.0)

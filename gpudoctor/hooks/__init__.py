@@ -1,0 +1,1 @@
+"""gpudoctor inside other programs: Slurm, GitHub Actions and pytest."""

@@ -1,0 +1,91 @@
+"""What drains a node, and what the hook's runs remember for each other until the next boot."""
+
+import fcntl
+import json
+import os
+import sys
+import syslog
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from gpudoctor.diagnosis.engine.verdict import diagnose
+from gpudoctor.model.readings import got
+from gpudoctor.model.report import Finding, Report
+from gpudoctor.text.terminal import escape_control
+
+MARK = "(gpudoctor)"
+BY_HAND = ": test, then resume"  # after the mark, where no look can show that the fault has gone
+
+
+class Settings(NamedTuple):
+    node: str
+    gres_order: str | None
+    shared_gpus: bool
+    scontrol: str | None
+    policy: str | None
+
+
+class Memory:
+    def __init__(self, node: str) -> None:
+        self._path = f"/run/gpudoctor-hook.{os.path.basename(node)}.json"
+
+    @contextmanager
+    def edit(self) -> Iterator[dict[str, Any]]:
+        """Several jobs' prologs run at once. Without the file, the hook only forgets."""
+        try:
+            descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+        except OSError as error:
+            say(f"cannot keep notes in {self._path}: {error.strerror}")
+            yield {}
+            return
+        with open(descriptor, "r+") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            notes: dict[str, Any] = {}
+            with suppress(ValueError, TypeError):
+                notes.update(json.load(file))
+            yield notes
+            file.seek(0)
+            file.truncate()
+            json.dump(notes, file)
+
+    def without_old_lines(self, report: Report) -> Report:
+        """Whoever resumed the node has seen the kernel lines from before its drain."""
+        with self.edit() as notes:
+            since = time.monotonic() - notes.get("drained_at", -float("inf"))
+        return _with_lines_under(report, since - report.evidence.seconds)
+
+
+def _with_lines_under(report: Report, age: float) -> Report:
+    host = report.evidence.host
+    lines = got(host.kernel_log) or []
+    if all(line.age < age for line in lines):
+        return report
+    recent = replace(host, kernel_log=[line for line in lines if line.age < age])
+    return diagnose(replace(report.evidence, host=recent))
+
+
+def drains(found: Finding) -> bool:
+    """Dead links and a failed switch count too. No test here uses them, so none would confirm."""
+    fabric = "links_up" in found.facts or "sxid" in found.facts
+    return found.is_error and (found.confidence == "confirmed" or (fabric and not found.caused_by))
+
+
+def reason(found: Finding, look: Report) -> str:
+    """`sinfo -R` shows 20 characters, so the id comes first."""
+    numbers = ",".join(str(gpu.index) for gpu in found.gpus if gpu.index is not None)
+    # A log line only grows old, and a test is not repeated on a timer.
+    read_now = _with_lines_under(look, -float("inf")).findings
+    by_hand = "" if any(one.id == found.id and drains(one) for one in read_now) else BY_HAND
+    return " ".join(filter(None, [found.id, numbers and f"GPU {numbers}", MARK])) + by_hand
+
+
+def say(text: str) -> None:
+    """slurmd keeps a hook's output only at its debug levels."""
+    line = escape_control(text)
+    syslog.openlog("gpudoctor", syslog.LOG_PID)
+    syslog.syslog(syslog.LOG_WARNING, line)
+    with suppress(OSError):
+        print(f"gpudoctor: {line}", file=sys.stderr)

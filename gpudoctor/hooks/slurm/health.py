@@ -1,0 +1,96 @@
+"""The health check. It runs on busy nodes too, so it only looks."""
+
+import os
+import re
+import shutil
+import subprocess
+import time
+from typing import NamedTuple
+
+from gpudoctor.diagnosis.rules import RULES
+from gpudoctor.hooks.slurm.drain import MARK, Memory, Settings, drains, reason, say
+from gpudoctor.model.readings import Unavailable, got
+from gpudoctor.model.report import Report
+from gpudoctor.model.request import Request
+from gpudoctor.pipeline import run_check
+
+_FOLDERS = ("/usr/bin", "/usr/local/bin", "/opt/slurm/bin")  # slurmd gives it no PATH
+_MECHANISMS = ("row_remaps", "retired_pages")
+
+
+class _Node(NamedTuple):
+    drained: bool
+    reason: str
+    gpus: int  # as Slurm is configured, with a MIG instance as one
+
+
+def health_check(settings: Settings, request: Request, memory: Memory) -> None:
+    look = memory.without_old_lines(run_check(request))
+    node = _read_node(settings)  # last, so that a drain made during the check is seen
+    cards = got(look.evidence.host.pci)
+    if not (node.gpus or look.gpus or cards):
+        return  # one slurm.conf serves the nodes without GPUs too
+    with memory.edit() as notes:
+        notes["most_gpus"] = max(notes.get("most_gpus", 0), len(look.gpus))
+        failed_hook, current = notes.pop("reason", None), node.reason
+        if current in ("Prolog error", "Epilog error") and failed_hook:
+            current = failed_hook
+        elif failed_hook and not node.drained:
+            notes["reason"] = failed_hook  # Slurm may not have heard of it yet
+        if not current or current.endswith(MARK):
+            cured = len(look.gpus) == notes["most_gpus"] and _is_cured(current, look)
+            current = _fault(look, node) or ("" if cured else current)
+        if MARK in current and not current.endswith(MARK):
+            notes["drained_at"] = time.monotonic()
+    if current != node.reason:
+        change = ("State=DRAIN", f"Reason={current}") if current else ("State=UNDRAIN",)
+        if current or node.drained:
+            _scontrol(settings, "update", f"NodeName={settings.node}", *change)
+            say(f"drained: {current}" if current else f"resumed after {node.reason}")
+
+
+def _fault(look: Report, node: _Node) -> str | None:
+    if found := next(filter(drains, look.findings), None):
+        return reason(found, look)
+    evidence = look.evidence
+    counted = look.verdict != "unknown" and got(evidence.driver.gpu_count) is not None
+    short = counted and max(len(evidence.gpus), len(evidence.targets)) < node.gpus
+    return f"gpu-missing {MARK}" if short and "gpu-missing" not in evidence.request.ignore else None
+
+
+def _is_cured(why: str, look: Report) -> bool:
+    """It takes the reading that showed the fault, from the GPUs that had it."""
+    rule, evidence = RULES.get(why.partition(" ")[0]), look.evidence
+    if rule is None or look.verdict not in ("healthy", "degraded"):
+        return False
+    numbers = set(map(int, re.findall(r"\d+", why.partition(" GPU ")[2])))
+    gpus = [gpu for gpu in evidence.gpus if gpu.index in numbers]
+    if len(gpus) < len(numbers):
+        return False
+    paths = (path.split(".") for path in rule.reads)
+    readings = [name for owner, name in paths if owner != "host"]
+    # The first, or of two mechanisms the one that the GPU has.
+    wanted = [name for name in readings if name in _MECHANISMS] or readings[:1]
+    return not wanted or all(
+        any(not isinstance(getattr(gpu, name), Unavailable) for name in wanted) for gpu in gpus
+    )
+
+
+def _read_node(settings: Settings) -> _Node:
+    shown = _scontrol(settings, "show", "node", settings.node)
+    reasons = re.findall(r"^\s*Reason=(.*?)(?: \[\S+@\S+\])?$", shown, re.M)
+    gres = re.sub(r"\(.*?\)", "", "".join(re.findall(r"^\s*Gres=(\S+)", shown, re.M)))
+    counts = re.findall(r"(?:^|,)gpu:(?:[^,]*:)?(\d+)(?=,|$)", gres)
+    drained = bool(re.search(r"\bState=\S*DRAIN", shown))
+    return _Node(drained, "".join(reasons[:1]), sum(map(int, counts)))
+
+
+def _scontrol(settings: Settings, *arguments: str) -> str:
+    folders = os.pathsep.join([*os.get_exec_path(), *_FOLDERS])
+    program = settings.scontrol or shutil.which("scontrol", path=folders)
+    if program is None:
+        raise RuntimeError("scontrol was not found; name it with --scontrol")
+    done = subprocess.run([program, *arguments], capture_output=True, text=True, timeout=8)
+    if done.returncode:
+        raise RuntimeError(f"scontrol {arguments[0]} failed: {done.stderr.strip()}")
+    return done.stdout

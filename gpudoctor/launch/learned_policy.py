@@ -1,0 +1,54 @@
+"""A policy that describes one good node."""
+
+from gpudoctor.catalog.figures import FIGURES
+from gpudoctor.diagnosis.analysis.policy import comparable, gpus_on_the_node, links_up
+from gpudoctor.diagnosis.context import Context
+from gpudoctor.model.report import Report
+from gpudoctor.text.terminal import escape_control
+from gpudoctor.text.units import list_text
+
+# With one of these, even as a warning, it would teach too little.
+_SHORTFALLS = (
+    *("gpu-missing", "nvlink-error", "underperforming"),
+    *("pcie-degraded", "thermal-throttle", "power-brake"),
+)
+
+
+def is_a_model(report: Report) -> bool:
+    falls_short = any(found.id in _SHORTFALLS for found in report.causes)
+    return report.verdict in ("healthy", "degraded") and not falls_short
+
+
+def as_policy(report: Report) -> str:
+    context = Context(report.evidence)
+    names = list_text(dict.fromkeys(gpu.name or "?" for gpu in report.gpus))
+    lines = [
+        escape_control(f"# Learned on {report.host} ({names}) at {report.time}."),
+        "# Put it in /etc/gpudoctor/policy.toml on each node of this kind.",
+        *("", "[expect]  # fewer, or another version, is a confirmed error", *_expect(context)),
+        *("", "[floors]  # held against --level full and stress", *_floors(context)),
+        *("", '[severity]  # "error", "warning" or "ignore", by fault id'),
+        '# pcie-degraded = "error"',
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _expect(context: Context) -> list[str]:
+    count, branch = gpus_on_the_node(context), context.driver.branch
+    links = [up for gpu in context.gpus if (up := links_up(gpu)) is not None]
+    unsure = f"# gpus = {len(context.driver.uuids)}  # a job or a container may not see them all"
+    lines = [unsure if count is None else f"gpus = {count}"]
+    if min(links, default=0):
+        lines.append(f"nvlinks = {min(links)}  # up, on each GPU")
+    return [*lines, f'driver = "{branch}.*"'] if branch else lines
+
+
+def _floors(context: Context) -> list[str]:
+    each, lines = [comparable(context, target) for target in context.targets], []
+    for name, figure in FIGURES.items():
+        measured = min((found[name] for found in each if name in found), default=0)
+        if figure.margin and measured:
+            scale = {"B/s": 9, "op/s": 12}.get(figure.unit, 0)
+            floor = f"{figure.margin * measured / 10**scale:.2f}" + (f"e{scale}" if scale else "")
+            lines.append(f"{name} = {floor}  # {figure.margin:.0%} of {figure.text(measured)}")
+    return lines or ["# `gpudoctor policy --level full` measures them, on idle GPUs."]

@@ -1,0 +1,139 @@
+"""The hook, with a fake scontrol. tests/system/cluster has a real Slurm."""
+
+import pytest
+
+pytestmark = pytest.mark.slow
+SXID = "nvidia-nvswitch0: SXid (PCI:0000:05:00.0): 20034, Fatal, Link 30 LTSSM Fault Up"
+
+
+class Node:
+    def __init__(self, machine):
+        self.machine, self._file = machine, machine.folder / "node"
+        machine.gpus(2)
+        machine.env |= {"SLURMD_NODENAME": "n1", "SLURM_JOB_ID": "77"}
+        machine.program(
+            "scontrol",
+            f"""case "$1 $3" in
+            show*) /bin/cat {self._file}.gres {self._file} ;;
+            *UNDRAIN) echo State=IDLE >{self._file} ;;
+            *) printf 'State=IDLE+DRAIN\\n   %s [root@now]\\n' "$4" >{self._file} ;;
+            esac""",
+        )
+        self.configure("gpu:h100:1(S:0,1),gpu:1,shard:8")
+        self.resume()
+
+    def configure(self, gres):
+        self._file.with_suffix(".gres").write_text(f"NodeName=n1\n   Gres={gres}\n")
+
+    def resume(self):
+        self._file.write_text("State=IDLE\n")
+
+    def job_hook(self, gpus, moment="prolog", *options):
+        variables = {"SLURM_SCRIPT_CONTEXT": f"{moment}_slurmd", "SLURM_JOB_GPUS": gpus}
+        return self.machine.run("hook", "slurm", *options, env=self.machine.env | variables)
+
+    def health_check(self):
+        """The reason for which the node is drained afterwards."""
+        run = self.machine.run("hook", "slurm")
+        assert run.code == 0, run.err
+        return self._file.read_text().partition("Reason=")[2].partition(" [")[0]
+
+
+@pytest.fixture
+def node(machine):
+    return Node(machine)
+
+
+def test_a_healthy_node_passes_in_silence(node, machine):
+    run = node.job_hook("1")
+    assert (run.code, run.text, node.health_check()) == (0, "", "")
+    assert {unit for _, unit in machine.calls("cuMemAlloc_v2")} == {1}
+
+
+def test_the_same_hang_is_said_aloud_once_and_drains_the_second_time(node, machine):
+    machine.set(0, hang_cuDevicePrimaryCtxRetain=1)
+    first, second = node.job_hook("0"), node.job_hook("0")
+    assert (first.code, second.code) == (0, 1)
+    assert (
+        "could not tell" in first.err
+        and "could not tell" in (machine.folder / "syslog").read_text()
+    )
+    assert "driver-hung GPU 0 (gpudoctor): test, then resume" in second.err
+
+
+@pytest.mark.parametrize(
+    ("arrange", "gpus", "fault"),
+    [
+        (lambda machine: machine.log(SXID, age=20), "0", "nvlink-error"),
+        (
+            lambda machine: machine.set(nvlinks=18, nvlinks_inactive=18, fabric_state=3),
+            "0",
+            "nvlink-error",
+        ),
+        (lambda machine: None, "1,2", "gpu-missing"),
+        (lambda machine: machine.env.update(CUDA_VISIBLE_DEVICES="GPU-1234"), "0", "gpu-missing"),
+        (
+            lambda machine: machine.write("/etc/gpudoctor/policy.toml", "[expect]\ngpus=3"),
+            "0",
+            "gpu-missing",
+        ),
+    ],
+    ids=["SXid", "dead links", "no such number", "no such UUID", "policy"],
+)
+def test_what_no_test_of_the_jobs_gpu_shows(node, machine, arrange, gpus, fault):
+    arrange(machine)
+    run = node.job_hook(gpus)
+    assert run.code == 1 and f"job 77: {fault} " in run.err
+
+
+def test_a_line_in_the_log_drains_once_and_is_left_to_a_person(node, machine):
+    machine.log(SXID, age=20)
+    assert (
+        node.health_check() == node.health_check() == "nvlink-error (gpudoctor): test, then resume"
+    )
+    node.resume()
+    assert (node.job_hook("0").code, node.health_check()) == (0, "")
+
+
+@pytest.mark.parametrize("gres", ["gpu:2", "(null)"])
+def test_a_fault_that_is_merely_out_of_sight_lifts_no_drain(node, machine, gres):
+    node.configure(gres)
+    machine.set(0, ecc_uncorrected=1)
+    assert node.health_check() == (reason := "ecc-uncorrectable GPU 0 (gpudoctor)")
+    machine.set(0, ecc_uncorrected=0, ecc=0)
+    assert node.health_check() == reason
+    machine.set(0, ecc=1)
+    machine.gpus(1)
+    assert node.health_check() == ("gpu-missing (gpudoctor)" if gres == "gpu:2" else reason)
+    machine.gpus(2)
+    assert node.health_check() == ""
+
+
+def test_a_node_without_gpus_is_left_alone(node, machine):
+    node.configure("(null)")
+    machine.without_driver()
+    machine.gpus(0)
+    assert node.health_check() == ""
+
+
+def test_a_broken_policy_or_wrapper_is_loud_and_drains_nothing(node, machine):
+    machine.write("/etc/gpudoctor/policy.toml", "[expect]\ngpu = 8")
+    run = node.job_hook("0")
+    assert (run.code, node.health_check()) == (0, "") and "did you mean gpus?" in run.err
+    run = node.job_hook("0", "prolog", "--shared")
+    assert run.code == 0 and "--shared" in run.err
+
+
+def test_the_epilog_names_what_the_job_left(node, machine):
+    left = machine.job()
+    machine.env["SLURM_JOB_ID"] = "78"
+    neighbour = machine.job()
+    machine.env["SLURM_JOB_ID"] = "77"
+    run = node.job_hook("0", "epilog", "--shared-gpus")
+    assert run.code == 0 and f"after job 77: PID {left.pid} (python" in run.err
+    assert f"PID {neighbour.pid}" not in run.err
+    ghost = machine.ghost(gpu=1)
+    run = node.job_hook("1", "epilog")
+    assert (
+        run.code == 1 and "ghost-memory GPU 1" in run.err and f"PID {ghost.workers[0]}" in run.err
+    )
