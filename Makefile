@@ -32,7 +32,7 @@ test: $(TEST_TOOLS) fakes
 
 test-system: $(TEST_TOOLS) $(TEST_BEDS) fakes
 	$(PYTHON) -m pytest -q -n 4 -m slow
-	PATH="$$PATH:/usr/sbin" $(PYTHON) -m pytest -q -rsP -n 2 --dist loadgroup tests/system
+	PATH="$$PATH:/usr/sbin" $(PYTHON) -m pytest -q -rsP -n 3 --dist loadgroup tests/system
 
 test-pythons: $(OTHER_PYTHONS:=/installed) fakes
 	for folder in $(OTHER_PYTHONS); do \

@@ -17,8 +17,8 @@ def require():
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    """The guest's long half takes as long as all the rest, so it runs beside them."""
+    """Each guest runs beside the other tests, which mostly wait."""
     if config.pluginmanager.hasplugin("xdist"):
         for item in items:
-            in_guest = item.path.name == "test_guest.py" and item.name.endswith("[long]")
-            item.add_marker(pytest.mark.xdist_group("guest" if in_guest else "host"))
+            in_guest = item.path.name == "test_guest.py"
+            item.add_marker(pytest.mark.xdist_group(item.callspec.id if in_guest else "host"))
