@@ -5,10 +5,10 @@ import pytest
 
 from tests.system.guest.image import PROGRAMS, kernel_release, run_in_guest
 
-SHORT = [f"tests/system/guest/test_{name}.py" for name in ("heal", "upgrade")]
+SECOND = [f"tests/system/guest/test_{name}.py" for name in ("heal", "sleep_and_hangs", "upgrade")]
 HALVES = {
-    "long": " ".join(["tests/system/guest", *(f"--ignore={file}" for file in SHORT)]),
-    "short": " ".join(SHORT),
+    "first": " ".join(["tests/system/guest", *(f"--ignore={file}" for file in SECOND)]),
+    "second": " ".join(SECOND),
 }
 
 

@@ -121,7 +121,8 @@ def run_in_guest(work, tests):
     shares.append(("out", out, "rw", "/out"))
     command = [
         "nice",  # the other system tests run beside it, and some of them measure time
-        *("qemu-system-x86_64", "-accel", "tcg", "-cpu", "max", "-smp", "2", "-m", "1500"),
+        # One virtual core takes a third less of the host's time than two.
+        *("qemu-system-x86_64", "-accel", "tcg", "-cpu", "max", "-smp", "1", "-m", "1500"),
         *("-nographic", "-no-reboot", "-nic", "none", "-monitor", "none"),
         *("-kernel", _kernel(release) / f"boot/vmlinuz-{release}"),
         *("-initrd", _initramfs(work, release, shares, tests)),
