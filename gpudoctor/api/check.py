@@ -63,15 +63,12 @@ def gate(**options: Any) -> Iterator[None]:
         try:
             yield
         except Exception:
-            _raise_if_failed(
-                background.failure()
-            )  # a bad GPU says more than the error that it caused
+            # A bad GPU says more than the error that it caused.
+            _raise_if_failed(background.failure())
             raise
         _raise_if_failed(background.failure())
 
 
 def _raise_if_failed(report: "Report | None") -> None:
     if report and report.exit_code:
-        from gpudoctor.report.formats.table import render_table
-
-        raise UnhealthyError(render_table(report).rstrip(), report)
+        raise UnhealthyError(str(report), report)

@@ -32,7 +32,7 @@ class _Console:
         emit("".join(f"{line}\n" for line in lines))
 
     def agrees(self) -> bool:
-        return self._ask("Go ahead? [y/N] ").lower() in ("y", "yes")
+        return self._says_yes("Go ahead?")
 
     def confirms(self, holder: Holder) -> bool:
         self.tell(*wrap(f"{holder.whereabouts} may be someone's job, and its work would be lost."))
@@ -40,8 +40,10 @@ class _Console:
         return bool(answer) and answer == escape_control(holder.name).strip()
 
     def lets_stop(self, service: str) -> bool:
-        answer = self._ask(f"Stop {escape_control(service)}, and start it again afterwards? [y/N] ")
-        return answer.lower() in ("y", "yes")
+        return self._says_yes(f"Stop {escape_control(service)}, and start it again afterwards?")
+
+    def _says_yes(self, question: str) -> bool:
+        return self._ask(f"{question} [y/N] ").lower() in ("y", "yes")
 
     def _ask(self, prompt: str) -> str:
         try:

@@ -81,12 +81,13 @@ def _gate(wait: str | None, count: None, **check: Any) -> dict[str, str] | None:
 
 def _only(named: list[str], report: "Report | None") -> dict[str, str]:
     """Under --gpu, the command sees only the GPUs that were checked."""
+    if not named:
+        return {}
     targets = report.evidence.targets if report else []
-    if not (report and targets and all(target.device.uuid for target in targets)):
-        return {"CUDA_VISIBLE_DEVICES": ",".join(named)} if named else {}
-    by_index = report.evidence.driver.ordinals_are_indices
-    names = (str(one.gpu.index if by_index else one.device.uuid) for one in targets)
-    return {"CUDA_VISIBLE_DEVICES": ",".join(names)} if named else {}
+    if report and targets and all(target.device.uuid for target in targets):
+        by_index = report.evidence.driver.ordinals_are_indices
+        named = [str(one.gpu.index if by_index else one.device.uuid) for one in targets]
+    return {"CUDA_VISIBLE_DEVICES": ",".join(named)}
 
 
 def _tell_of_neighbours(report: "Report", uuids: set[str] | None = None) -> None:

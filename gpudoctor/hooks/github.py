@@ -82,7 +82,7 @@ def main() -> int:
         lines = "".join(f"- {markdown.escape(line)}\n" for line in shortage.splitlines())
         summary, verdict = f"## Too few GPUs\n\n{lines}\n{summary}", "unhealthy"
     elif report.exit_code and not report.causes:
-        gaps = (f"{gap.what} ({gap.why})" for gap in report.not_checked if gap.essential)
+        gaps = (str(gap) for gap in report.not_checked if gap.essential)
         _annotate("error", "Could not tell", "; ".join(gaps))
     _append("GITHUB_STEP_SUMMARY", summary)
     _append("GITHUB_OUTPUT", f"verdict={verdict}\ngpus={escape_control(gpus)}\n")

@@ -24,7 +24,7 @@ def refusal_for(finding: Finding) -> Refusal:
 
 def gap_of(report: Report) -> Refusal:
     gap = next((gap for gap in report.not_checked if gap.essential), None)
-    return Refusal(f"could not tell: {gap.what} ({gap.why})" if gap else "could not tell", False)
+    return Refusal(f"could not tell: {gap}" if gap else "could not tell", False)
 
 
 def fault_of(report: Report, target: Target) -> Refusal | None:

@@ -82,6 +82,9 @@ class NotChecked:
     why: str
     essential: bool = False
 
+    def __str__(self) -> str:
+        return f"{self.what} ({self.why})"
+
 
 @record
 class MigReport:

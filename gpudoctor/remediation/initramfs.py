@@ -7,6 +7,7 @@ from functools import cache
 from typing import NamedTuple
 
 from gpudoctor.remediation.programs import find_program, run_program
+from gpudoctor.system.module_names import NVIDIA_MODULE
 from gpudoctor.system.procfs import read_text
 
 # The program that builds it, its option for that, the one that lists it, and where it lies.
@@ -45,7 +46,7 @@ def has_nvidia(initramfs: Initramfs) -> bool | None:
     listing = run_program((lister, initramfs.image), timeout=60)
     if listing.status != 0 or not listing.out:
         return None
-    return bool(re.search(r"/nvidia(-(current|open|tesla|legacy|\d+x*))*\.ko", listing.out))
+    return bool(re.search(rf"/{NVIDIA_MODULE}\.ko", listing.out))
 
 
 def _rebuild_it(command: str) -> str:

@@ -6,6 +6,7 @@ from ctypes import c_int
 from dataclasses import dataclass
 
 from gpudoctor.remediation.programs import find_program, run_program
+from gpudoctor.system.module_names import NVIDIA_MODULE
 from gpudoctor.system.procfs import read_text
 
 
@@ -133,8 +134,7 @@ def find_module(name: str) -> ModuleFile | str:
     if shown.status != 0 or not shown.out.strip():
         return shown.complaint
     # Soft dependencies may follow the module itself, so look for it by name.
-    renamed = r"nvidia(?:[-_](?:current|open|tesla|legacy|\d+x*))*"
-    spelled = re.escape(name).replace("_", "[-_]").replace("nvidia", renamed, 1)
+    spelled = re.escape(name).replace("_", "[-_]").replace("nvidia", NVIDIA_MODULE, 1)
     # Debian renames the files, and maps the usual names to them with an install rule.
     rule = rf"^install .*modprobe .*?(?:-i|--ignore-install) ({spelled})(?:\s|$)"
     found = re.search(rule, shown.out, re.M) or re.search(

@@ -119,8 +119,9 @@ def policy_gaps(context: Context) -> Iterator[tuple[str, str, Target | None]]:
         if links_up(gpu) is None:
             why = "MIG turns them off" if gpu.partitioned else "they could not be read"
             yield "the policy's NVLinks", why, Target(gpu, gpu)
-    for target in context.targets:
-        if left := [name for name in policy.floors if name not in comparable(context, target)]:
+    for target in context.targets if policy.floors else []:
+        measured = comparable(context, target)
+        if left := [name for name in policy.floors if name not in measured]:
             if request.deep:
                 yield f"the policy's floor for {list_text(left)}", "not measured", target
             else:

@@ -59,7 +59,7 @@ def _findings(look: Report, report: Report) -> list[Finding]:
 
 
 def _doubt(report: Report) -> str | None:
-    gaps = (f"{gap.what} ({gap.why})" for gap in report.not_checked if gap.essential)
+    gaps = (str(gap) for gap in report.not_checked if gap.essential)
     errors = (f"{found.id}: {found.summary}" for found in report.causes if found.is_error)
     return next(errors, None) or next(gaps, None)
 

@@ -10,6 +10,7 @@ import re
 import stat
 
 from gpudoctor.probes.records import DeviceNode, DriverGpu, Host, Module, Reading, Unavailable
+from gpudoctor.system.module_names import NVIDIA_MODULE
 from gpudoctor.system.procfs import device_majors, read_text
 from gpudoctor.workers.server import calling, calling_driver
 
@@ -42,9 +43,7 @@ def read_module_files(host: Host) -> None:
     if index is None:
         host.module_installed = Unavailable(unavailable="unsupported", detail="no modules.dep")
     else:
-        # Distributions rename it: nvidia-current, nvidia-current-open, nvidia-tesla-470, nvidia_384
-        name = r"/nvidia(?:[-_](?:current|open|tesla|legacy|\d+x*))*\.ko[^:\n]*:"
-        host.module_installed = bool(re.search(name, index))
+        host.module_installed = bool(re.search(rf"/{NVIDIA_MODULE}\.ko[^:\n]*:", index))
 
 
 def read_driver_gpus(host: Host) -> None:

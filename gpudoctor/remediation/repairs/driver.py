@@ -62,10 +62,10 @@ class ReloadDriver(Repair):
             replace(load, recovery=recovery, recovery_commands=(*by_hand[n:], "gpudoctor fix"))
             for n, load in enumerate(loads)
         ]
-        tools = [state.tool(name, plan) for name in ("rm", "mknod", "chown")]
+        rm, mknod, chown = (state.tool(name, plan) for name in ("rm", "mknod", "chown"))
         for driver, specs in nodes.all_specs().items():
             title = f"Remake the nodes of {driver} that are missing or stale"
-            plan.steps.append(MakeNodes(title, specs, tools[0], tools[1], tools[2], driver))
+            plan.steps.append(MakeNodes(title, specs, rm, mknod, chown, driver))
         plan.steps += starts
         plan.waits_for_fabric = FABRIC_MANAGER in daemons
         plan.afterwards.append(

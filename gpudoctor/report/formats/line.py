@@ -22,7 +22,7 @@ def render(report: Report) -> str:
         head = (first.id, where, f"({', '.join(remarks)})" if remarks else "")
         return fit(f"{' '.join(filter(None, head))}: {first.summary}")
     if report.verdict == "unknown":
-        gaps = (f"{gap.what} ({gap.why})" for gap in report.not_checked if gap.essential)
+        gaps = (str(gap) for gap in report.not_checked if gap.essential)
         return fit(f"unknown: {next(gaps, 'a test failed for no known cause')}")
     if report.evidence.only_text:
         return fit("healthy: no fault in the text")

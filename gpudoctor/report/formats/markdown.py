@@ -60,7 +60,7 @@ def render(report: Report) -> str:
         blocks += map(escape, watched.sentences(report.watch))
     for finding in report.findings:
         blocks += finding_blocks(finding, subject(finding, report))
-    if gaps := "; ".join(f"{gap.what} ({gap.why})" for gap in report.not_checked):
+    if gaps := "; ".join(str(gap) for gap in report.not_checked):
         blocks.append(f"**Not checked:** {escape(gaps)}.")
     return "\n\n".join(blocks) + "\n"
 
