@@ -35,6 +35,13 @@ class _Check(NamedTuple):
             for pair in list(zip(gpu["mig"], seen["mig"], strict=False)) or [(gpu, seen)]
         ]
 
+    @property
+    def fails_beside_the_gpus(self) -> bool:
+        """Whether each error is about a port, a drive or the like."""
+        findings = self.report.get("findings", [])
+        errors = [one for one in findings if one["severity"] == "error" and not one["ignored"]]
+        return bool(errors) and all(one["subject"] and not one["gpus"] for one in errors)
+
 
 def _check(*options: str) -> _Check:
     with tempfile.TemporaryDirectory() as folder:
@@ -111,6 +118,8 @@ class Gate:
             terminalreporter.line(self._blame(_check("--level=quick", "--include-busy")))
 
     def _blame(self, after: _Check) -> str:
+        if after.status == 1 and after.fails_beside_the_gpus:
+            return f"Another part of this machine fails a check, and may be why.\n\n{after.text}"
         if after.status == 1:
             return f"The GPU is at fault: it fails a check now.\n\n{after.text}"
         results = [result["checks"] for result, _ in after.devices] if after.report else []

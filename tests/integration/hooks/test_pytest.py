@@ -3,6 +3,8 @@ import sys
 
 import pytest
 
+from tests.support.node import Node
+
 pytestmark = pytest.mark.slow
 TESTS = """
 import os, pytest
@@ -72,3 +74,11 @@ def test_after_a_cuda_error_it_says_whose_fault_it_is(machine, tmp_path, breaks,
     machine.env["BREAKS"] = breaks
     code, said = run_pytest(machine, tmp_path, CRASH, "--gpudoctor", *options)
     assert code == 1 and words in said
+
+
+def test_a_port_that_fails_meanwhile_is_not_blamed_on_the_gpu(machine, tmp_path):
+    state = machine.root / Node(machine).file("mlx5_2", "state").lstrip("/")
+    test = f"{CRASH}def test_unplug(): open('{state}', 'w').write('2: INIT')"
+    _, said = run_pytest(machine, tmp_path, test, "--gpudoctor")
+    assert "Another part of this machine fails" in said and "rdma-port-down  mlx5_2:1" in said
+    assert "at fault" not in said
