@@ -10,7 +10,8 @@ INSTALLED := .venv/installed
 TEST_TOOLS := .venv/test-tools
 LINT_TOOLS := .venv/lint-tools
 WHEELS := $(BUILD)/nvidia/installed
-TEST_BEDS := .venv/plot-tools $(BUILD)/ptxas/installed $(BUILD)/torch/installed $(BUILD)/validators/installed
+TEST_BEDS := .venv/plot-tools $(BUILD)/ptxas/installed $(BUILD)/torch/installed $(BUILD)/validators/installed \
+	$(BUILD)/oldest-headers/installed
 NVIDIA_INCLUDE := $(BUILD)/nvidia/nvidia/cu13/include $(BUILD)/nvidia/nvidia/nccl/include
 endif
 PIP := $(PYTHON) -m pip --quiet --disable-pip-version-check
@@ -73,6 +74,11 @@ clean:
 # Kept out of the virtual environment, where gpudoctor would find the real NCCL.
 $(BUILD)/nvidia/installed: tests/fakes/headers.txt | $(TEST_TOOLS)
 	$(PIP) install --no-deps --upgrade --target $(@D) -r $<
+	touch $@
+
+# With PYTHON the fakes meet a machine's own toolkit, which may be as old as this.
+$(BUILD)/oldest-headers/installed: | $(TEST_TOOLS)
+	$(PIP) install --no-deps --upgrade --target $(@D) nvidia-cuda-runtime==13.0.96 nvidia-nvml-dev==13.0.87
 	touch $@
 
 # 12.9 is the last ptxas that builds for Maxwell, and it builds for Blackwell too.

@@ -235,6 +235,11 @@ nvmlReturn_t nvmlDeviceGetRowRemapperHistogram(nvmlDevice_t device, nvmlRowRemap
     return 0;
 }
 
+/* The type came with CUDA 13.1. The header gives no minor version, but this macro is as new. */
+#ifndef NVML_RUSD_POLL_ALL
+typedef struct { unsigned bUnrepairableMemory; } nvmlUnrepairableMemoryStatus_v1_t;
+#endif
+
 nvmlReturn_t nvmlDeviceGetUnrepairableMemoryFlag_v1(nvmlDevice_t device, nvmlUnrepairableMemoryStatus_v1_t *status)
 {
     QUERY;
