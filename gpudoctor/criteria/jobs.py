@@ -66,6 +66,11 @@ def _is_computing(job: LiveJob) -> bool:
     return bool(job.loads) and all(load.memory > 2 and not load.shared for load in job.loads)
 
 
+def _is_in_step(job: LiveJob) -> bool:
+    """Its ranks advance together. A small model can look like a wait, as it moves little memory."""
+    return len({one.mark for one in job.standings[-2:] if one.kind == "level"}) == 2
+
+
 def member_of(job: LiveJob, rank: Rank) -> Member | None:
     same = (one for one in job.members if rank.pid in (one.pid, one.inner_pid))
     return next(same, None) if rank.local else None
@@ -117,7 +122,7 @@ def suspicion_of(job: LiveJob) -> Trouble | None:
             return Trouble("missing", last.culprits, last)
     elif last and (last.kind == "behind" or last.kind == "mismatch") and not _is_computing(job):
         return Trouble(last.kind, last.culprits, last)
-    elif is_spinning(job.loads):
+    elif is_spinning(job.loads) and not _is_in_step(job):
         resting = [one for one in job.holders if _is_resting(one)]
         others = [one for one in job.holders if (one.cores or 0) > _SPINNING_CORES]
         return Trouble("spinning", list(map(_as_a_rank, resting if others else [])), last)

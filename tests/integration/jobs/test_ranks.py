@@ -46,6 +46,15 @@ def test_a_healthy_job_and_a_damaged_reply(machine, ddp):
     assert "damaged" in saved[rubbish.pid]["no_ras"]
 
 
+def test_a_job_that_advances_needs_no_closer_look_though_it_moves_no_memory(machine, ddp):
+    machine.set(utilisation=100, memory_activity=0)
+    ddp("none")
+    run = jobs(machine)
+    (job,) = run.report["evidence"]["jobs"]
+    assert run.code == 0 and not run.faults
+    assert 2 <= len(job["standings"]) <= 5
+
+
 def test_the_line_comes_from_py_spy_and_a_new_xid_leads(machine, ddp):
     frames = [("/env/site-packages/torch/utils/data/dataloader.py", 9), ("/src/train.py", 14)]
     stack = [
