@@ -54,7 +54,10 @@ def bare(options):
         environment["PYTHONPATH"] += f":{folder}"
         seconds = race({"full": [*CHECK, "--level", "full", "--gpu", "0"]}, 5, environment)
         run = Driver(environment).check("--level", "stress", "--gpu", "0", "--duration", "20s")
-    assert (run.verdict, run.gpu()["checks"]["torch"]) == ("healthy", "skipped"), run.report
+    checks = run.gpu()["checks"]
+    assert (checks["stress"], checks["torch"]) == ("passed", "skipped"), checks
+    # A card whose errors ECC corrects can still be timed.
+    assert run.code == 0 and set(run.faults) <= {"memory-wear"}, run.report["findings"]
     figures = run.gpu()["figures"]
     yield Figure("full check without torch", seconds["full"], "s", at_most=3)
     share = 100 * figures["peak_power"] / figures["power_limit"]
