@@ -1,12 +1,13 @@
 """`gpudoctor.check`, `gpudoctor.require_healthy` and `gpudoctor.gate`."""
 
 import os
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from gpudoctor import __version__
-from gpudoctor.launch.background import BackgroundCheck
+from gpudoctor.launch.background import BackgroundCheck, Outcome, outcome_of
 from gpudoctor.launch.gate import as_gate
 from gpudoctor.model.errors import UnhealthyError
 from gpudoctor.model.request import Level
@@ -45,12 +46,12 @@ def check(
 
 
 def require_healthy(**options: Any) -> "Report":
-    """`check`, but it raises `UnhealthyError` where the command would exit with other than 0.
+    """`check`, but it raises `UnhealthyError` where `gpudoctor run` would not start a job.
 
     In one rank of a job, it checks only that rank's GPU: the others may be starting on theirs.
     """
     report = run_check(as_gate(build_request(**options)))
-    _raise_if_failed(report)
+    _conclude(outcome_of(report))
     return report
 
 
@@ -58,18 +59,21 @@ def require_healthy(**options: Any) -> "Report":
 def gate(**options: Any) -> Iterator[None]:
     """`require_healthy`, while the block runs. At the block's end it waits for the verdict.
 
-    If the block starts CUDA, the test gives the memory back at once, and goes on with a little.
+    If the block or its child starts CUDA, the test gives the memory back at once, and goes on
+    with a little.
     """
     with BackgroundCheck(as_gate(build_request(**options)), __version__) as background:
         try:
             yield
         except Exception:
             # A bad GPU says more than the error that it caused.
-            _raise_if_failed(background.failure())
+            _conclude(background.outcome())
             raise
-        _raise_if_failed(background.failure())
+        _conclude(background.outcome())
 
 
-def _raise_if_failed(report: "Report | None") -> None:
-    if report and report.exit_code:
-        raise UnhealthyError(str(report), report)
+def _conclude(outcome: Outcome) -> None:
+    if outcome.failure:
+        raise UnhealthyError(str(outcome.failure), outcome.failure)
+    if outcome.notice:
+        print(f"gpudoctor: {outcome.notice}", file=sys.stderr)

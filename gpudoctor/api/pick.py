@@ -1,6 +1,7 @@
 """`gpudoctor.pick`"""
 
 import os
+import sys
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
@@ -15,6 +16,7 @@ from gpudoctor.model.request import Level
 from gpudoctor.options.pick import Wanted, build_wanted, trial_seconds
 from gpudoctor.options.request import build_request
 from gpudoctor.pipeline import run_check
+from gpudoctor.report.untested import notice
 from gpudoctor.system import leases
 from gpudoctor.system.procfs import read_text
 from gpudoctor.system.rank_env import local_rank
@@ -97,6 +99,8 @@ def pick(
     trial = partial(try_function, fits, trial_seconds(timeout)) if fits else None
     look = run_check(wanted.look if chooser else first_look(wanted))
     picked = Picker(wanted, chooser or Chooser(), trial).pick(look)
+    if line := notice(picked.report):
+        print(f"gpudoctor: {line}", file=sys.stderr)
     return Lease(picked.gpus, picked.visible)
 
 

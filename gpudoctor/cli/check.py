@@ -60,6 +60,7 @@ def command(
 
         return take_part(request, given["timeout"] is not None, form, reports, redact)
     output = Output(form, reports, redact, lazily=True)
+    output.spare_the_files_of(request)
     report = None
     try:
         with stress_bar(request.duration) as progress:

@@ -19,11 +19,13 @@ def take_part(
         raise UsageError("--distributed takes the quick or the full level, and no --gpu or --ranks")
     env = read_rank_env()
     if env.rank == 0:  # the path need not exist on other hosts
-        Output(form, reports, redact)
+        Output(form, reports, redact).spare_the_files_of(request)
 
     def show(report: FleetReport) -> None:
         try:
-            Output(form, reports, redact).deliver(report)
+            output = Output(form, reports, redact)
+            output.spare_the_files_of(request)
+            output.deliver(report)
         except UsageError as error:
             complain(error)  # the other ranks are still waiting for the verdict
 

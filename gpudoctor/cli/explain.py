@@ -9,7 +9,7 @@ from gpudoctor.cli.options import FILE
 from gpudoctor.cli.output import Output, output_options, tell
 from gpudoctor.cli.progress import reading_bar
 from gpudoctor.logs.explainer import Explainer
-from gpudoctor.logs.folders import files_in
+from gpudoctor.logs.folders import opened_in_turn, paths_in
 from gpudoctor.model.errors import UsageError
 from gpudoctor.text.terminal import escape_control
 
@@ -26,6 +26,7 @@ def command(files: tuple[str, ...], form: str, reports: tuple[str, ...], redact:
     """
     output = Output(form, reports, redact)
     explainer = Explainer(output.redactor.learn_from_log if output.redactor else None)
+    output.spare("one of the inputs", *(0 if file == "-" else file for file in files or ["-"]))
     if sys.stdin and sys.stdin.isatty() and (not files or "-" in files):
         tell("Paste the text, then press Ctrl-D on a line of its own.")
     for file in dict.fromkeys(files or ["-"]):
@@ -34,7 +35,9 @@ def command(files: tuple[str, ...], form: str, reports: tuple[str, ...], redact:
                 raise UsageError("it is closed")
             name = "" if file == "-" else file
             if os.path.isdir(name):
-                explainer.add_many(files_in(name))
+                paths = paths_in(name)
+                output.spare("one of the inputs", *paths)
+                explainer.add_many(opened_in_turn(paths))
                 continue
             with (
                 open(0 if file == "-" else file, "rb", closefd=file != "-") as source,

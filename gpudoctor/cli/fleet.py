@@ -14,11 +14,11 @@ from gpudoctor.fleet.merge import merge
 from gpudoctor.fleet.saved import merge_files, report_files
 from gpudoctor.model.errors import UsageError
 from gpudoctor.model.fleet import Node
-from gpudoctor.model.report import exit_code
 from gpudoctor.model.request import Request
 from gpudoctor.options.quantities import parse_duration
 from gpudoctor.options.request import build_request
 from gpudoctor.system.extras import require_extra
+from gpudoctor.system.own_command import OWN_COMMAND
 
 _TO_CONNECT = 15.0  # seconds, beyond the check's own
 
@@ -66,24 +66,26 @@ def command(
     if (hosts is not None) + slurm + bool(files) != 1:
         raise UsageError("give one of --hosts NODESET, --slurm, or saved reports")
     output, request = Output(form, reports, redact), _request(check_options)
+    output.spare_the_files_of(request)
     if files:
         if remote_command or ssh_options or set(check_options) - {"--strict", "--lenient"}:
             raise UsageError(
                 "saved reports are merged as they are, so only --strict and --lenient apply"
             )
         found = report_files(files)
+        output.spare("one of the reports to be merged", *found)
         with click.progressbar(found, label="Reading", file=_screen(len(found) > 500)) as bar:
             report = merge_files(bar)
     else:
         seconds = parse_duration(timeout, "--timeout") if timeout else request.timeout + _TO_CONNECT
         # srun keeps the environment, and a cluster's nodes usually share their files.
-        default = shlex.join([sys.executable, "-m", "gpudoctor"]) if slurm else "gpudoctor"
+        default = shlex.join(OWN_COMMAND) if slurm else "gpudoctor"
         arguments = shlex.join(["check", *check_options, "--format", "json"])
         report = merge(
             _ask(hosts, f"{remote_command or default} {arguments}", seconds, ssh_options)
         )
     output.deliver(report)
-    return exit_code(report.verdict, report.findings, request)
+    return report.exit_code(request)
 
 
 def _request(check_options: list[str]) -> Request:

@@ -12,11 +12,12 @@ import click
 from gpudoctor.cli.options import bundle
 from gpudoctor.model.errors import UsageError
 from gpudoctor.report import formats
-from gpudoctor.system.files import check_writable, write_file
+from gpudoctor.system.files import check_writable, would_replace, write_file
 
 if TYPE_CHECKING:
     from gpudoctor.model.fleet import FleetReport
     from gpudoctor.model.report import Report
+    from gpudoctor.model.request import Request
     from gpudoctor.report.redaction import Redactor
 
 _BUNDLE = "bundle"
@@ -79,6 +80,21 @@ class Output:
         self._forms = {form, *(kind for kind, _ in self._files)} - {_BUNDLE}
         for kind in () if lazily else self._forms:
             formats.load(kind)
+        self.spare("the file that standard output goes to", 1)
+        self.spare("the file that standard error goes to", 2)
+
+    def spare(self, what: str, *files: str | int | None) -> None:
+        """Refuse a report that would replace one of these files, by whatever name."""
+        for _, path in self._files:
+            if any(file is not None and would_replace(path, file) for file in files):
+                raise UsageError(
+                    f"--report: {path!r} is {what}, and would be lost; name another file"
+                )
+
+    def spare_the_files_of(self, request: "Request") -> None:
+        self.spare("the history", request.history)
+        self.spare("the policy", request.policy.path if request.policy else None)
+        self.spare("the interpreter", request.python)
 
     def prepare(self) -> None:
         """Do the slow imports, while the driver starts."""

@@ -55,6 +55,10 @@ def command(form: str, **given: Any) -> int:
     except NotEnoughGpusError as shortage:
         tell_shortage(shortage)
         return _FEWER if shortage.certain else _COULD_NOT_TELL
+    from gpudoctor.report.untested import notice
+
+    if line := notice(picked.report):
+        tell(f"gpudoctor: {line}")
     gpus = [{name: getattr(gpu, name) for name in _SHOWN} for gpu in picked.gpus]
     document = json.dumps({"visible_devices": picked.visible, "gpus": gpus}, indent=2)
     emit(f"{document if form == 'json' else picked.visible}\n")

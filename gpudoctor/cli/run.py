@@ -70,7 +70,7 @@ def _gate(wait: str | None, count: None, **check: Any) -> dict[str, str] | None:
             raise
         complain(error)
         return _only(request.gpus, None)
-    if report.exit_code or report.verdict != "healthy":
+    if report.exit_code or report.verdict not in ("healthy", "untested"):
         from gpudoctor.report.formats.table import render_table
 
         tell(render_table(report))
@@ -92,7 +92,8 @@ def _only(named: list[str], report: "Report | None") -> dict[str, str]:
 
 def _tell_of_neighbours(report: "Report", uuids: set[str] | None = None) -> None:
     from gpudoctor.launch.neighbours import neighbours_line
+    from gpudoctor.report.untested import notice
     from gpudoctor.text.terminal import escape_control
 
-    if line := neighbours_line(report, uuids):
+    if line := " ".join(filter(None, [neighbours_line(report, uuids), notice(report)])):
         tell(f"gpudoctor: {escape_control(line)}")

@@ -57,6 +57,8 @@ def command(
     if trace and not job:
         raise UsageError("--trace has to start the job: gpudoctor watch --trace -- COMMAND")
     plot = plot if plot is None else _picture_path(plot)
+    output.spare("the picture", plot)
+    output.spare("named in the command", *job)
     if pid and job:
         raise UsageError("--pid watches a job that is running, and so takes no command")
     recording = (

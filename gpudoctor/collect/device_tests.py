@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from gpudoctor.collect.occupancy import has_newcomer
+from gpudoctor.collect.occupancy import newcomer
 from gpudoctor.collect.session import Session
 from gpudoctor.collect.startup import start_cuda
 from gpudoctor.model.evidence import Driver
@@ -22,13 +22,10 @@ else:
 _LIMITS = {"bounded": 128 * MIB, "tiny": 2 * MIB}
 
 
-def allocation_bounds(target: Target, beside_siblings: bool = False) -> tuple[int | None, int]:
-    """The most that a test may allocate, or None, and the bytes that it must leave."""
-    memory = got(target.device.memory)
-    # An idle GPU can still have a client, such as Xorg with no screen on it.
-    spare = memory.free // 200 if memory and got(target.device.clients) else 0
+def allocation_limit(target: Target, beside_siblings: bool = False) -> int | None:
+    """The most that a test may allocate, or None if it may fill the card."""
     shared = beside_siblings and target.instance and target.instance.shares_memory
-    return _LIMITS.get("bounded" if shared else target.device.test.plan), spare
+    return _LIMITS.get("bounded" if shared else target.device.test.plan)
 
 
 @contextmanager
@@ -73,9 +70,9 @@ def opened(session: Session, target: Target, streams: int = 1) -> Iterator[Worke
         test.late_failure = test.late_failure or driver.failure
         ready = not driver.failure and finish_full(
             session,
-            worker.start(cuda_device.open_context, 0, session.evidence.request.caller),
+            worker.start(cuda_device.open_context, 0),
             target,
         )
-        if ready and has_newcomer(session, target):
+        if ready and newcomer(session, target) == "job":
             test.displaced, ready = True, False
         yield worker if ready else None

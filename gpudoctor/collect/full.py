@@ -1,14 +1,17 @@
 """The full level's tests on each device, and once more on any that was slow."""
 
 import threading
+from functools import partial
 from typing import TYPE_CHECKING
 
-from gpudoctor.collect.device_tests import allocation_bounds, finish_full, opened
+from gpudoctor.collect.device_tests import finish_full, opened
+from gpudoctor.collect.filling import Filling
 from gpudoctor.collect.session import Session, in_parallel
-from gpudoctor.criteria.gpu_tests import in_running_order
+from gpudoctor.criteria.gpu_tests import GpuTest, in_running_order
 from gpudoctor.criteria.speed import shortfalls
 from gpudoctor.model.gpu import Target
 from gpudoctor.model.readings import got
+from gpudoctor.workers.client import Worker
 from gpudoctor.workers.remote import RemoteModule
 
 if TYPE_CHECKING:
@@ -24,7 +27,7 @@ def test_memory_and_copies(session: Session, targets: list[Target]) -> None:
     for target in targets:
         link = got(target.gpu.pcie_loaded)
         lagging = link and (link.generation, link.width) < (link.max_generation, link.max_width)
-        if (target in slow or lagging) and target.device.test.passed:
+        if (target in slow or lagging) and target.device.test.is_fit:
             in_parallel(lambda again: _measure(session, again, bus), [target])
 
 
@@ -32,17 +35,31 @@ def _measure(session: Session, target: Target, bus: threading.Lock) -> None:
     with opened(session, target) as worker:
         if worker is None:
             return
+        test, filling = target.device.test, Filling(session, target, worker, 0, deep=True)
         for gpu_test in in_running_order("full"):
-            if gpu_test.times_the_bus and not bus.acquire(timeout=session.pool.remaining):
+            attempt = partial(_attempt, session, target, worker, bus, gpu_test)
+            if not gpu_test.fills_memory:
+                attempt(filling.limit)
+            elif not filling.run(attempt):
+                test.displaced = True
+            if not (test.is_fit and session.pool.remaining):
                 return
-            pending = worker.start(
-                gpu_test.probe, 0, *allocation_bounds(target, beside_siblings=True)
-            )
-            if gpu_test.times_the_bus:
-                pending.wait(session.pool.within(10, share=0.5))  # a hung GPU gives up the bus
-                bus.release()
-            fit = finish_full(session, pending, target)
-            if gpu_test.times_the_bus and got(target.gpu.answered):
-                session.ask_nvml(nvml_health.read_loaded_link, target.gpu)
-            if not fit:
-                return
+
+
+def _attempt(
+    session: Session,
+    target: Target,
+    worker: Worker,
+    bus: threading.Lock,
+    gpu_test: GpuTest,
+    limit: int | None,
+) -> None:
+    if gpu_test.times_the_bus and not bus.acquire(timeout=session.pool.remaining):
+        return
+    pending = worker.start(gpu_test.probe, 0, limit)
+    if gpu_test.times_the_bus:
+        pending.wait(session.pool.within(10, share=0.5))  # a hung GPU gives up the bus
+        bus.release()
+    finish_full(session, pending, target)
+    if gpu_test.times_the_bus and got(target.gpu.answered):
+        session.ask_nvml(nvml_health.read_loaded_link, target.gpu)

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from gpudoctor.collect.session import Session, in_parallel
 from gpudoctor.criteria.occupancy import GHOST_PATIENCE, Usage, usage_of
@@ -39,7 +39,8 @@ def look(session: Session, target: Target) -> Usage:
     target.device.leases = list(map(lease_holder, others))
     usage = usage_of(evidence, target)
     if not usage.idle:
-        session.read_holders()
+        # Where NVML's PIDs are not ours, only a fresh scan shows that the caller has a context.
+        session.read_holders(thorough=bool(evidence.request.caller) and not evidence.pids_are_ours)
         usage = usage_of(evidence, target)
     ours = session.pool.pids
     usage.testers = [tester for tester in usage.testers if tester.pid not in ours]
@@ -74,18 +75,21 @@ def look_until_settled(session: Session, target: Target) -> Usage:
     return usage
 
 
-def has_newcomer(session: Session, target: Target, contexts: int = 1) -> bool:
-    """Whether someone else has come to an idle device on which we now have that many contexts."""
+def newcomer(
+    session: Session, target: Target, contexts: int = 1
+) -> Literal["job", "caller"] | None:
+    """Who has come to an idle device on which we now have that many contexts."""
     now = Target(target.gpu, replace(target.device))
     usage = look(session, now)
     ours = [c for c in got(now.device.clients) or [] if c.pid in session.pool.pids]
+    others = usage.jobs + usage.testers
     if ours and session.evidence.pids_are_ours:
         alone = not (target.instance and target.instance.shares_memory)
         hidden = alone and usage.unexplained > 0 and all(one.memory is not None for one in ours)
-        return bool(usage.jobs or usage.testers or hidden)
-    # We cannot find ourselves in the list, so that many unnamed entries are taken to be us.
-    others = usage.jobs + usage.testers
-    return len(others) > contexts or any(client.name for client in others)
+        is_taken = bool(others) or hidden
+    else:  # we cannot find ourselves in the list, so that many unnamed entries are taken to be us
+        is_taken = len(others) > contexts or any(client.name for client in others)
+    return "job" if is_taken else "caller" if usage.caller else None
 
 
 def lock_name(target: Target) -> str:

@@ -1,19 +1,20 @@
 """Decide what load each device may get, and run the quick test on it."""
 
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING
 
-from gpudoctor.collect.device_tests import allocation_bounds, finish_test, own_worker
+from gpudoctor.collect.device_tests import finish_test, own_worker
+from gpudoctor.collect.filling import Filling
 from gpudoctor.collect.occupancy import (
-    has_newcomer,
     lock_name,
     lock_patience,
     look,
     look_until_settled,
 )
 from gpudoctor.collect.session import Session, Unanswered
-from gpudoctor.criteria.gpu_tests import in_running_order
-from gpudoctor.criteria.load import CALLER_HAS_STARTED, plan_test
+from gpudoctor.criteria.gpu_tests import GpuTest, in_running_order
+from gpudoctor.criteria.load import JOB_HAS_STARTED, plan_test
 from gpudoctor.criteria.visible_devices import uuid_digits
 from gpudoctor.model.evidence import Driver
 from gpudoctor.model.gpu import Target
@@ -113,29 +114,27 @@ class QuickTest:
         session, gpu, test = self._session, target.gpu, target.device.test
         if test.plan == "sweep" and (got(driver.cuda_devices) or [])[ordinal].integrated:
             test.plan, test.why = "bounded", "it shares system memory"
-        request = session.evidence.request
-        opening = worker.start(cuda_device.open_context, ordinal, request.caller)
+        opening = worker.start(cuda_device.open_context, ordinal)
         preparing = worker.start(cuda_compute.prepare, ordinal)
         finish_test(session, opening, target)
         session.finish(preparing, ActiveTest(), gpu)
-        overtaken = False
-        for gpu_test in in_running_order("quick"):
-            if test.failure:
-                break
-            if gpu_test.fills_memory and test.plan == "sweep" and has_newcomer(session, target):
-                overtaken, test.why = True, "a job has just started"
-                if not (request.include_busy or request.caller):
-                    test.plan = "skip"
-                    break
-                test.plan, test.beside_a_job = "bounded", True
-            pending = worker.start(gpu_test.probe, ordinal, *allocation_bounds(target))
+
+        def attempt(gpu_test: GpuTest, limit: int | None) -> None:
+            pending = worker.start(gpu_test.probe, ordinal, limit)
             if gpu_test.fills_memory and got(gpu.answered):
                 session.ask_nvml(nvml_health.read_loaded_link, gpu)
             finish_test(session, pending, target)
-            if test.displaced:
-                test.displaced, test.plan, test.why = False, "bounded", CALLER_HAS_STARTED
-                pending = worker.start(gpu_test.probe, ordinal, *allocation_bounds(target))
-                finish_test(session, pending, target)
+
+        filling, overtaken = Filling(session, target, worker, ordinal, deep=False), False
+        for gpu_test in in_running_order("quick"):
+            if test.failure:
+                break
+            if not gpu_test.fills_memory:
+                attempt(gpu_test, filling.limit)
+            elif not filling.run(partial(attempt, gpu_test)):
+                test.plan = "bounded" if session.evidence.request.include_busy else "tiny"
+                test.why, test.beside_a_job, overtaken = JOB_HAS_STARTED, True, True
+                attempt(gpu_test, filling.limit)
         # After a failure the context may not close cleanly, and that adds nothing.
         session.finish(worker.start(cuda_device.close, ordinal), ActiveTest(), gpu)
         if overtaken:

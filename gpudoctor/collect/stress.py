@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING
 
 from gpudoctor.catalog.kernel_events import parse_events
 from gpudoctor.catalog.xids import UNLISTED, XIDS
-from gpudoctor.collect.device_tests import allocation_bounds, finish_full, opened
-from gpudoctor.collect.occupancy import has_newcomer
+from gpudoctor.collect.device_tests import finish_full, opened
+from gpudoctor.collect.filling import Filling
+from gpudoctor.collect.occupancy import newcomer
 from gpudoctor.collect.peers import PeerTraffic
 from gpudoctor.collect.session import Session, Unanswered, in_parallel
 from gpudoctor.collect.torch import TorchJob
+from gpudoctor.criteria.load import JOB_HAS_STARTED
 from gpudoctor.model.gpu import POWER_BRAKE, Gpu, Target
 from gpudoctor.model.readings import got
 from gpudoctor.model.request import Progress
@@ -63,29 +65,42 @@ class StressTest:
 
     def _load(self, target: Target, worker: Worker, seconds: float) -> None:
         test, load = target.device.test, got(target.device.test.load)
-        limit, spare = allocation_bounds(target, beside_siblings=True)
         has_fp8 = any(unit.name == "tensor-fp8" and not unit.not_run for unit in test.units)
         alone = _TENSOR_SHARE if load and not load.unit.not_run else 0
         fp8 = _FP8_SHARE if alone and has_fp8 else 0
         phases: list[tuple[float, Round]] = [
             (alone, lambda length: worker.start(cuda_load.run, 0, False, length)),
             (fp8, lambda length: worker.start(cuda_load.run, 0, True, length)),
-            (1 - alone - fp8, lambda length: self._mixed(worker, limit, spare, length)),
         ]
         for share, start in phases:
             if share and not test.displaced:
                 self._keep_up(target, share * seconds, start)
+        if not test.displaced:
+            self._mix(target, worker, (1 - alone - fp8) * seconds)
         if test.displaced:
             self._peers.stop()
         self._session.pool.kill(worker)
 
-    def _mixed(
-        self, worker: Worker, limit: int | None, spare: int, seconds: float
-    ) -> PendingCall[ActiveTest]:
-        self._peers.begin()
-        return worker.start(cuda_stress.mixed, 0, limit, spare, seconds)
+    def _mix(self, target: Target, worker: Worker, seconds: float) -> None:
+        filling = Filling(self._session, target, worker, 0, deep=True)
 
-    def _keep_up(self, target: Target, seconds: float, start: Round) -> None:
+        def start(length: float) -> PendingCall[ActiveTest]:
+            self._peers.begin()
+            return worker.start(cuda_stress.mixed, 0, filling.limit, length)
+
+        with suppress(Unanswered):  # the first round meets the same trouble, and reports it
+            self._session.finish(worker.start(cuda_stress.prepare, 0), ActiveTest(), target.gpu)
+        self._keep_up(target, seconds, start, filling)
+
+    def _has_a_job(self, target: Target, filling: Filling | None) -> bool:
+        contexts = 1 + self._peers.reaches(target)
+        if filling and filling.limit is None:
+            return not filling.may_begin(contexts)
+        return newcomer(self._session, target, contexts) == "job"
+
+    def _keep_up(
+        self, target: Target, seconds: float, start: Round, filling: Filling | None = None
+    ) -> None:
         session, test = self._session, target.device.test
         stress = test.stress = got(test.stress) or Stress()
         began, before = session.pool.now(), stress.seconds
@@ -95,6 +110,9 @@ class StressTest:
                     if not session.pool.closed:  # by Ctrl-C, which leaves no time either
                         self._halt = "time ran out"
                     break
+                if self._has_a_job(target, filling):
+                    stress.stopped, test.displaced = JOB_HAS_STARTED, True
+                    return
                 pending = start(min(_ROUND, left))
                 pending.wait(session.pool.within(_ROUND / 2))  # so that the sample is under load
                 self._watch(target, stress)
@@ -102,15 +120,10 @@ class StressTest:
                 stress.seconds = round(before + session.pool.now() - began, 2)
                 self._show_progress()
                 torch_error = got(pending.read_into(ActiveTest()).torch)
-                if (not fit and not test.displaced) or torch_error:
+                if not fit or torch_error:
                     self._halt = self._halt or f"{target.label} failed a test"
                 elif self._peers.broken:
                     self._halt = self._halt or "a copy between two GPUs failed"
-                elif test.displaced or has_newcomer(
-                    session, target, 1 + self._peers.reaches(target)
-                ):
-                    stress.stopped, test.displaced = "a job has just started", True
-                    return
             stress.stopped = self._halt
             return
         if not session.pool.closed:

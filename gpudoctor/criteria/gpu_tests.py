@@ -29,8 +29,8 @@ _COUNTING_STOPS = 1_000_000  # as in memory.ptx
 class GpuTest:
     name: str  # its key in a report's `checks`
     level: Literal["quick", "full"]
-    # Its arguments: the device's ordinal, the most to allocate or None, and the bytes to leave.
-    probe: Callable[[ActiveTest, int, int | None, int], None]
+    # Its arguments: the device's ordinal, and the most to allocate or None.
+    probe: Callable[[ActiveTest, int, int | None], None]
     fault: Literal["memory-corruption", "compute-mismatch"]
     # For a result that is saved in a field of its own, and not in `ActiveTest.results`.
     convert: Callable[[ActiveTest], GpuTestResult | None] | None = None

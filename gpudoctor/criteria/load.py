@@ -7,7 +7,7 @@ from gpudoctor.model.readings import Unavailable, got
 from gpudoctor.model.results import ActiveTest
 
 CALLER_HAS_STARTED = "the gate's block started CUDA"
-ROOM_FOR_ONE = "exclusive mode, and the gate's block may start CUDA"
+JOB_HAS_STARTED = "a job has just started"
 
 
 def plan_test(evidence: Evidence, target: Target, usage: Usage) -> ActiveTest:
@@ -18,8 +18,11 @@ def plan_test(evidence: Evidence, target: Target, usage: Usage) -> ActiveTest:
         return ActiveTest("skip", "compute is prohibited")
     if not usage.idle:
         return _beside_others(evidence, target, usage)
-    if evidence.request.caller and got(gpu.compute_mode) == COMPUTE_EXCLUSIVE:
-        return ActiveTest("skip", ROOM_FOR_ONE)
+    if got(gpu.compute_mode) == COMPUTE_EXCLUSIVE:  # which has room for one context
+        if usage.caller:
+            return ActiveTest("skip", f"exclusive mode, and {CALLER_HAS_STARTED}")
+        if evidence.request.caller and not evidence.request.caller_waits:
+            return ActiveTest("skip", "exclusive mode, and the gate's block may start CUDA")
     if usage.caller:
         return ActiveTest("bounded", CALLER_HAS_STARTED)
     if evidence.request.local_ranks > max(1, len(evidence.job_uuids)):
@@ -48,9 +51,6 @@ def _beside_others(evidence: Evidence, target: Target, usage: Usage) -> ActiveTe
         if memory and memory.free < 2 * CONTEXT_SIZE:
             return ActiveTest("skip", f"{why}, no room")
         return ActiveTest("bounded", why, beside_a_job=True)
-    # A job that lived through a sleep runs on, and only a new context shows the bad state.
     if memory and memory.has_ample_room and not (exclusive or usage.leased or usage.mps):
-        asked = evidence.request.prove_busy and memory.free >= (evidence.request.min_free or 0)
-        if asked or evidence.host.has_slept:
-            return ActiveTest("tiny", why, beside_a_job=True)
+        return ActiveTest("tiny", why, beside_a_job=True)
     return ActiveTest("skip", why)

@@ -5,7 +5,7 @@ from dataclasses import field
 from gpudoctor.criteria.ghosts import has_died
 from gpudoctor.model.evidence import Evidence
 from gpudoctor.model.gpu import Client, Memory, Target
-from gpudoctor.model.host import Host
+from gpudoctor.model.host import UVM_NODE, Host
 from gpudoctor.model.readings import got
 from gpudoctor.model.record import record
 from gpudoctor.text.units import GIB, MIB
@@ -58,8 +58,9 @@ def usage_of(evidence: Evidence, target: Target) -> Usage:
     usage = Usage(
         desktop=host.wsl or bool(got(target.gpu.display)), leased=bool(target.device.leases)
     )
+    callers_entry = _callers_entry(evidence, target)
     for client in listed or []:
-        if client.pid == evidence.request.caller and evidence.pids_are_ours:
+        if client is callers_entry:
             usage.caller = True
         else:
             _count(usage, client, has_died(evidence, target, client))
@@ -75,6 +76,18 @@ def usage_of(evidence: Evidence, target: Target) -> Usage:
         nobody_alive = not (usage.jobs or usage.testers or usage.mps or usage.caller)
         usage.unowned = excess > _SMALLEST_GHOST and nobody_alive and _all_are_listed(host, target)
     return usage
+
+
+def _callers_entry(evidence: Evidence, target: Target) -> Client | None:
+    """Where NVML gives the host's PIDs, a caller with a context there accounts for any one."""
+    caller, listed = evidence.request.caller, got(target.device.clients) or []
+    if evidence.pids_are_ours:
+        return next((client for client in listed if client.pid == caller), None)
+    context_nodes = {UVM_NODE, f"/dev/nvidia{target.gpu.minor}"}
+    holders = evidence.host.all_holders
+    if any(one.pid == caller and context_nodes <= set(one.mapped) for one in holders):
+        return next((client for client in listed if client.kind == "compute"), None)
+    return None
 
 
 def _count(usage: Usage, client: Client, dead: bool) -> None:

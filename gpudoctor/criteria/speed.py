@@ -30,9 +30,10 @@ class Shortfall(NamedTuple):
 
 
 def speeds(target: Target) -> dict[str, float]:
-    """A small allocation runs from the cache, and a desktop takes its share, so neither counts."""
+    """A small allocation runs from the cache, and a desktop or a job takes its share."""
     test, found = target.device.test, {}
-    if test.plan != "sweep" or (target.instance and target.instance.shares_memory):
+    is_shared = test.displaced or (target.instance and target.instance.shares_memory)
+    if test.plan != "sweep" or is_shared:
         return {}
     if march := got(test.march):
         sweep = got(test.memory) or march

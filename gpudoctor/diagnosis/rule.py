@@ -64,6 +64,7 @@ class Rule:
     follows: Names
     spreads: bool
     blames_gpus: bool
+    of_the_job: bool
     action: Action
     remedies: Remedies
     check: str | None
@@ -98,6 +99,7 @@ def rule(
     follows: Names = (),
     spreads: bool = False,
     blames_gpus: bool = True,
+    of_the_job: bool = False,
     action: Action = "fix-setup",
     remedies: Remedies | None = None,
     check: str | None = None,
@@ -111,6 +113,8 @@ def rule(
     follows: further such faults, in a job's output, where one error sets off the next.
     spreads: on one GPU, this fault can be the cause of symptoms on the others.
     blames_gpus: a finding about the whole node also counts against each GPU.
+    of_the_job: the job's code, software or layout is at fault, so no GPU and no host is. That is
+        also so of any finding whose action is fix-job.
     action, remedies: the next step where only a message shows the fault, and for some kinds.
         A function fits the step to the setting.
     check: the node's own check that its errors and warnings fail.
@@ -125,7 +129,8 @@ def rule(
         caused_by,
         follows,
         spreads,
-        blames_gpus,
+        blames_gpus and not of_the_job,
+        of_the_job,
         action,
         remedies or {},
         check,

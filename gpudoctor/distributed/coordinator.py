@@ -25,7 +25,6 @@ from gpudoctor.model.distributed import (
 )
 from gpudoctor.model.evidence import Evidence
 from gpudoctor.model.fleet import FleetReport, JobRecord, Node, RankCheck
-from gpudoctor.model.report import exit_code
 from gpudoctor.model.request import Request
 from gpudoctor.pipeline import run_check
 from gpudoctor.system.clock import now_text
@@ -189,4 +188,4 @@ class Coordinator:
         report = report_on_job(JobRecord(self._evidence, checks))
         if show:
             self._show(report)
-        return exit_code(report.verdict, report.findings, self._request)
+        return report.exit_code(self._request)

@@ -27,7 +27,8 @@ def judge_job(record: JobRecord) -> tuple[list[Node], Whole]:
         for host in at_fault or [None]:
             (nodes[host].findings if host else whole.findings).append(finding)
     for node in nodes.values():
-        node.verdict = worst(node.verdict, verdict_of(node.findings, unsure=False))
+        machines = (found for found in node.findings if not found.of_the_job)
+        node.verdict = worst(node.verdict, verdict_of(machines, unsure=False))
     return list(nodes.values()), whole
 
 

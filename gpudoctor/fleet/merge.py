@@ -46,7 +46,8 @@ def merge(nodes: list[Node], whole: Whole | None = None) -> FleetReport:
     unsure = not nodes or any(gap.essential for gap in whole.not_checked)
     _mark_stale(nodes)
     nodes = sorted(nodes, key=lambda node: (WORST_FIRST.index(node.verdict), node.host))
-    verdicts = {verdict_of(whole.findings, unsure), *(node.verdict for node in nodes)}
+    findings = [*whole.findings, *(found for node in nodes for found in node.findings)]
+    verdicts = {verdict_of(findings, unsure), *(node.verdict for node in nodes)}
     return FleetReport(
         schema_version=SCHEMA_VERSION,
         version=__version__,

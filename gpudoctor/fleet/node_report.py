@@ -7,6 +7,7 @@ from typing import Any, get_args
 from gpudoctor.catalog.figures import FIGURES
 from gpudoctor.model.fleet import Node
 from gpudoctor.model.report import (
+    NO_ERROR,
     Action,
     Confidence,
     Facts,
@@ -57,6 +58,7 @@ def parse_node(document: dict[str, Any], host: str | None = None) -> Node:
         verdict=_one_of(document.get("verdict"), Verdict, "unknown"),
         time=_text(document.get("time")),
         version=_text(document.get("version")),
+        level=_text(document.get("level")),
         findings=findings,
         reason=next(
             (_text(f"{gap.get('what')}: {gap.get('why')}") for gap in gaps),
@@ -71,11 +73,13 @@ def parse_node(document: dict[str, Any], host: str | None = None) -> Node:
         untested=sum(map(_was_not_tested, gpus)) or _whole(document.get("untested")) or 0,
     )
     # It is taken at its word only where that is no better than its findings.
-    if node.verdict in ("healthy", "degraded") and (
+    if node.verdict in NO_ERROR and (
         node.gpu_count == 0 or _dig(document, "evidence", "text", "alone")
     ):
         node.verdict, node.reason = "unknown", "its report covers no live GPU"
-    node.verdict = worst(node.verdict, verdict_of(findings, unsure=False))
+    untested = node.untested > 0 and node.level not in (None, "passive")
+    machines = (found for found in findings if not found.of_the_job)
+    node.verdict = worst(node.verdict, verdict_of(machines, False, untested))
     node.reason = (
         (node.reason or "its report gives no verdict") if node.verdict == "unknown" else None
     )
@@ -105,6 +109,7 @@ def _finding(found: dict[str, Any]) -> Finding:
         facts=_facts(found.get("facts")),
         ranks=_ranks(found),
         subject=_text(found.get("subject")),
+        of_the_job=found.get("of_the_job") is True,
     )
 
 
@@ -126,7 +131,8 @@ def _ranks(found: dict[str, Any]) -> list[int]:
 
 def _was_not_tested(gpu: dict[str, Any]) -> bool:
     devices = _objects(gpu.get("mig")) or [gpu]
-    return any(_dig(device, "checks", "memory") == "skipped" for device in devices)
+    looked_at = any(_dig(device, "checks", "memory") == "skipped" for device in devices)
+    return looked_at or gpu.get("untested") is True
 
 
 def _slowest(document: dict[str, Any], gpus: list[dict[str, Any]]) -> float | None:

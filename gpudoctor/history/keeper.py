@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from gpudoctor.criteria.counters import latest_counts
 from gpudoctor.criteria.episodes import episode_of
-from gpudoctor.history.store import Store, Unusable, opened
+from gpudoctor.history.store import Store, Unusable, copied, opened
 from gpudoctor.model.evidence import Evidence
 from gpudoctor.model.history import Episode, History, KnownGpu, Sighting
 from gpudoctor.model.readings import Reading, Unavailable, got
@@ -31,7 +31,15 @@ def remember(path: str, evidence: Evidence, judge: Judge, sound: set[str]) -> Re
                 history = _update(store, evidence, judge, sound)
             results.append(history)
         except Unusable as error:
-            results.append(Unavailable("failed", f"{path}: {error}"))
+            results.append(read_only(f"{path}: {error}"))
+
+    def read_only(why: str) -> Reading[History]:
+        """What root's checks have kept still counts for a user, who cannot add to it."""
+        try:
+            with copied(path) as store:
+                return replace(_update(store, evidence, judge, sound), not_saved=why)
+        except Unusable as error:
+            return Unavailable("failed", f"{path}: {error}")
 
     # A file on a server that has gone would hold the check for ever.
     writer = threading.Thread(target=update, daemon=True)

@@ -5,7 +5,7 @@ import os
 import sqlite3
 import stat
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import astuple, fields
 from typing import Any
 from urllib.parse import quote
@@ -18,6 +18,7 @@ FORMAT_VERSION = 1
 _APPLICATION_ID = 0x47505544  # "GPUD"
 _MOST_ERRORS, _MOST_NOTES, _MOST_BOOTS = 100, 20, 100
 _LARGEST = 256 << 20
+_ONE_COMMIT = 0.2  # seconds
 _SCHEMA = (
     """CREATE TABLE gpus (
         uuid TEXT PRIMARY KEY, host TEXT NOT NULL, pci TEXT, "index" INTEGER, name TEXT,
@@ -111,14 +112,44 @@ def _columns(kind: Any) -> str:
 @contextmanager
 def opened(path: str, patience: float, writing: bool) -> Iterator[Store]:
     """All that the block writes is kept, or none of it. Only a writer makes the file."""
-    try:
+    with _as_unusable():
         _admit(path, writing)
-        address = f"file:{quote(os.fsencode(path))}?mode={'rwc' if writing else 'rw'}"
-        with closing(sqlite3.connect(address, patience, isolation_level=None, uri=True)) as file:
+        with _connect(path, "mode=rwc" if writing else "mode=rw", patience) as file:
             file.execute("PRAGMA synchronous = NORMAL")
             file.execute("BEGIN IMMEDIATE" if writing else "BEGIN")
             yield Store(_verified(file, writing))
             file.execute("COMMIT")
+
+
+@contextmanager
+def copied(path: str) -> Iterator[Store]:
+    """A copy in memory, for a file that cannot be written. What the block writes is not kept."""
+    with _as_unusable(), closing(sqlite3.connect(":memory:", isolation_level=None)) as copy:
+        with suppress(FileNotFoundError):  # then no check has kept anything yet
+            _admit(path, writing=False)
+            try:
+                _copy(path, "mode=ro", copy)
+            except sqlite3.OperationalError:  # past a lock; a torn copy fails the verification
+                _copy(path, "immutable=1", copy)
+        yield Store(_verified(copy, writing=True))
+
+
+def _copy(path: str, how: str, copy: sqlite3.Connection) -> None:
+    with _connect(path, how, _ONE_COMMIT) as file:
+        file.execute("BEGIN")
+        file.execute("PRAGMA user_version")  # takes the lock, or `backup` would wait for ever
+        file.backup(copy)
+
+
+def _connect(path: str, how: str, patience: float) -> "closing[sqlite3.Connection]":
+    address = f"file:{quote(os.fsencode(path))}?{how}"
+    return closing(sqlite3.connect(address, patience, isolation_level=None, uri=True))
+
+
+@contextmanager
+def _as_unusable() -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise Unusable(f"cannot use it: {error.strerror}") from None
     except sqlite3.OperationalError as error:

@@ -16,6 +16,7 @@ from gpudoctor.options.quantities import parse_wait
 from gpudoctor.options.request import build_request
 from gpudoctor.pipeline import run_check
 from gpudoctor.report.formats import markdown
+from gpudoctor.report.untested import notice
 from gpudoctor.report.wording import next_step, subject
 from gpudoctor.text.terminal import escape_control
 
@@ -83,7 +84,9 @@ def main() -> int:
         summary, verdict = f"## Too few GPUs\n\n{lines}\n{summary}", "unhealthy"
     elif report.exit_code and not report.causes:
         gaps = (str(gap) for gap in report.not_checked if gap.essential)
-        _annotate("error", "Could not tell", "; ".join(gaps))
+        _annotate("error", "Could not tell", "; ".join(gaps) or notice(report))
+    elif left_out := notice(report):
+        _annotate("notice", "Not checked", left_out)
     _append("GITHUB_STEP_SUMMARY", summary)
     _append("GITHUB_OUTPUT", f"verdict={verdict}\ngpus={escape_control(gpus)}\n")
     return 1 if shortage else 0 if gpus else report.exit_code

@@ -3,15 +3,16 @@
 import json
 import re
 import subprocess
-import sys
 import tempfile
 from typing import Any, NamedTuple
 
 import pytest
 
 from gpudoctor.model.errors import NOT_STARTED, UsageError
+from gpudoctor.model.report import NO_ERROR
 from gpudoctor.options.quantities import parse_size
-from gpudoctor.text.units import count_text, list_text
+from gpudoctor.system.own_command import OWN_COMMAND
+from gpudoctor.text.units import count_text, list_text, plural
 
 _CUDA_ERROR = re.compile(
     r"CUDA (?:\w+ )?(?:error|failure|out of memory|driver initialization)|CUDA_ERROR_|cudaError"
@@ -45,7 +46,7 @@ class _Check(NamedTuple):
 
 def _check(*options: str) -> _Check:
     with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-m", "gpudoctor", "check", f"--report=json:{folder}/r.json"]
+        command = [*OWN_COMMAND, "check", f"--report=json:{folder}/r.json"]
         done = subprocess.run([*command, *options], capture_output=True, text=True)
         try:
             with open(f"{folder}/r.json", encoding="utf-8") as file:
@@ -54,12 +55,17 @@ def _check(*options: str) -> _Check:
             return _Check(done.returncode or 3, done.stderr.strip(), {})
 
 
+def _free_bytes(device: dict[str, Any]) -> int:
+    return int(device["memory"].get("free", 0))
+
+
 class Gate:
     def __init__(self, config: pytest.Config) -> None:
         self._given = getattr(config, "workerinput", None)  # by xdist, to each of its workers
         # The free bytes of each working GPU.
         self._free: list[int] = self._given["gpudoctor"] if self._given else []
         self._header = ""
+        self._untested: list[str] = []
         self._failed: dict[str, str] = {}
 
     @pytest.hookimpl(tryfirst=True)
@@ -69,15 +75,15 @@ class Gate:
         first = _check()
         if first.status == 2:
             raise pytest.UsageError(f"gpudoctor: {first.text.removeprefix('Error: ')}")
-        if first.status:
+        if first.status and first.report.get("verdict") not in NO_ERROR:  # untested stops nothing
             pytest.exit(f"gpudoctor: no test was run.\n\n{first.text}", NOT_STARTED)
         self._header = first.text if first.report["findings"] else first.text.partition("\n")[0]
         self._free = [
-            seen["memory"].get("free", 0)
+            _free_bytes(seen)
             for result, seen in first.devices
-            if result["verdict"] in ("healthy", "degraded")
-            and "failed" not in result["checks"].values()
+            if result["verdict"] in NO_ERROR and "failed" not in result["checks"].values()
         ]
+        self._untested = [str(gpu["index"]) for gpu in first.report["gpus"] if gpu["untested"]]
 
     def pytest_report_header(self) -> str:
         return f"gpudoctor: {self._header}"
@@ -112,6 +118,9 @@ class Gate:
                 self._failed[report.nodeid] = message
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        if self._untested:  # here, because -q hides the header
+            which = f"{plural('GPU', len(self._untested))} {list_text(self._untested)}"
+            terminalreporter.line(f"gpudoctor: {which} could not be tested before the tests ran.")
         if self._failed and not self._given:
             terminalreporter.section("gpudoctor")
             terminalreporter.line(f"A CUDA error failed {list_text(self._failed, most=3)}.")

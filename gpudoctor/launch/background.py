@@ -4,18 +4,28 @@ import os
 import sys
 from dataclasses import replace
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gpudoctor.model.codec import decode, encode
 from gpudoctor.model.request import Request
 from gpudoctor.pipeline import run_check
-from gpudoctor.system.driver_use import has_opened_driver
 from gpudoctor.workers.pool import WorkerPool
 
 if TYPE_CHECKING:
     from gpudoctor.model.report import Report
 
 _TO_START_AND_END = 5.0  # seconds, beyond the check's own deadline
+
+
+class Outcome(NamedTuple):
+    failure: "Report | None"
+    notice: str  # on what was not tested
+
+
+def outcome_of(report: "Report") -> Outcome:
+    from gpudoctor.report.untested import notice
+
+    return Outcome(report, "") if report.exit_code else Outcome(None, notice(report))
 
 
 class BackgroundCheck:
@@ -30,29 +40,29 @@ class BackgroundCheck:
     def __exit__(self, *_: object) -> None:
         self._pool.close()
 
-    def failure(self) -> "Report | None":
+    def outcome(self) -> Outcome:
         """Wait for the check. A report that passed is not loaded, which would take 0.1 s."""
         self._pending.wait(self._pool.deadline)
         reply = self._pending.readings
-        if self._pending.state != "done":  # here, whatever stopped it can be raised
+        # In this process, whatever stopped the check can be raised.
+        if self._pending.state != "done" or reply["put_off"]:
             self._pending.worker.kill()
-            return run_check(replace(self._request, caller=os.getpid()))
-        if reply["put_off"] and not has_opened_driver(os.getpid()):
-            return run_check(self._request)
+            request = replace(self._request, caller=os.getpid(), caller_waits=True)
+            return outcome_of(run_check(request))
         if reply["exit_code"] == 0:
-            return None
+            return Outcome(None, reply["notice"])
         from gpudoctor.model.report import Report
 
-        report: Report = decode(Report, reply["report"], "report")
-        return report
+        return Outcome(decode(Report, reply["report"], "report"), "")
 
 
 def _check(reply: SimpleNamespace, asked: dict[str, Any], version: str) -> None:
     """Runs in the worker, where the package is a bare module."""
     vars(sys.modules["gpudoctor"])["__version__"] = version
-    from gpudoctor.criteria.load import ROOM_FOR_ONE
+    from gpudoctor.model.gpu import COMPUTE_EXCLUSIVE
 
     report = run_check(decode(Request, asked, "request"))
-    reply.put_off = any(one.device.test.why == ROOM_FOR_ONE for one in report.evidence.targets)
-    reply.report = report.to_dict()
+    exclusive = {gpu.index for gpu in report.evidence.gpus if gpu.compute_mode == COMPUTE_EXCLUSIVE}
+    reply.put_off = any(gpu.untested and gpu.index in exclusive for gpu in report.gpus)
+    reply.report, reply.notice = report.to_dict(), outcome_of(report).notice
     reply.exit_code = report.exit_code

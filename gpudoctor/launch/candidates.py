@@ -31,12 +31,17 @@ def fault_of(report: Report, target: Target) -> Refusal | None:
     """What would make a check of this device alone exit with other than 0."""
     request, verdict = report.evidence.request, _verdict(report, target)
     for finding in findings_against(ref(target), report.findings):
-        excused = request.lenient and finding.confidence != "confirmed"
-        warns = request.strict and finding.severity == "warning" and not finding.ignored
-        if warns or (finding.is_error and not excused):
+        if finding.fails(request):
             return refusal_for(finding)
     unanswered = verdict == "unknown" and not request.lenient
     return gap_of(report) if unanswered or target.device.uuid is None else None
+
+
+def fault_of_the_node(report: Report) -> Refusal | None:
+    """What would stop plain `run` whichever GPUs it was given."""
+    request = report.evidence.request
+    nodes = (one for one in report.causes if not one.gpus and one.fails(request))
+    return next(map(refusal_for, nodes), None)
 
 
 def doubt_about_use(report: Report, target: Target, wanted: Wanted) -> Refusal | None:

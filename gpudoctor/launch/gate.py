@@ -18,7 +18,7 @@ _WAITING_HELPS = ("gpu-occupied", "exclusive-mode-busy", "ghost-memory")
 
 def as_gate(request: Request) -> Request:
     """A check made just before a job. A rank keeps to its own GPU: the others may have started."""
-    request = replace(request, needs_room=True, prove_busy=not request.require_idle)
+    request = replace(request, needs_room=True)
     if not (request.gpus or request.ranks):
         request.local_rank = local_rank()
         request.local_ranks = local_ranks() or 1

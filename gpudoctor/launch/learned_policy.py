@@ -5,7 +5,7 @@ from gpudoctor.diagnosis.analysis.policy import comparable, gpus_on_the_node, li
 from gpudoctor.diagnosis.analysis.port_states import cannot_count, usual_ports
 from gpudoctor.diagnosis.analysis.ports import Ports
 from gpudoctor.diagnosis.context import Context
-from gpudoctor.model.report import Report
+from gpudoctor.model.report import NO_ERROR, Report
 from gpudoctor.text.terminal import escape_control
 from gpudoctor.text.units import list_text
 
@@ -18,7 +18,7 @@ _SHORTFALLS = (
 
 def is_a_model(report: Report) -> bool:
     falls_short = any(found.id in _SHORTFALLS or "rate" in found.facts for found in report.causes)
-    return report.verdict in ("healthy", "degraded") and not falls_short
+    return report.verdict in NO_ERROR and not (falls_short or report.exit_code)
 
 
 def as_policy(report: Report) -> str:

@@ -31,6 +31,5 @@ def neighbours_line(report: Report, uuids: set[str] | None = None) -> str | None
             shared.append(target)
     if not shared:
         return None
-    remark = "" if all(target.device.test.passed for target in shared) else ", untested"
     places = list_text(target.label for target in shared)
-    return f"starting on {places}{remark}, beside {list_text(dict.fromkeys(others), most=3)}."
+    return f"starting on {places}, beside {list_text(dict.fromkeys(others), most=3)}."

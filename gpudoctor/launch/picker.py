@@ -8,13 +8,13 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from gpudoctor.collect.occupancy import lease_holder, lock_name
-from gpudoctor.diagnosis.rules import RULES
 from gpudoctor.launch.candidates import (
     Refusal,
     candidate,
     could_ever_serve,
     doubt_about_use,
     fault_of,
+    fault_of_the_node,
     gap_of,
     refusal_for,
 )
@@ -22,7 +22,7 @@ from gpudoctor.launch.chooser import Candidate, Chooser
 from gpudoctor.launch.foregone import has_tested
 from gpudoctor.model.errors import NotEnoughGpusError, UsageError
 from gpudoctor.model.gpu import Target
-from gpudoctor.model.report import Report, exit_code, verdict_of
+from gpudoctor.model.report import Report, exit_code
 from gpudoctor.options.pick import Wanted
 from gpudoctor.pipeline import run_check
 from gpudoctor.system import leases
@@ -123,9 +123,8 @@ class Picker:
                     refusals[target.label] = Refusal(offer.unsuitable or "the chooser ruled it out")
                 else:
                     eligible.append(offer)
-        missing = _is_short(look) and "gpu-missing" not in wanted.check.ignore
-        if len(eligible) < wanted.count or missing:
-            raise _shortage(look, wanted.count, 0 if missing else len(eligible), refusals)
+        if len(eligible) < wanted.count or fault_of_the_node(look):
+            raise _shortage(look, wanted.count, len(eligible), refusals)
         eligible.sort(key=lambda gpu: -((gpu.free_bytes or 0) >> 26))  # to 64 MiB, for ties
         eligible = _independent_first(look, eligible, sharing)
         chosen = list(chooser.choose(sorted(eligible, key=chooser.rank), wanted.count))
@@ -142,7 +141,8 @@ class Picker:
         tested = has_tested(look, uuids, visible)
         if tested and self._judge(look, uuids):
             return None
-        if self._wanted.check.active and not tested:
+        # Where the look was not clean, a check of just these shows whether they are affected.
+        if not tested and (self._wanted.check.active or look.verdict != "healthy"):
             # Under the very value that the job will get, so that CUDA confirms what it means.
             beside = self._wanted.allow_shared or any(gpu.busy for gpu in chosen)
             check = replace(self._wanted.check, visible=visible, include_busy=beside, gpus=[])
@@ -154,7 +154,7 @@ class Picker:
                 return None
             if self._judge(report, uuids):
                 return None
-        elif not self._outwait_tests(look, uuids):
+        if not (self._wanted.check.active or self._outwait_tests(look, uuids)):
             self._fail(dict.fromkeys(uuids, Refusal("another gpudoctor is testing it")), 0)
             return None
         untried = [gpu for gpu in chosen if gpu.uuid not in self._fits]
@@ -167,11 +167,9 @@ class Picker:
         """Note the devices that did not pass. Returns whether there were any."""
         tested = {target.device.uuid or "": target for target in report.evidence.targets}
         faults = {uuid: why for uuid, one in tested.items() if (why := fault_of(report, one))}
-        # A port or a drive makes no GPU unfit.
-        causes = [one for one in report.causes if not (one.subject and RULES[one.id].check)]
-        unsure = any(gap.essential for gap in report.not_checked) or report.verdict == "unknown"
-        fails = exit_code(verdict_of(causes, unsure), causes, report.evidence.request)
-        if not faults and (fails or set(uuids) - set(tested)):  # NCCL, or the driver
+        causes = report.causes
+        fails = exit_code(report.verdict, report.findings, report.evidence.request)
+        if not faults and (fails or set(uuids) - set(tested)):  # NCCL, the driver or the node
             faults = dict.fromkeys(uuids, refusal_for(causes[0]) if causes else gap_of(report))
         self._fail({uuid: faults[uuid] for uuid in uuids if uuid in faults}, _RETRY_FAILED)
         overtaken = {
@@ -208,13 +206,6 @@ def _independent_first(look: Report, offers: list[Candidate], leased: set[str]) 
     return sorted(offers, key=lambda offer: order[offer.uuid])
 
 
-def _is_short(look: Report) -> bool:
-    """Of the GPUs that an option or the policy expects."""
-    missing = (found for found in look.findings if found.id == "gpu-missing" and found.is_error)
-    by_policy = any("expected" in found.facts for found in missing)
-    return by_policy or len(look.gpus) < (look.evidence.request.expect_gpus or 0)
-
-
 def _shortage(
     look: Report, count: int, usable: int, refusals: dict[str, Refusal]
 ) -> NotEnoughGpusError:
@@ -226,10 +217,10 @@ def _shortage(
     elif refusals and usable + len(refusals) < count:
         summary += f" of the {usable + len(refusals)} here"
     unknown = sum(not refusal.certain for refusal in refusals.values())
-    if not look.gpus or _is_short(look):
-        errors = [finding for finding in look.causes if finding.is_error]
+    if (fault := fault_of_the_node(look)) or not look.gpus:
+        fault = fault or next((refusal_for(one) for one in look.causes if one.is_error), None)
         summary = f"{count_text(count, 'GPU')} wanted, but none usable"
-        refusals = {"this machine": refusal_for(errors[0]) if errors else gap_of(look), **refusals}
-        unknown = 0 if errors else count
+        refusals = {"this machine": fault or gap_of(look), **refusals}
+        usable, unknown = 0, 0 if fault else count
     reasons = {label: escape_control(refusal.why) for label, refusal in refusals.items()}
     return NotEnoughGpusError(summary, reasons, certain=usable + unknown < count)

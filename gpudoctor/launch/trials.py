@@ -1,14 +1,11 @@
 """The user's own workload, tried on each candidate in a process that sees only that device."""
 
-import ctypes
 import os
 import signal
-import subprocess
 import sys
 import tempfile
 import threading
 import time
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import IO, NoReturn
@@ -16,14 +13,12 @@ from typing import IO, NoReturn
 from gpudoctor.launch.chooser import Candidate
 from gpudoctor.model.errors import UsageError
 from gpudoctor.system.leases import HOLDER_VARIABLE, identity
-from gpudoctor.system.procfs import list_numbers, process
+from gpudoctor.system.warden import fork_under_warden
 
-_PR_SET_PDEATHSIG = 1
 _CANNOT_RUN = (126, 127)
 _LONGEST_EXIT = 5.0
 _ENDING = (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 _FITS = "fits"  # what the fork writes in place of a reason
-_libc = ctypes.CDLL(None)
 
 
 _arrived: list[int] = []
@@ -58,24 +53,32 @@ def try_command(command: str, seconds: float, gpus: Sequence[Candidate]) -> dict
         trials = []
         for gpu in gpus:
             output = stack.enter_context(tempfile.TemporaryFile())
-            trial = subprocess.Popen(
-                ["/bin/sh", "-c", command],
-                env=os.environ | {"CUDA_VISIBLE_DEVICES": gpu.uuid, HOLDER_VARIABLE: identity()},
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                preexec_fn=_detach,
-            )
-            stack.callback(trial.poll)
-            stack.callback(_end_session, trial.pid)
-            trials.append((gpu, trial, output))
-        for gpu, trial, output in trials:
-            status = _wait(trial.pid, until)
+            changes = {"CUDA_VISIBLE_DEVICES": gpu.uuid, HOLDER_VARIABLE: identity()}
+            environment = os.environ | changes
+            if (warden := fork_under_warden()) == 0:
+                _become_shell(command, environment, output)
+            stack.callback(_end, warden)
+            trials.append((gpu, warden, output))
+        for gpu, warden, output in trials:
+            status = _wait(warden, until)
             if status in _CANNOT_RUN:
                 raise UsageError(f"--trial cannot be run: {_last_line(output) or command}")
             if status != 0:
                 misfits[gpu.uuid] = f"the trial {_failure(status, seconds, output)}"
     return misfits
+
+
+def _become_shell(command: str, environment: dict[str, str], output: IO[bytes]) -> NoReturn:
+    try:
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        for stream in (1, 2):
+            os.dup2(output.fileno(), stream)
+        os.closerange(3, os.sysconf("SC_OPEN_MAX"))
+        for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+            signal.signal(ignored_by_python, signal.SIG_DFL)
+        os.execve("/bin/sh", ["/bin/sh", "-c", command], environment)
+    finally:
+        os._exit(_CANNOT_RUN[0])
 
 
 def try_function(
@@ -86,19 +89,14 @@ def try_function(
     for gpu in gpus:
         with _cleaning_up_first(), tempfile.TemporaryFile() as verdict:
             _flush()
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore", DeprecationWarning)  # the caller may have threads
-                pid = os.fork()
-            if pid == 0:
+            if (warden := fork_under_warden()) == 0:
                 _call(fits, gpu, verdict)
             try:
-                status = _wait(pid, time.monotonic() + seconds)
+                status = _wait(warden, time.monotonic() + seconds)
             except ChildProcessError:  # the caller ignores SIGCHLD, or reaps every child itself
                 status = 0
             finally:
-                _end_session(pid)
-                with suppress(ChildProcessError):
-                    os.waitpid(pid, os.WNOHANG)
+                _end(warden)
             said = _last_line(verdict)
             if said != _FITS:
                 why = said or ("ended early" if status == 0 else _failure(status, seconds, verdict))
@@ -109,7 +107,9 @@ def try_function(
 def _call(fits: Callable[[Candidate], object], gpu: Candidate, verdict: IO[bytes]) -> NoReturn:
     said = "ended"
     try:
-        _detach()
+        for number in _ENDING:
+            if signal.getsignal(number) is _note:
+                signal.signal(number, signal.SIG_DFL)
         os.environ["CUDA_VISIBLE_DEVICES"] = gpu.uuid
         answer = fits(gpu)
         said = _FITS if answer is None or answer else f"returned {answer!r}"
@@ -128,14 +128,6 @@ def _flush() -> None:
             stream.flush()
 
 
-def _detach() -> None:
-    for number in _ENDING:
-        if signal.getsignal(number) is _note:
-            signal.signal(number, signal.SIG_DFL)
-    os.setsid()
-    _libc.prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
-
-
 def _wait(pid: int, until: float) -> int | None:
     """Its status, negative for a signal; None if it is still running. It is left unreaped."""
     while True:
@@ -146,22 +138,13 @@ def _wait(pid: int, until: float) -> int | None:
         time.sleep(0.01)
 
 
-def _end_session(leader: int) -> None:
+def _end(warden: int) -> None:
     """End all that the trial started, and wait: until they have gone, they keep its memory."""
     until = time.monotonic() + _LONGEST_EXIT
-    doomed = {leader}
-    while time.monotonic() < until:
-        tasks = [task for pid in list_numbers("/proc") if (task := process(pid))]
-        # torchrun gives its ranks sessions of their own.
-        for _ in range(3):
-            doomed |= {t.pid for t in tasks if t.parent in doomed or t.session in doomed}
-        alive = [task.pid for task in tasks if task.pid in doomed and task.life() != "gone"]
-        if not alive:
-            return
-        for pid in alive:
-            with suppress(OSError):
-                os.kill(pid, signal.SIGKILL)
-        time.sleep(0.01)
+    with suppress(ChildProcessError):
+        while not os.waitpid(warden, os.WNOHANG)[0] and time.monotonic() < until:
+            os.kill(warden, signal.SIGTERM)
+            time.sleep(0.01)
 
 
 def _failure(status: int | None, seconds: float, output: IO[bytes]) -> str:

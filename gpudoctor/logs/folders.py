@@ -19,13 +19,17 @@ _NO_LOG = re.compile(
 )
 
 
-def files_in(folder: str) -> Members:
+def paths_in(folder: str) -> list[str]:
     paths = []
     for parent, folders, names in os.walk(folder, onerror=_refuse):
         folders[:] = [name for name in folders if not _NO_LOG.search(f"{name}/")]
         paths += [os.path.join(parent, name) for name in names if not _NO_LOG.search(name)]
         _count(len(paths))
-    for path in sorted(filter(os.path.isfile, paths), key=_in_natural_order):
+    return sorted(filter(os.path.isfile, paths), key=_in_natural_order)
+
+
+def opened_in_turn(paths: list[str]) -> Members:
+    for path in paths:
         try:
             file = open(path, "rb")  # noqa: SIM115
         except OSError as error:

@@ -4,7 +4,8 @@ from dataclasses import field
 
 from gpudoctor.model.evidence import Evidence
 from gpudoctor.model.record import record
-from gpudoctor.model.report import Finding, NotChecked, Verdict
+from gpudoctor.model.report import Finding, NotChecked, Verdict, exit_code, proves_too_little
+from gpudoctor.model.request import Request
 
 
 @record
@@ -21,7 +22,8 @@ class Node:
     driver: str | None = None
     vbios: str | None = None
     memory_rate: float | None = None  # of its slowest GPU
-    untested: int = 0  # GPUs that were only looked at
+    level: str | None = None
+    untested: int = 0  # GPUs that were only looked at, or did not get all their tests
     figures: dict[str, float] = field(default_factory=dict)  # the worst of its GPUs', for each
 
 
@@ -79,3 +81,12 @@ class FleetReport:
     not_checked: list[NotChecked] = field(default_factory=list)
     collective: Collective | None = None
     evidence: JobRecord | None = None
+
+    def exit_code(self, request: Request) -> int:
+        """As `check` would exit on the worst node."""
+        unproved = any(
+            proves_too_little(node.untested, node.gpu_count, node.level, request)
+            for node in self.nodes
+            if node.level and node.level != "passive"
+        )
+        return exit_code(self.verdict, self.findings, request, unproved)

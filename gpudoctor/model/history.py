@@ -50,6 +50,7 @@ class KnownGpu:
 class History:
     episodes: list[Episode] = field(default_factory=list)  # oldest first
     counts: dict[str, Counts] = field(default_factory=dict)  # at the last check of this boot
+    not_saved: str | None = None  # why this check could not be added to the file
 
 
 @record

@@ -13,8 +13,9 @@ from gpudoctor.model.watch import Watched
 
 SCHEMA_VERSION = 1
 
-Verdict = Literal["healthy", "degraded", "unhealthy", "unknown"]
-WORST_FIRST: tuple[Verdict, ...] = ("unhealthy", "unknown", "degraded", "healthy")
+Verdict = Literal["healthy", "degraded", "unhealthy", "unknown", "untested"]
+WORST_FIRST: tuple[Verdict, ...] = ("unhealthy", "unknown", "degraded", "untested", "healthy")
+NO_ERROR: tuple[Verdict, ...] = ("healthy", "untested", "degraded")
 Outcome = Literal["passed", "failed", "skipped", "unknown"]
 OUTCOMES_WORST_FIRST: tuple[Outcome, ...] = ("failed", "unknown", "passed", "skipped")
 Severity = Literal["error", "warning", "info"]
@@ -65,11 +66,18 @@ class Finding:
     facts: Facts = field(default_factory=dict)
     ranks: list[int] = field(default_factory=list)  # those at fault, not their victims
     subject: str | None = None  # what it is about, where that is no GPU
+    of_the_job: bool = False  # its code, software or rank layout is at fault, and not the machine
 
     @property
     def is_error(self) -> bool:
         """Whether it makes the verdict unhealthy."""
         return self.severity == "error" and not self.ignored
+
+    def fails(self, request: Request) -> bool:
+        """Whether it fails a check or a gate that has these options."""
+        if request.lenient:
+            return self.is_error and self.confidence == "confirmed"
+        return self.is_error or (request.strict and self.severity == "warning" and not self.ignored)
 
     def concerns(self, gpu: GpuRef) -> bool:
         if self.gpus:
@@ -95,6 +103,7 @@ class MigReport:
     checks: dict[str, Outcome]
     verified_bytes: int
     figures: dict[str, float] = field(default_factory=dict)
+    untested: bool = False
 
 
 @record
@@ -114,6 +123,7 @@ class GpuReport:
     part_number: str | None = None
     slot: int | None = None
     lifetime_errors: dict[str, int] = field(default_factory=dict)
+    untested: bool = False  # a test that was asked for did not run, whatever else was found
 
 
 @record
@@ -136,7 +146,11 @@ class Report:
     @property
     def exit_code(self) -> int:
         """What `gpudoctor check` exits with, under the options that were given."""
-        return exit_code(self.verdict, self.findings, self.evidence.request)
+        request = self.evidence.request
+        untested = [part.untested for gpu in self.gpus for part in gpu.mig]
+        untested += [gpu.untested for gpu in self.gpus if not gpu.mig]
+        unproved = proves_too_little(sum(untested), len(untested), self.level, request)
+        return exit_code(self.verdict, self.findings, request, unproved)
 
     @property
     def causes(self) -> list[Finding]:
@@ -162,21 +176,34 @@ class Report:
         printer.text(str(self))
 
 
-def exit_code(verdict: Verdict, findings: Iterable[Finding], request: Request) -> int:
+def proves_too_little(untested: int, devices: int, level: str, request: Request) -> bool:
+    """Whether that many untested devices fail a check. They stop a job only under --strict."""
+    if request.strict or request.needs_room:
+        return request.strict and untested > 0
+    return untested > 0 and (untested >= devices or level in ("full", "stress"))
+
+
+def exit_code(
+    verdict: Verdict, findings: Iterable[Finding], request: Request, unproved: bool = False
+) -> int:
     if request.lenient:
-        return int(any(f.is_error and f.confidence == "confirmed" for f in findings))
-    return {"healthy": 0, "degraded": int(request.strict), "unhealthy": 1, "unknown": 3}[verdict]
+        return int(any(finding.fails(request) for finding in findings))
+    if verdict == "unhealthy" or (verdict == "degraded" and request.strict):
+        return 1
+    return 3 if verdict == "unknown" or unproved else 0
 
 
 def worst(*verdicts: Verdict) -> Verdict:
     return min(verdicts, key=WORST_FIRST.index)
 
 
-def verdict_of(findings: Iterable[Finding], unsure: bool) -> Verdict:
+def verdict_of(findings: Iterable[Finding], unsure: bool, untested: bool = False) -> Verdict:
     severities = {finding.severity for finding in findings if not finding.ignored}
     if "error" in severities:
         return "unhealthy"
-    return "unknown" if unsure else "degraded" if "warning" in severities else "healthy"
+    if unsure:
+        return "unknown"
+    return "degraded" if "warning" in severities else "untested" if untested else "healthy"
 
 
 def common_facts(several: list[Facts]) -> Facts:

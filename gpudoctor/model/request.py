@@ -50,11 +50,11 @@ class Request:
     topology: bool = False
     passive_unless: int | None = None  # test only if there are just this many devices
     needs_room: bool = False  # a job is about to make a context on each GPU
-    prove_busy: bool = False  # make a context on a busy GPU that has ample room; `fix` too
     # Set in one rank of a job, which checks only its own GPU.
     local_rank: int | None = None
     local_ranks: int = 1
     caller: int | None = None  # set by `gate`: the PID of a process that goes on meanwhile
+    caller_waits: bool = False  # its block has ended
     # The rest are set by `fix`.
     find_all_holders: bool = False
     second_look: bool = False  # ghosts have been waited for already

@@ -39,6 +39,7 @@ class MemoryResult:
     first_bad: BadWord | None
     write_rate: float  # bytes a second
     read_rate: float
+    room: int = 0  # of the free memory, what was left for the context of a job that might start
 
 
 @record
@@ -126,6 +127,7 @@ class ActiveTest:
     plan: Plan = "undecided"
     why: str = ""  # why the plan is not a sweep
     beside_a_job: bool = False
+    gave_way: bool = False  # a test has just given the memory back, at the sign of a new context
     failure: CudaFailure | None = None
     first_failure: CudaFailure | None = None  # from the try before this one
     compute: Reading[ComputeResult] = reading("compute test")
@@ -173,7 +175,7 @@ class ActiveTest:
         memory = got(self.memory)
         if self.plan != "sweep" or memory is None:
             return False
-        return memory.verified < REQUIRED_COVERAGE * memory.free
+        return memory.verified < REQUIRED_COVERAGE * (memory.free - memory.room)
 
     @property
     def wrong_data(self) -> bool:

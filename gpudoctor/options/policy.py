@@ -54,6 +54,11 @@ class _Reader:
     def policy(self) -> Policy:
         from gpudoctor.catalog.figures import FIGURES
 
+        if not self._text.strip():
+            raise UsageError(
+                f"{self._path}: the policy is empty, as a failed `gpudoctor policy > FILE` leaves "
+                "it. Write it again, or remove it"
+            )
         tables = self._parse()
         kinds = {
             "expect": _EXPECT,

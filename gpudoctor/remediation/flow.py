@@ -115,9 +115,7 @@ class Fix:
 
     def _diagnose(self) -> tuple[Report, Chosen]:
         level: Level = "passive" if self._only_configures else "quick"
-        report = run_check(
-            Request(level, self.timeout, nccl=False, prove_busy=True, find_all_holders=True)
-        )
+        report = run_check(Request(level, self.timeout, nccl=False, find_all_holders=True))
         chosen = {
             repair: tuple(dict.fromkeys(_gpu_index(repair, name, report) for name in names))
             for repair, names in self.asked.items()
@@ -184,7 +182,7 @@ class Fix:
             if not to_prove:
                 return FixResult(REPAIRED, [REPAIRS[set_up[0]].set_up])
         reloaded = any(REPAIRS[plan.kind].reloads_uvm for plan in plans)
-        request = Request("quick", self.timeout, nccl=False, prove_busy=True, after_reload=reloaded)
+        request = Request("quick", self.timeout, nccl=False, after_reload=reloaded)
         after, began = run_check(request), time.monotonic()
         if any(plan.waits_for_fabric for plan in plans) and _fabric_patience(after):
             self.console.tell("Waiting for the fabric...", "")

@@ -3,16 +3,20 @@
 from collections import Counter, defaultdict
 
 from gpudoctor.model.fleet import FleetReport, SharedFinding
+from gpudoctor.model.report import NO_ERROR
 from gpudoctor.report.hosts import fold
+from gpudoctor.report.wording import job_fault_words
 from gpudoctor.text.units import count_text, size_text
 
 
 def _untested(report: FleetReport) -> list[str]:
-    sound = (node for node in report.nodes if node.verdict in ("healthy", "degraded"))
+    sound = (node for node in report.nodes if node.verdict in NO_ERROR)
     return [node.host for node in sound if node.untested]
 
 
 def verdict_words(report: FleetReport) -> str:
+    if words := job_fault_words(report.verdict, report.findings):
+        return words
     unproved = report.verdict == "healthy" and _untested(report)
     return "no fault seen, but not all tested" if unproved else report.verdict
 
@@ -50,8 +54,8 @@ def remarks(report: FleetReport) -> list[str]:
     ]
     if hosts := _untested(report):
         lines.append(
-            f"{fold(hosts)}: not every GPU was tested. That takes the quick level, and on a busy "
-            "GPU --include-busy."
+            f"{fold(hosts)}: not every GPU was tested. That takes the quick level, and room on a "
+            "busy GPU; the full level takes an idle one."
         )
     if stale := [node.host for node in report.nodes if node.stale]:
         lines.append(f"{fold(stale)}: stale: over an hour older than most of the reports")

@@ -6,8 +6,7 @@ from gpudoctor.model.history import KnownGpu
 from gpudoctor.model.readings import Unavailable, got
 from gpudoctor.model.report import GpuReport, Report
 from gpudoctor.report.episodes import render_history
-from gpudoctor.report.untested import verdict_words
-from gpudoctor.report.wording import subject, title
+from gpudoctor.report.wording import subject, title, verdict_words
 from gpudoctor.text.terminal import escape_control, wrap
 from gpudoctor.text.units import cuda_version_text, duration_text
 
@@ -27,7 +26,7 @@ def summary(report: Report) -> str:
         heading = f"{found.severity.upper()} {found.id} {subject(found, report)}".rstrip()
         seen = (line for text in found.seen for line in wrap(text, "  - "))
         blocks.append([*wrap(f"{heading} ({found.confidence})"), *wrap(found.summary, "  "), *seen])
-    worst_first = sorted(report.gpus, key=lambda gpu: gpu.verdict == "healthy")
+    worst_first = sorted(report.gpus, key=lambda gpu: gpu.verdict in ("healthy", "untested"))
     blocks += map(_identity, worst_first)
     if report.not_checked:
         blocks.append(wrap(f"Not checked: {'; '.join(map(str, report.not_checked))}.", rest="  "))

@@ -1,4 +1,4 @@
-"""Saying that a device was only looked at, and what would test it."""
+"""Saying that a device did not get its tests, and what would test it."""
 
 from collections import defaultdict
 from dataclasses import replace
@@ -7,61 +7,70 @@ from typing import NamedTuple
 from gpudoctor.criteria.load import plan_test
 from gpudoctor.criteria.occupancy import usage_of
 from gpudoctor.model.gpu import Target
-from gpudoctor.model.report import GpuReport, MigReport, Report
+from gpudoctor.model.readings import NOT_COLLECTED, Unavailable
+from gpudoctor.model.report import NO_ERROR, GpuReport, MigReport, Report
+from gpudoctor.text.terminal import escape_control
 from gpudoctor.text.units import list_text
 
 
 class Untested(NamedTuple):
     why: str
     option: str | None  # None if no option would test it as it is now
+    partly: bool = False  # it passed the quick test
 
 
 def untested(report: Report) -> dict[Target, Untested]:
-    """The devices on which nothing is wrong and nothing was proved."""
+    """The devices on which no error was found, and not all or nothing was proved."""
     evidence, found = report.evidence, {}
     if evidence.only_text or evidence.request.jobs:
         return {}
     for entry, gpu in zip(report.gpus, evidence.numbered_gpus, strict=True):
         parts: list[GpuReport | MigReport] = [*entry.mig] or [entry]
         for target, part in zip(gpu.targets, parts, strict=False):
-            if part.verdict in ("healthy", "degraded") and part.checks["memory"] == "skipped":
-                why = target.device.test.why if evidence.request.active else "passive level"
-                found[target] = Untested(why or "no room", _option(report, target))
+            if part.verdict not in NO_ERROR:
+                continue
+            test = target.device.test
+            if not evidence.request.active:
+                found[target] = Untested("passive level", "--level quick")
+            elif part.untested and test.passed:
+                found[target] = Untested(test.why or "busy", None, partly=True)
+            elif part.untested:
+                found[target] = Untested(test.why or "no room", _option(report, target))
     return found
 
 
 def _option(report: Report, target: Target) -> str | None:
     evidence = report.evidence
-    usage, options = usage_of(evidence, target), []
-    if not evidence.request.active:
-        options.append("--level quick")
-    if not (usage.idle or usage.testers):
-        options.append("--include-busy")
-        bolder = replace(evidence, request=replace(evidence.request, include_busy=True))
-        if evidence.request.include_busy or not plan_test(bolder, target, usage).is_due:
-            return None
-    return " ".join(options) or None
+    bolder = replace(evidence, request=replace(evidence.request, include_busy=True))
+    usage = usage_of(evidence, target)
+    helps = not (evidence.request.include_busy or usage.idle)
+    return "--include-busy" if helps and plan_test(bolder, target, usage).is_due else None
 
 
-def sentences(report: Report) -> list[str]:
+def _statements(report: Report) -> dict[str, Untested]:
     alike: dict[Untested, list[str]] = defaultdict(list)
     for target, reason in untested(report).items():
         alike[reason].append(target.label.removeprefix("GPU "))
-    lines = []
-    for (why, option), names in alike.items():
+    found = {}
+    for reason, names in alike.items():
         who = f"GPUs {list_text(names)} were" if len(names) > 1 else f"GPU {names[0]} was"
-        step = f"To test: gpudoctor check {option}" if option else "Check again when it is free."
-        lines.append(f"{who} not tested ({why}). {step}")
-    return lines
+        found[f"{who} not {'fully ' if reason.partly else ''}tested ({reason.why})."] = reason
+    return found
 
 
-def verdict_words(report: Report) -> str:
-    """For a headline. Plain "healthy" is kept for what was proved."""
-    if report.verdict != "healthy":
-        return report.verdict
-    if report.evidence.only_text or report.evidence.request.jobs:
-        return "no fault found"
-    count, devices = len(untested(report)), len(report.evidence.targets)
-    if not count:
-        return "healthy"
-    return f"no fault seen, but {'' if count == devices else f'{count} of {devices} '}not tested"
+def sentences(report: Report) -> list[str]:
+    return [
+        f"{text} To test: gpudoctor check {reason.option}"
+        if reason.option
+        else f"{text} Check again when it is free."
+        for text, reason in _statements(report).items()
+    ]
+
+
+def notice(report: Report) -> str:
+    """The one line of a gate that lets a job start without all that it was to check, or nothing."""
+    said = [*_statements(report)] if report.evidence.request.active else []
+    history = report.evidence.history
+    if isinstance(history, Unavailable) and history != NOT_COLLECTED:
+        said.append(f"The history was not read: {history.why}.")
+    return escape_control(" ".join(said))

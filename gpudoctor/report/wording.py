@@ -1,8 +1,8 @@
 """Phrases that every format shares."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from gpudoctor.model.report import Finding, GpuReport, MigReport, Report
+from gpudoctor.model.report import Finding, GpuReport, MigReport, Report, Verdict, verdict_of
 from gpudoctor.text.units import list_text
 
 
@@ -19,6 +19,28 @@ def title(report: Report) -> str:
     text = report.evidence.text
     names = [name or "The text" for name in text.sources] if text and text.alone else []
     return list_text(names, most=3) or report.host
+
+
+def verdict_words(report: Report) -> str:
+    """For a headline, which begins with the host. Plain "healthy" is kept for what was proved."""
+    if words := job_fault_words(report.verdict, report.findings):
+        return words
+    if report.verdict != "healthy":
+        return report.verdict
+    if report.evidence.only_text or report.evidence.request.jobs:
+        return "no fault found"
+    return "healthy" if report.evidence.request.active else "no fault seen, but not tested"
+
+
+def job_fault_words(verdict: Verdict, findings: Sequence[Finding]) -> str | None:
+    """None unless it is a fault of the job that decided the verdict."""
+    machines = verdict_of((one for one in findings if not one.of_the_job), unsure=False)
+    if verdict not in ("unhealthy", "degraded") or verdict == machines:
+        return None
+    if verdict != verdict_of(findings, unsure=False):
+        return None
+    words = f"the job has {'a fault' if verdict == 'unhealthy' else 'a warning'}"
+    return f"{machines}, and {words}" if machines == "degraded" else words
 
 
 def subject(finding: Finding, report: Report, address: bool = True) -> str:

@@ -7,6 +7,8 @@ from contextlib import suppress
 
 from gpudoctor.model.errors import UsageError
 
+_STREAMS = ("/dev/std", "/dev/fd/", "/proc/")
+
 
 def check_writable(path: str, option: str = "--report") -> None:
     """Find a bad path before a long test, not after it."""
@@ -25,10 +27,20 @@ def check_writable(path: str, option: str = "--report") -> None:
         raise UsageError(f"{option}: no permission to write {path!r}")
 
 
+def would_replace(path: str, other: str | int) -> bool:
+    """Whether writing to `path` would lose `other`, which is a name or an open descriptor."""
+    try:
+        ours, theirs = os.stat(path), os.stat(other)
+    except (OSError, ValueError):  # a history is made on its first use
+        return isinstance(other, str) and os.path.realpath(path) == os.path.realpath(other)
+    is_appended = path.startswith(_STREAMS) and other in (1, 2)
+    return os.path.samestat(ours, theirs) and stat.S_ISREG(ours.st_mode) and not is_appended
+
+
 def write_file(path: str, text: str | bytes) -> None:
     data = text.encode(errors="backslashreplace") if isinstance(text, str) else text
     # Devices, pipes and mounted files can be written, but not replaced.
-    streams = path.startswith(("/dev/std", "/dev/fd/", "/proc/"))
+    streams = path.startswith(_STREAMS)
     special = streams or path == "/dev/termination-log" or not os.path.isfile(path)
     if (special and os.path.exists(path)) or not _replace(os.path.realpath(path), data):
         with open(path, "ab" if streams else "wb") as file:

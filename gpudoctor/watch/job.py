@@ -1,18 +1,19 @@
 """Running the user's command as a child that notices no difference."""
 
+import os
 import signal
 import subprocess
 from collections.abc import Mapping, Sequence
 
 from gpudoctor.launch.command import execute
 from gpudoctor.system.inherited import hand_back
+from gpudoctor.watch.witness import Witness
 
 _PASSED_ON = (
     *(signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM),
     *(signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM),
 )
 _STOPPING = _PASSED_ON[:4]
-_FROM_THE_KERNEL = 0x80  # such as Ctrl-C, which the terminal has sent to the job as well
 
 
 class Job:
@@ -45,7 +46,7 @@ class Job:
             )
 
         self._process = execute(start, path, arguments)
-        self.pid = self._process.pid
+        self.pid, self._witness = self._process.pid, Witness()
 
     def unblock(self) -> None:
         signal.pthread_sigmask(signal.SIG_SETMASK, self._mask)
@@ -56,14 +57,16 @@ class Job:
             self._pass_on(signal.sigtimedwait(self._signals, 1))
         while arrived := signal.sigtimedwait(self._signals, 0):
             self._pass_on(arrived)
+        self._witness.dismiss()
         return status if status >= 0 else 128 - status
 
     def _pass_on(self, arrived: signal.struct_siginfo | None) -> None:
         if arrived and arrived.si_signo != signal.SIGCHLD:
             self.interrupted |= arrived.si_signo in _STOPPING
-            # A hang-up comes from the kernel too, but only to the session's leader.
-            from_keyboard = (
-                arrived.si_code == _FROM_THE_KERNEL and arrived.si_signo != signal.SIGHUP
-            )
-            if not from_keyboard and arrived.si_pid != self.pid:
+            if self._process.poll() is None and not self._has_got(arrived):
                 self._process.send_signal(arrived.si_signo)
+
+    def _has_got(self, arrived: signal.struct_siginfo) -> bool:
+        """Whether it went to the job too, as Ctrl-C does, or came from it."""
+        was_for_all = self._witness.also_got(arrived.si_signo, arrived.si_pid)
+        return arrived.si_pid == self.pid or (was_for_all and os.getpgid(self.pid) == os.getpgrp())

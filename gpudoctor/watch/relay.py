@@ -37,10 +37,8 @@ def _pass_on(source: int) -> bytes:
             rest = rest[os.write(2, rest) :]
         except BlockingIOError:
             select.select([], [2], [])
-        except BrokenPipeError:  # the job should find that out, as it would have
+        except OSError:  # the job should find that out, as it would have
             return b""
-        except OSError:
-            break
     return data
 
 

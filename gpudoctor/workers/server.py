@@ -68,6 +68,8 @@ def _answer(
 
 
 def _send(kind: str, payload: object) -> None:
+    if not hasattr(_current, "request"):  # a thread that a probe started for itself
+        return
     data = json.dumps([_current.request, kind, payload], default=vars).encode() + b"\n"
     with _write_lock:
         while data:

@@ -16,7 +16,7 @@
 #define KILOHERTZ 1000000
 #define SCRAMBLE 0x9E3779B97F4A7C15ULL
 
-struct CUctx_st { int unit, lock; long long bytes; double clock; };
+struct CUctx_st { int unit, lock; long long bytes; double clock; uint64_t block; };
 struct CUevent_st { double clock; };
 struct CUfunc_st { const char *name, *ptx; };
 static struct CUctx_st devices[64];
@@ -130,6 +130,7 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
     int unit = devices[device].unit;
     switch (attribute) {
     case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: *value = MULTIPROCESSORS; break;
+    case CU_DEVICE_ATTRIBUTE_MPS_ENABLED: *value = setting(unit, "mps_client", 0); break;
     case CU_DEVICE_ATTRIBUTE_INTEGRATED: *value = setting(unit, "integrated", 0); break;
     case CU_DEVICE_ATTRIBUTE_CLOCK_RATE: *value = KILOHERTZ; break;
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: *value = setting(GPU_OF(unit), "capability", 90) / 10; break;
@@ -165,7 +166,12 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *found, CUdevice device)
     for (int n = 0; n < 10; n++) map_node("/dev/nvidiactl");
     madvise(map_node("/dev/nvidia-uvm"), 4096, MADV_DONTFORK);
     if (fake_on_context) fake_on_context();
-    return charge(context, CONTEXT_SIZE);
+    /* A real context takes 16 MiB at once, and the rest about 200 ms later. That is only worth the
+     * tests' time on a card that is all but full. */
+    if (charge(context, 16 * MIB)) return CUDA_ERROR_OUT_OF_MEMORY;
+    if (unit_used(context->unit) > CONTEXT_SIZE && unit_free(context->unit) < 1024 * MIB)
+        usleep(1000 * setting(context->unit, "context_ms", 200));
+    return charge(context, CONTEXT_SIZE - 16 * MIB);
 }
 
 CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned *flags, int *active)
@@ -206,7 +212,7 @@ CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t size)
     size_t *block = mmap(NULL, size + 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (block == MAP_FAILED) return CUDA_ERROR_OUT_OF_MEMORY;
     *block = size;
-    *address = (CUdeviceptr)block + 4096;
+    *address = current->block = (CUdeviceptr)block + 4096;
     return 0;
 }
 
@@ -287,6 +293,7 @@ CUresult cuMemcpyPeer(CUdeviceptr to, CUcontext receiver, CUdeviceptr from, CUco
 
 CUresult cuEventCreate(CUevent *event, unsigned flags) { *event = calloc(1, sizeof **event); return 0; }
 CUresult cuEventRecord(CUevent event, CUstream stream) { event->clock = current->clock; return 0; }
+CUresult cuEventSynchronize(CUevent event) { return 0; }
 CUresult cuEventElapsedTime(float *milliseconds, CUevent begin, CUevent end) { *milliseconds = end->clock - begin->clock; return 0; }
 
 CUresult cuModuleLoadData(CUmodule *module, const void *image)
@@ -321,6 +328,8 @@ static void memory_kernel(const char *name, uint64_t base, uint64_t cells, uint6
     int writes = strcmp(name, "verify") != 0, flips = !strcmp(name, "flip");
     uint64_t wrong = setting(current->unit, flips ? "corrupt_flip_offset" : "corrupt_offset", -1);
     uint64_t watched = setting(current->unit, "corrupt_offset", setting(current->unit, "corrupt_flip_offset", -1));
+    /* Those offsets count from the latest allocation, of which this launch may have only a slice. */
+    if (base > current->block) wrong -= base - current->block, watched -= base - current->block;
     for (uint64_t cell = 0; cell < cells; cell = cell == 255 && cells > 512 ? cells - 256 : cell + 1)
         visit(base + 16 * cell, seed, faults, writes);
     if (watched / 16 >= 256 && watched / 16 + 256 < cells) visit(base + watched / 16 * 16, seed, faults, writes);

@@ -1,5 +1,5 @@
 /* Stands in front of the real libcuda, and flips one bit of device memory, once:
- *   SPOIL_KERNEL=NAME   SPOIL_OFFSET bytes past that kernel's first argument, after it has run
+ *   SPOIL_KERNEL=NAME   SPOIL_OFFSET bytes into the block of that kernel's first argument, after it has run
  *   SPOIL_DOWNLOAD=SIZE in the middle of the first copy of that size to the host, before it starts
  * Or it edits PTX on its way to the driver, and changes what the chip is said to be:
  *   SPOIL_LABEL, SPOIL_INSTRUCTION, SPOIL_PTX   put that PTX after the first such instruction there
@@ -14,6 +14,7 @@
 
 #define REAL(name) ((__typeof__(&name))dlsym(dlopen("libcuda-real.so", RTLD_NOW), #name))
 int cuCtxSynchronize(void);
+int cuMemGetAddressRange_v2(uint64_t *base, size_t *size, uint64_t address);
 int cuMemcpyHtoD_v2(uint64_t to, const void *from, size_t size);
 int cuMemcpyDtoH_v2(void *to, uint64_t from, size_t size);
 static void *victim;
@@ -45,8 +46,12 @@ int cuLaunchKernel(void *function, unsigned blocks, unsigned grid_y, unsigned gr
                    unsigned block_y, unsigned block_z, unsigned shared, void *stream, void **arguments, void **extra)
 {
     int code = REAL(cuLaunchKernel)(function, blocks, grid_y, grid_z, width, block_y, block_z, shared, stream, arguments, extra);
-    uint64_t offset = number("SPOIL_OFFSET");
-    if (function == victim && offset < 16ULL * blocks * width) spoil(*(uint64_t *)arguments[0] + offset);
+    uint64_t start = *(uint64_t *)arguments[0], base = start;
+    size_t size;
+    if (function != victim) return code;
+    REAL(cuMemGetAddressRange_v2)(&base, &size, start);
+    uint64_t address = base + number("SPOIL_OFFSET");
+    if (address - start < 16ULL * blocks * width) spoil(address);
     return code;
 }
 

@@ -14,6 +14,7 @@ from gpudoctor.model.report import Outcome
 class CheckResult(NamedTuple):
     outcome: Outcome
     why: str = ""  # for skipped and unknown
+    was_due: bool = False  # it was asked for, and skipped because others have the device
 
 
 def nvml_result(context: Context, gpu: Gpu) -> CheckResult:
@@ -56,17 +57,17 @@ def _missing_result(context: Context, target: Target) -> CheckResult:
     if not context.request.active:
         return CheckResult("skipped", "passive level")
     if test.plan == "skip":
-        return CheckResult("skipped", test.why)
+        return CheckResult("skipped", test.why, was_due=True)
     for failure in failures(context):
         if failure.target == target:
             if failure.fault != NOT_THE_GPU:
                 return CheckResult("failed")
             if context.usages[target].mps and failure.error.code == UNAVAILABLE:
-                return CheckResult("skipped", "an MPS server has it")
+                return CheckResult("skipped", "an MPS server has it", was_due=True)
             # Beside a job the test is a favour, and running out of room is no fault.
             crowded = context.usages[target].occupied and failure.error.code == OUT_OF_MEMORY
             return (
-                CheckResult("skipped", "busy, no room")
+                CheckResult("skipped", "busy, no room", was_due=True)
                 if crowded
                 else CheckResult("unknown", str(failure.error))
             )
@@ -84,7 +85,7 @@ def missing_suite_result(context: Context, target: Target) -> CheckResult:
     """Why a test that follows the quick one has no result."""
     test = target.device.test
     if test.beside_a_job or test.displaced:
-        return CheckResult("skipped", "busy")
+        return CheckResult("skipped", "busy", was_due=True)
     if test.wrong_data or test.failure:
         return CheckResult("skipped", "an earlier test failed")
     return _missing_result(context, target)

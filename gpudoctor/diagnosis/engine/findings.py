@@ -49,11 +49,16 @@ def _arranged(context: Context, findings: list[Finding]) -> list[Finding]:
     unplaced = {finding.key for finding in findings if not finding.ranks}
     for finding in findings:
         finding.ignored = any(one.id in context.request.ignore for one in lineage(finding))
+        finding.of_the_job = _is_the_jobs(lineage(finding)[0])
         if cause := causes[finding.key]:
             finding.caused_by = cause.key
             if cause.key in unplaced:  # a message says what went wrong, and the pairs say where
                 cause.ranks = sorted({*cause.ranks, *finding.ranks})
     return sorted(findings, key=lambda finding: [findings.index(one) for one in lineage(finding)])
+
+
+def _is_the_jobs(finding: Finding) -> bool:
+    return RULES[finding.id].of_the_job or finding.action == "fix-job"
 
 
 def _apply(rule: Rule, context: Context) -> list[Finding]:

@@ -181,6 +181,8 @@ def _history(context: Context) -> Iterator[Gap]:
     history = context.evidence.history
     if isinstance(history, Unavailable) and history != NOT_COLLECTED:
         yield "history", history.why, False, None
+    elif (known := got(history)) and known.not_saved:
+        yield "adding this check to the history", known.not_saved, False, None
 
 
 def _readings(context: Context) -> Iterator[Gap]:

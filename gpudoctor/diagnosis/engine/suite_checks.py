@@ -100,4 +100,7 @@ def _stress(context: Context, target: Target, missing: CheckResult) -> CheckResu
     if stress.stopped is None and stress.seconds >= 0.95 * context.request.duration:
         return CheckResult("passed")
     why = stress.stopped or ("interrupted" if context.evidence.interrupted else missing.why)
-    return CheckResult("unknown", f"stopped after {duration_text(stress.seconds)}: {why}")
+    why = f"stopped after {duration_text(stress.seconds)}: {why}"
+    if test.displaced:
+        return CheckResult("skipped", why, was_due=True)
+    return CheckResult("unknown", why)

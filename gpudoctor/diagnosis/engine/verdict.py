@@ -47,7 +47,7 @@ def diagnose(evidence: Evidence) -> Report:
         time=evidence.time,
         host=evidence.hostname,
         level=evidence.request.level,
-        verdict=verdict_of(findings, unsure),
+        verdict=verdict_of(findings, unsure, any(gpu.untested for gpu in gpus)),
         gpus=gpus,
         findings=findings,
         not_checked=gaps,
@@ -60,23 +60,23 @@ def diagnose(evidence: Evidence) -> Report:
 
 
 def findings_against(device: GpuRef, findings: list[Finding]) -> list[Finding]:
-    """Those that name the device, or that name none and count against every GPU."""
-    return [f for f in findings if f.concerns(device) and (f.gpus or RULES[f.id].blames_gpus)]
+    """The machine's faults that name the device, or that name none and count against every GPU."""
+    about_it = (one for one in findings if one.concerns(device) and not one.of_the_job)
+    return [one for one in about_it if one.gpus or RULES[one.id].blames_gpus]
 
 
-def _device_verdict(device: GpuRef, checks: dict[str, Outcome], findings: list[Finding]) -> Verdict:
+def _device_verdict(
+    device: GpuRef, checks: dict[str, Outcome], findings: list[Finding], untested: bool
+) -> Verdict:
     own = findings_against(device, findings)
     # A failure that no rule has claimed must still not pass.
     # NCCL fails on every rank together, and its finding may name only the one at fault.
     failed = {name for name, outcome in checks.items() if outcome == "failed"}
     claims = findings if failed == {"nccl"} else [f for f in findings if f.concerns(device)]
+    if failed - {"nccl", "torch"}:  # only those two run the job's software
+        claims = [f for f in claims if not f.of_the_job]
     unclaimed = bool(failed) and not claims
-    return verdict_of(own, unclaimed or "unknown" in checks.values())
-
-
-def _checks(context: Context, target: Target) -> dict[str, Outcome]:
-    results = {"nvml": nvml_result(context, target.gpu), **test_results(context, target)}
-    return {name: result.outcome for name, result in results.items()}
+    return verdict_of(own, unclaimed or "unknown" in checks.values(), untested)
 
 
 def _verified(target: Target) -> int:
@@ -85,8 +85,12 @@ def _verified(target: Target) -> int:
 
 
 def _gpu_report(context: Context, gpu: Gpu, findings: list[Finding]) -> GpuReport:
-    each = {target: _checks(context, target) for target in gpu.targets}
     checks: dict[str, Outcome] = {"nvml": nvml_result(context, gpu).outcome}
+    each, untested = {}, {}
+    for target in gpu.targets:
+        results = test_results(context, target)
+        each[target] = checks | {name: result.outcome for name, result in results.items()}
+        untested[target] = any(result.was_due for result in results.values())
     for name in dict.fromkeys(
         [one.name for one in context.tests_at("quick")]
         + [name for own in each.values() for name in own]
@@ -97,7 +101,8 @@ def _gpu_report(context: Context, gpu: Gpu, findings: list[Finding]) -> GpuRepor
         MigReport(
             uuid=target.device.uuid,
             name=target.device.name,
-            verdict=_device_verdict(ref(target), own, findings),
+            verdict=_device_verdict(ref(target), own, findings, untested[target]),
+            untested=untested[target],
             checks=own,
             verified_bytes=_verified(target),
             figures=figures(context, target),
@@ -110,7 +115,8 @@ def _gpu_report(context: Context, gpu: Gpu, findings: list[Finding]) -> GpuRepor
         uuid=gpu.uuid,
         pci=gpu.pci,
         name=gpu.name,
-        verdict=_device_verdict(ref(gpu), checks, findings),
+        verdict=_device_verdict(ref(gpu), checks, findings, any(untested.values())),
+        untested=any(untested.values()),
         checks=checks,
         verified_bytes=sum(map(_verified, gpu.targets)),
         figures=figures(context, Target(gpu, gpu)),

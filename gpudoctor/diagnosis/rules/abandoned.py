@@ -6,7 +6,7 @@ from gpudoctor.diagnosis.rule import Claim, Claims, rule
 from gpudoctor.text.units import duration_text, list_text, plural, size_text
 
 
-@rule("job-abandoned", "warning", blames_gpus=False, action="end-processes")
+@rule("job-abandoned", "warning", of_the_job=True, action="end-processes")
 def job_abandoned(context: Context) -> Claims:
     """A stopped or orphaned job holds GPU memory.
 

@@ -60,7 +60,7 @@ _EXTENSION_REMEDIES: Remedies = {
 }
 
 
-@rule("extension-mismatch", blames_gpus=False, remedies=_EXTENSION_REMEDIES)
+@rule("extension-mismatch", of_the_job=True, remedies=_EXTENSION_REMEDIES)
 def extension_mismatch(context: Context) -> Claims:
     """A compiled extension does not fit the installed torch or CUDA.
 
@@ -107,7 +107,7 @@ _WAYS_AROUND = {
 }
 
 
-@rule("gpu-feature-unsupported", blames_gpus=False, action="fix-job")
+@rule("gpu-feature-unsupported", of_the_job=True, action="fix-job")
 def gpu_feature_unsupported(context: Context) -> Claims:
     """The job asks for a feature that this GPU lacks.
 

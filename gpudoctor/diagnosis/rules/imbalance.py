@@ -39,7 +39,7 @@ def _quotes(target: Target, found: list[Process]) -> list[str]:
     return [cite(quote) for quotes in lines for quote in quotes]
 
 
-@rule("stray-context", "warning", blames_gpus=False, consults=("device.memory",))
+@rule("stray-context", "warning", of_the_job=True, consults=("device.memory",))
 def stray_context(context: Context) -> Claims:
     """A job's ranks or workers also sit on a GPU that is not theirs.
 
@@ -106,7 +106,7 @@ def _stray_claim(context: Context, target: Target, found: list[Stray]) -> Claim:
     )
 
 
-@rule("memory-imbalance", "info", blames_gpus=False, consults=("device.memory",))
+@rule("memory-imbalance", "info", of_the_job=True, consults=("device.memory",))
 def memory_imbalance(context: Context) -> Claims:
     """One GPU carries more of a job than the others, and so limits it.
 

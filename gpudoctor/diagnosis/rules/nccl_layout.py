@@ -68,7 +68,7 @@ def _logged(context: Context, fault: str, summary: str, advice: str) -> Claims:
         yield claim
 
 
-@rule("nccl-duplicate-gpu", blames_gpus=False)
+@rule("nccl-duplicate-gpu", of_the_job=True)
 def nccl_duplicate_gpu(context: Context) -> Claims:
     """Two ranks are planned for one GPU, which NCCL refuses.
 
@@ -97,7 +97,7 @@ def nccl_duplicate_gpu(context: Context) -> Claims:
     yield claim
 
 
-@rule("mig-nccl-unsupported", caused_by=("nccl-duplicate-gpu",), blames_gpus=False)
+@rule("mig-nccl-unsupported", caused_by=("nccl-duplicate-gpu",), of_the_job=True)
 def mig_nccl_unsupported(context: Context) -> Claims:
     """Ranks are planned for MIG instances, on which NVIDIA does not support NCCL.
 

@@ -82,7 +82,7 @@ def out_of_memory(context: Context) -> Claims:
         yield claim
 
 
-@rule("memory-fragmentation", blames_gpus=False)
+@rule("memory-fragmentation", of_the_job=True)
 def memory_fragmentation(context: Context) -> Claims:
     """The job had the memory that it asked for, but not in one piece.
 
@@ -111,7 +111,7 @@ def memory_fragmentation(context: Context) -> Claims:
         yield claim
 
 
-@rule("memory-leak", "warning", blames_gpus=False, action="fix-job")
+@rule("memory-leak", "warning", of_the_job=True, action="fix-job")
 def memory_leak(context: Context) -> Claims:
     """The job's GPU memory keeps growing.
 

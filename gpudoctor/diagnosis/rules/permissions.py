@@ -142,7 +142,7 @@ _INVALID_VISIBLE_DEVICES_REMEDIES = dict.fromkeys(
 )
 
 
-@rule("invalid-visible-devices", blames_gpus=False, remedies=_INVALID_VISIBLE_DEVICES_REMEDIES)
+@rule("invalid-visible-devices", of_the_job=True, remedies=_INVALID_VISIBLE_DEVICES_REMEDIES)
 def invalid_visible_devices(context: Context) -> Claims:
     """CUDA_VISIBLE_DEVICES hides GPUs that it seems meant to show.
 

@@ -18,7 +18,7 @@ _STALLS_A_RANK = (
     "rank-died",
     caused_by=_STALLS_A_RANK,
     follows=tuple(fault for fault in KILLS_A_RANK if fault != "rank-died"),
-    blames_gpus=False,
+    of_the_job=True,
     action="fix-job",
 )
 def rank_died(context: Context) -> Claims:
@@ -75,7 +75,7 @@ def rank_died(context: Context) -> Claims:
 @rule(
     "collective-mismatch",
     follows=("rank-died", "host-oom"),
-    blames_gpus=False,
+    of_the_job=True,
     action="fix-job",
 )
 def collective_mismatch(context: Context) -> Claims:
@@ -106,7 +106,7 @@ def collective_mismatch(context: Context) -> Claims:
     "job-hung",
     caused_by=_STALLS_A_RANK,
     follows=(*KILLS_A_RANK, "collective-mismatch", "rdma-error"),
-    blames_gpus=False,
+    of_the_job=True,
     action="fix-job",
 )
 def job_hung(context: Context) -> Claims:
@@ -130,7 +130,7 @@ def job_hung(context: Context) -> Claims:
     "straggler",
     "warning",
     caused_by=("thermal-throttle", "power-brake", "pcie-degraded", "nvlink-error"),
-    blames_gpus=False,
+    of_the_job=True,
     action="fix-job",
 )
 def straggler(context: Context) -> Claims:

@@ -55,7 +55,7 @@ def _supply_the_compiler(context: Context, _: Message) -> Remedy:
 @rule(
     "toolkit-library-missing",
     follows=("extension-mismatch", "cuda-library-conflict"),
-    blames_gpus=False,
+    of_the_job=True,
     remedies={"toolkit-missing": _supply_it, "compiler-missing": _supply_the_compiler},
 )
 def toolkit_library_missing(context: Context) -> Claims:
@@ -85,7 +85,7 @@ def _unmix(context: Context, _: Message) -> Remedy:
     return Remedy("fix-setup", advice, "python -m pip list | grep -i -e nvidia -e torch")
 
 
-@rule("cuda-library-conflict", blames_gpus=False, remedies={"mixed-libraries": _unmix})
+@rule("cuda-library-conflict", of_the_job=True, remedies={"mixed-libraries": _unmix})
 def cuda_library_conflict(context: Context) -> Claims:
     """The job loads another version of a CUDA library than it was built for.
 

@@ -35,7 +35,7 @@ _TORCH_CPU_ONLY_REMEDIES = {
 }
 
 
-@rule("torch-cpu-only", blames_gpus=False, remedies=_TORCH_CPU_ONLY_REMEDIES)
+@rule("torch-cpu-only", of_the_job=True, remedies=_TORCH_CPU_ONLY_REMEDIES)
 def torch_cpu_only(context: Context) -> Claims:
     """The job's torch was built without CUDA.
 
@@ -65,7 +65,7 @@ def torch_cpu_only(context: Context) -> Claims:
     "torch-arch-unsupported",
     reads=("gpu.capability",),
     follows=("gpu-feature-unsupported",),
-    blames_gpus=False,
+    of_the_job=True,
 )
 def torch_arch_unsupported(context: Context) -> Claims:
     """The job's torch has no kernels for this GPU.
@@ -122,7 +122,7 @@ def _logged_lack(context: Context, seen: list[str]) -> Claim:
     return claim
 
 
-@rule("cuda-fork", blames_gpus=False)
+@rule("cuda-fork", of_the_job=True)
 def cuda_fork(context: Context) -> Claims:
     """The job used CUDA in a process that was forked after CUDA had started.
 
@@ -151,7 +151,7 @@ def cuda_fork(context: Context) -> Claims:
         *("ecc-uncorrectable", "xid-error", "gpu-fell-off-bus"),
         *("cuda-library-conflict", "toolkit-library-missing"),
     ),
-    blames_gpus=False,
+    of_the_job=True,
     remedies={
         "torch-broken": Remedy(
             "fix-setup",

@@ -43,15 +43,19 @@ class Memory:
             say(f"cannot keep notes in {self._path}: {error.strerror}")
             yield {}
             return
-        with open(descriptor, "r+") as file:
+        with open(descriptor, "r+b", buffering=0) as file:
             fcntl.flock(file, fcntl.LOCK_EX)
             notes: dict[str, Any] = {}
-            with suppress(ValueError, TypeError):
+            with suppress(OSError, ValueError, TypeError):
                 notes.update(json.load(file))
+            before = json.dumps(notes)
             yield notes
-            file.seek(0)
-            file.truncate()
-            json.dump(notes, file)
+            try:
+                if (after := json.dumps(notes)) != before:
+                    # Over the old notes, whose room a full disk cannot take away.
+                    file.truncate(os.pwrite(descriptor, after.encode(), 0))
+            except OSError as error:
+                say(f"cannot keep notes in {self._path}: {error.strerror}")
 
     def without_old_lines(self, report: Report) -> Report:
         """Whoever resumed the node has seen the kernel lines from before its drain."""

@@ -43,6 +43,7 @@ _SIGNATURES: dict[str, list[type]] = {
     "cuCtxSynchronize": [],
     "cuEventCreate": [POINTER(c_void_p), c_uint],
     "cuEventRecord": [c_void_p, c_void_p],
+    "cuEventSynchronize": [c_void_p],
     "cuEventElapsedTime": [POINTER(ctypes.c_float), c_void_p, c_void_p],
     "cuModuleLoadData": [POINTER(c_void_p), c_char_p],
     "cuModuleGetFunction": [POINTER(c_void_p), c_void_p, c_char_p],
@@ -181,34 +182,46 @@ def read_kernel(name: str) -> str:
         return source.read()
 
 
-class Stopwatch:
-    """Times work by the GPU's own clock, which a busy host cannot slow down."""
+class Event:
+    """A moment by the GPU's own clock, which a busy host cannot slow down."""
 
     def __init__(self, stream: c_void_p | None = None) -> None:
-        self._begin, self._end, self._stream = c_void_p(), c_void_p(), stream
-        for event in (self._begin, self._end):
-            call("cuEventCreate", byref(event), 0)
+        self._handle, self._stream = c_void_p(), stream
+        call("cuEventCreate", byref(self._handle), 0)
+
+    def record(self) -> None:
+        call("cuEventRecord", self._handle, self._stream)
+
+    def wait(self) -> None:
+        call("cuEventSynchronize", self._handle)
+
+    def seconds_since(self, earlier: Event) -> float:
+        milliseconds = ctypes.c_float()
+        call("cuEventElapsedTime", byref(milliseconds), earlier._handle, self._handle)
+        return max(milliseconds.value / 1000, 1e-6)
+
+
+class Stopwatch:
+    def __init__(self, stream: c_void_p | None = None) -> None:
+        self._begin, self._end = Event(stream), Event(stream)
 
     def start(self) -> None:
-        call("cuEventRecord", self._begin, self._stream)
+        self._begin.record()
 
     def stop(self) -> float:
         """Wait for the queued work, and return the seconds that it took."""
-        call("cuEventRecord", self._end, self._stream)
+        self._end.record()
         call("cuCtxSynchronize")
-        milliseconds = ctypes.c_float()
-        call("cuEventElapsedTime", byref(milliseconds), self._begin, self._end)
-        return max(milliseconds.value / 1000, 1e-6)
+        return self._end.seconds_since(self._begin)
 
 
 class Context:
     """The primary context of one device, and the kernels loaded into it."""
 
-    def __init__(self, ordinal: int, caller: int | None = None) -> None:
-        """`caller` is a process that may start CUDA at any moment, and must find room."""
-        self.device, self.caller = ask_int("cuDeviceGet", ordinal), caller
-        self.handle = c_void_p()
+    def __init__(self, ordinal: int) -> None:
+        self.device, self.handle = ask_int("cuDeviceGet", ordinal), c_void_p()
         self._modules: dict[str, c_void_p] = {}
+        self._kernels: dict[str, c_void_p] = {}
         call("cuDevicePrimaryCtxRetain", byref(self.handle), self.device)
 
     def enter(self) -> Context:
@@ -219,8 +232,13 @@ class Context:
     def release(self) -> None:
         call(newest("cuDevicePrimaryCtxRelease"), self.device)
 
-    def launch(self, file: str, kernel: str, threads: int, *values: int) -> None:
-        """Queue a kernel from kernels/`file`.ptx."""
+    def kernel(self, file: str, name: str) -> c_void_p:
+        """From kernels/`file`.ptx."""
         if file not in self._modules:
             self._modules[file] = load_module(read_kernel(file))
-        launch(find_kernel(self._modules[file], kernel), -(-threads // THREADS_PER_BLOCK), *values)
+        if name not in self._kernels:
+            self._kernels[name] = find_kernel(self._modules[file], name)
+        return self._kernels[name]
+
+    def launch(self, file: str, name: str, threads: int, *values: int) -> None:
+        launch(self.kernel(file, name), -(-threads // THREADS_PER_BLOCK), *values)

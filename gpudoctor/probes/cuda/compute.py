@@ -34,7 +34,7 @@ def prepare(test: ActiveTest, ordinal: int) -> None:
 
 
 @reports_failure
-def run(test: ActiveTest, ordinal: int, limit: int | None, spare: int) -> None:
+def run(test: ActiveTest, ordinal: int, limit: int | None) -> None:
     test.compute = every_unit(contexts[ordinal].enter(), brief=limit == _TINY)
 
 
@@ -49,6 +49,12 @@ def _proof_on(context: Context) -> Proof:
     return Proof(Chip(context.device))
 
 
+@cache
+def _buffer_on(context: Context, size: int) -> int:
+    """Kept, because a stress test takes a fall in the free memory for a job."""
+    return allocate(size)
+
+
 def _known_answers(context: Context) -> ComputeResult:
     count = ask_int("cuDeviceGetAttribute", MULTIPROCESSOR_COUNT, context.device)
     expected = _expected_block()
@@ -57,13 +63,12 @@ def _known_answers(context: Context) -> ComputeResult:
     # Blocks cannot be aimed, so each reports where it ran; launch more until all have had one.
     for blocks in (4 * count, 32 * count, 64 * count):
         size = blocks * len(expected)
-        answers = allocate(size + 4 * blocks)
+        answers = _buffer_on(context, size + 4 * blocks)
         call("cuMemsetD8_v2", answers, 0xFF, size + 4 * blocks)
         threads = blocks * THREADS_PER_BLOCK
         context.launch("compute", "known_answer", threads, answers, answers + size, _ROUNDS)
         call("cuCtxSynchronize")
         data = download(answers, size + 4 * blocks)
-        call("cuMemFree_v2", answers)
         for block, place in enumerate(struct.unpack_from(f"<{blocks}i", data, size)):
             reached.add(place)
             if not data.startswith(expected, block * len(expected)):

@@ -25,7 +25,7 @@ _libc = ctypes.CDLL(None)
 
 
 @reports_failure
-def small(test: ActiveTest, ordinal: int, limit: int | None, spare: int) -> None:
+def small(test: ActiveTest, ordinal: int, limit: int | None) -> None:
     contexts[ordinal].enter()
     sent = os.urandom(_SMALL_SIZE)
     address = allocate(len(sent))
@@ -36,7 +36,7 @@ def small(test: ActiveTest, ordinal: int, limit: int | None, spare: int) -> None
 
 
 @reports_failure
-def timed(test: ActiveTest, ordinal: int, limit: int | None, spare: int) -> None:
+def timed(test: ActiveTest, ordinal: int, limit: int | None) -> None:
     contexts[ordinal].enter()
     sent, received, device = _random_pinned(), _pinned(), allocate(_COPY_SIZE)
     stopwatch = Stopwatch()
@@ -68,11 +68,10 @@ class Traffic:
         self._device, self._stream = allocate(_COPY_SIZE), new_stream()
         self._source = self._sent
 
-    def start(self, trips: int) -> None:
-        for _ in range(trips):
-            call("cuMemcpyHtoDAsync_v2", self._device, self._source, _COPY_SIZE, self._stream)
-            call("cuMemcpyDtoHAsync_v2", self._received, self._device, _COPY_SIZE, self._stream)
-            self._source = self._received
+    def start(self) -> None:
+        call("cuMemcpyHtoDAsync_v2", self._device, self._source, _COPY_SIZE, self._stream)
+        call("cuMemcpyDtoHAsync_v2", self._received, self._device, _COPY_SIZE, self._stream)
+        self._source = self._received
 
     def result(self) -> CopyResult:
         call("cuCtxSynchronize")

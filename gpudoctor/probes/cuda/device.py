@@ -30,8 +30,8 @@ def start(driver: Driver) -> None:
 
 
 @reports_failure
-def open_context(test: ActiveTest, ordinal: int, caller: int | None = None) -> None:
-    contexts[ordinal] = Context(ordinal, caller)
+def open_context(test: ActiveTest, ordinal: int) -> None:
+    contexts[ordinal] = Context(ordinal)
 
 
 @reports_failure

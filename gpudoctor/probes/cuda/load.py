@@ -26,7 +26,7 @@ _FIRST_ROUNDS = 4
 
 
 @reports_failure
-def burst(test: ActiveTest, ordinal: int, limit: int | None, spare: int) -> None:
+def burst(test: ActiveTest, ordinal: int, limit: int | None) -> None:
     run(test, ordinal, False, _BURST)
 
 

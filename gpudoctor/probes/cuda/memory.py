@@ -5,79 +5,100 @@ from __future__ import annotations
 import os
 import struct
 from collections.abc import Callable
+from functools import cache
 
 from gpudoctor.probes.cuda.api import (
-    OUT_OF_MEMORY,
     Context,
     CudaError,
-    Stopwatch,
+    Event,
     allocate,
     call,
     download,
-    free_bytes,
     reports_failure,
 )
 from gpudoctor.probes.cuda.device import contexts
+from gpudoctor.probes.cuda.hold import PAGE, Hold, MemoryWanted
 from gpudoctor.probes.records import ActiveTest, BadWord, MemoryResult
-from gpudoctor.system.driver_use import has_opened_driver
 
-_PAGE = 2 << 20
 _CELL = 16
 _FAULT_RECORD = struct.Struct("<4Q")  # as memory.ptx lays it out
 _PROOF_SIZE = 4096
-_CALLERS_CONTEXT = 1 << 30
-
-
-class MemoryWanted(Exception):
-    """The context's caller is starting CUDA, so the test has given the memory back."""
+# A pass is queued in slices of a few milliseconds, so that the memory can be freed at any moment.
+SLICES = 16
+_SMALLEST_SLICE = 256 << 20
 
 
 @reports_failure
-def sweep(test: ActiveTest, ordinal: int, limit: int | None, spare: int) -> None:
+def note_free_memory(test: ActiveTest, ordinal: int) -> None:
+    memory_test_on(contexts[ordinal].enter()).hold.note_free_memory()
+
+
+@reports_failure
+def sweep(test: ActiveTest, ordinal: int, limit: int | None) -> None:
+    memory = memory_test_on(contexts[ordinal].enter())
     try:
-        memory = MemoryTest(contexts[ordinal].enter(), limit, spare)
+        memory.take(limit)
         memory.pattern_and_inverse()
-        test.memory = memory.result()
     except MemoryWanted:
-        test.displaced = True
+        if memory.gives_way(test):
+            return
+    test.memory = memory.result()
+    memory.hold.release()
 
 
 @reports_failure
-def march(test: ActiveTest, ordinal: int, limit: int | None, spare: int) -> None:
+def march(test: ActiveTest, ordinal: int, limit: int | None) -> None:
+    memory = memory_test_on(contexts[ordinal].enter())
     try:
-        memory = MemoryTest(contexts[ordinal].enter(), limit, spare)
+        memory.take(limit)
         seconds = memory.march_c_minus()
+        test.march_rate = round(10 * memory.hold.size / seconds)
     except MemoryWanted:
-        test.displaced = True
-        return
-    test.march, test.march_rate = memory.result(), round(10 * memory.size / seconds)
-    memory.free()
+        if memory.gives_way(test):
+            return
+    test.march = memory.result()
+    memory.hold.release()
 
 
 class MemoryTest:
-    def __init__(self, context: Context, limit: int | None, spare: int = 0) -> None:
-        """Take all free memory less `spare`, or with a `limit` only a small part of it."""
-        self._context, self._caller = context, context.caller if limit is None else None
-        self.beside_each_pass: Callable[[], None] = lambda: None
-        self._regions: list[tuple[int, int]] = []
+    def __init__(self, context: Context) -> None:
+        """All that needs device memory is done here, before the free memory is noted."""
+        self._context = context
+        self.beside_each_slice: Callable[[], None] = lambda: None
+        self._faults = allocate(_FAULT_RECORD.size)
+        self._marks = [(Event(), Event()) for _ in range(2)]
+        self._slices: list[tuple[int, int]] = []
+        self._rates: dict[str, float] = {}
         # A new seed each time, so that what an earlier run left behind cannot pass.
         self._seed = int.from_bytes(os.urandom(8), "little")
-        self._faults = allocate(_FAULT_RECORD.size)
-        self._stopwatch = Stopwatch()
         self._prove_errors_are_seen()
-        self._free = free_bytes()
-        if self._caller:  # its context may be made before we have noticed and let go
-            self._free -= min(_CALLERS_CONTEXT, self._free // 8)
-        wanted = self._free - spare if limit is None else min(limit, self._free // 4)
-        self._give_way()
-        self._regions = _allocate_up_to(max(_PAGE, wanted))
-        self.size = sum(size for _, size in self._regions)
-        self._fastest = {"fill": float("inf"), "verify": float("inf")}
+        context.kernel("memory", "flip")  # the driver loads a kernel when it is first asked for
+        self.hold = Hold(context)
+
+    def take(self, limit: int | None) -> None:
+        """All the free memory, or with a `limit` only a small part of it."""
+        if limit is None:
+            self.hold.take_all()
+        else:
+            self.hold.take_a_little(limit)
+        most = max(_SMALLEST_SLICE, -(-self.hold.size // (SLICES * PAGE)) * PAGE)
+        with self.hold.in_use():
+            self._slices = [
+                (base + offset, min(most, size - offset))
+                for base, size in sorted(self.hold.regions)
+                for offset in range(0, size, most)
+            ]
+        self._rates = {"fill": 0.0, "verify": 0.0, "flip": 0.0}
+
+    def gives_way(self, test: ActiveTest) -> bool:
+        """After `MemoryWanted`. Words that were already wrong are a result, whoever has come."""
+        test.gave_way = is_clean = not self._read_faults()[0]
+        return is_clean
 
     def pattern_and_inverse(self) -> None:
         for seed in (self._seed, ~self._seed):
-            self._whole_pass("fill", seed)
-            self._whole_pass("verify", seed, self._faults)
+            self._pass("fill", seed)
+            self._pass("verify", seed, self._faults)
 
     def march_c_minus(self) -> float:
         """w0; up r0 w1; up r1 w0; down r0 w1; down r1 w0; r0. Returns the seconds that it took.
@@ -85,48 +106,43 @@ class MemoryTest:
         The pattern and its inverse stand for 0 and 1. Thousands of cells are in flight at once,
         so the order holds between distant addresses, not between neighbours.
         """
-        seconds = self._whole_pass("fill", self._seed)
+        seconds = self._pass("fill", self._seed)
         for step in (_CELL, -_CELL):
             for seed in (self._seed, ~self._seed):
-                self._begin_pass()
-                for base, size in sorted(self._regions, reverse=step < 0):
-                    start = base if step > 0 else base + size - _CELL
-                    self._launch("flip", start, size, seed, self._faults, step)
-                seconds += self._stopwatch.stop()
-        return seconds + self._whole_pass("verify", self._seed, self._faults)
-
-    def free(self) -> None:
-        for base, _ in self._regions:
-            call("cuMemFree_v2", base)
+                seconds += self._pass("flip", seed, self._faults, step, downward=step < 0)
+        return seconds + self._pass("verify", self._seed, self._faults)
 
     def result(self) -> MemoryResult:
         count, address, expected, actual = self._read_faults()
         return MemoryResult(
-            free=self._free,
-            verified=self.size,
+            free=self.hold.free,
+            room=self.hold.room,
+            verified=self.hold.size,
             bad_words=count,
             first_bad=self._describe(address, expected, actual) if count else None,
-            write_rate=round(self.size / self._fastest["fill"]),
-            read_rate=round(self.size / self._fastest["verify"]),
+            write_rate=round(self._rates["fill"]),
+            read_rate=round(self._rates["verify"]),
         )
 
-    def _give_way(self) -> None:
-        if self._caller and has_opened_driver(self._caller):
-            self.free()
-            raise MemoryWanted
-
-    def _begin_pass(self) -> None:
-        self._give_way()
-        self.beside_each_pass()
-        self._stopwatch.start()
-
-    def _whole_pass(self, kernel: str, *arguments: int) -> float:
-        self._begin_pass()
-        for base, size in self._regions:
-            self._launch(kernel, base, size, *arguments)
-        seconds = self._stopwatch.stop()
-        self._fastest[kernel] = min(self._fastest[kernel], seconds)
-        return seconds
+    def _pass(self, kernel: str, *arguments: int, downward: bool = False) -> float:
+        """Keeps one slice queued behind the one that runs. Returns the seconds that it took."""
+        rates, queued = [], []
+        for number, (base, size) in enumerate(self._slices[:: -1 if downward else 1]):
+            self.beside_each_slice()
+            begin, end = self._marks[number % 2]
+            with self.hold.in_use():
+                begin.record()
+                self._launch(kernel, base + size - _CELL if downward else base, size, *arguments)
+                end.record()
+            queued.append((size, begin, end))
+            if number:
+                rates.append(_rate(*queued.pop(0)))
+        call("cuCtxSynchronize")
+        rates.append(_rate(*queued.pop()))
+        # The median, because a busy host may queue a slice late.
+        rate = sorted(rates)[len(rates) // 2]
+        self._rates[kernel] = max(self._rates[kernel], rate)
+        return self.hold.size / rate
 
     def _launch(self, kernel: str, start: int, size: int, *arguments: int) -> None:
         cells = size // _CELL
@@ -152,7 +168,7 @@ class MemoryTest:
         wrong_bits = expected ^ actual
         address += max(0, (wrong_bits & -wrong_bits).bit_length() - 1) // 8
         offset = 0
-        for base, size in self._regions:
+        for base, size in self._slices:
             if base <= address < base + size:
                 offset += address - base
                 break
@@ -165,16 +181,9 @@ class MemoryTest:
         )
 
 
-def _allocate_up_to(wanted: int) -> list[tuple[int, int]]:
-    """One block if the driver will give it; otherwise ever smaller ones."""
-    regions = []
-    pages = chunk = wanted // _PAGE
-    while chunk := min(chunk, pages):
-        try:
-            regions.append((allocate(chunk * _PAGE), chunk * _PAGE))
-            pages -= chunk
-        except CudaError as error:
-            if error.code != OUT_OF_MEMORY or (chunk == 1 and not regions):
-                raise
-            chunk //= 2
-    return regions
+def _rate(size: int, begin: Event, end: Event) -> float:
+    end.wait()
+    return size / end.seconds_since(begin)
+
+
+memory_test_on = cache(MemoryTest)

@@ -9,40 +9,58 @@ from gpudoctor.probes.cuda.api import Context, reports_failure
 from gpudoctor.probes.cuda.compute import every_unit
 from gpudoctor.probes.cuda.copies import Traffic
 from gpudoctor.probes.cuda.device import contexts
+from gpudoctor.probes.cuda.hold import MemoryWanted
 from gpudoctor.probes.cuda.load import load_on
-from gpudoctor.probes.cuda.memory import MemoryTest, MemoryWanted
+from gpudoctor.probes.cuda.memory import memory_test_on
 from gpudoctor.probes.records import ActiveTest
 
-_ROOM = 64 << 20  # for the answers, and for the copies between GPUs
-# Beside each pass over the memory: seconds of tensor-core load, and copies to the host and back.
-_BESIDE_ALL_MEMORY, _BESIDE_A_LITTLE = (0.08, 8), (0.02, 1)
+# Beside each slice of the memory: seconds of tensor-core load, and one copy to the host and back.
+# A job that is starting waits for them to end, and so does a display.
+_LOAD_SECONDS = 0.01
 
 
 @reports_failure
-def mixed(test: ActiveTest, ordinal: int, limit: int | None, spare: int, seconds: float) -> None:
+def prepare(test: ActiveTest, ordinal: int) -> None:
+    """Take the memory that the kernels and copies need, before the free memory is noted."""
+    _mix_on(contexts[ordinal].enter())
+
+
+@reports_failure
+def mixed(test: ActiveTest, ordinal: int, limit: int | None, seconds: float) -> None:
     """One round. The memory stays allocated for the next."""
-    context, until = contexts[ordinal].enter(), time.monotonic() + seconds
+    mix, until = _mix_on(contexts[ordinal].enter()), time.monotonic() + seconds
     try:
-        mix = _mix_on(context, limit, spare)
+        mix.hold_memory(limit)
         while mix.march(test) and time.monotonic() < until:
             pass
     except MemoryWanted:
-        test.displaced = True
+        mix.give_way(test)
 
 
 class _Mix:
-    def __init__(self, context: Context, limit: int | None, spare: int) -> None:
+    def __init__(self, context: Context) -> None:
         self._context, self._load, self._traffic = context, load_on(context, False), Traffic()
-        self._seconds, self._trips = _BESIDE_A_LITTLE if limit else _BESIDE_ALL_MEMORY
-        every_unit(context, brief=True)  # its kernels need memory too
-        self._memory = MemoryTest(context, limit, spare + _ROOM)
-        self._memory.beside_each_pass = self._queue_the_rest
+        every_unit(context, brief=True)
+        self._memory = memory_test_on(context)
+        self._memory.beside_each_slice = self._queue_the_rest
+        self._limit: int | None = 0  # of the memory that is held; 0 while none is
+
+    def hold_memory(self, limit: int | None) -> None:
+        if self._limit != limit:
+            self._memory.hold.release()
+            self._memory.take(limit)
+            self._limit = limit
+
+    def give_way(self, test: ActiveTest) -> None:
+        self._limit = 0
+        if not self._memory.gives_way(test):
+            test.march = self._memory.result()
 
     def _queue_the_rest(self) -> None:
         if self._load:
             self._load.finish()
-            self._load.start(1, self._seconds)
-        self._traffic.start(self._trips)
+            self._load.start(1, _LOAD_SECONDS)
+        self._traffic.start()
 
     def march(self, test: ActiveTest) -> bool:
         """Returns whether all was right."""

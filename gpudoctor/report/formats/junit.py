@@ -6,12 +6,13 @@ from dataclasses import replace
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from gpudoctor.model.fleet import FleetReport
-from gpudoctor.model.report import Finding, Report
-from gpudoctor.report import fleet
+from gpudoctor.model.report import NO_ERROR, Finding, Report
+from gpudoctor.report import fleet, untested
 from gpudoctor.report.wording import devices, next_step, title
 from gpudoctor.text.terminal import escape_control
 
 _ELEMENTS = {"failed": "failure", "unknown": "error", "skipped": "skipped"}
+_NODE_ELEMENTS = {"unhealthy": "failure", "unknown": "error", "untested": "skipped"}
 _COUNTS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
@@ -48,7 +49,7 @@ def render(report: Report) -> str:
     suite = Suite(title(report), timestamp=report.time.removesuffix("Z"), time=seconds)
     for label, _, device in devices(report):
         for check, outcome in device.checks.items():
-            excused = outcome == "failed" and device.verdict in ("healthy", "degraded")
+            excused = outcome == "failed" and device.verdict in NO_ERROR
             excused &= report.verdict != "unhealthy"
             result = "skipped" if excused else _ELEMENTS.get(outcome)
             suite.case(f"{label} {check}", result, "failed, but ignored" if excused else outcome)
@@ -57,6 +58,9 @@ def render(report: Report) -> str:
     for gap in report.not_checked:
         if gap.essential:
             suite.case(f"not checked: {gap.what}", "error", gap.why)
+    if any(gpu.untested for gpu in report.gpus):
+        result = "error" if report.exit_code == 3 else "skipped"
+        suite.case("untested", result, untested.notice(report))
     return document([suite])
 
 
@@ -74,7 +78,7 @@ def document(suites: list[Suite]) -> str:
 def render_fleet(report: FleetReport) -> str:
     suite = Suite("fleet", timestamp=report.time.removesuffix("Z"))
     for node in report.nodes:
-        result = {"unhealthy": "failure", "unknown": "error"}.get(node.verdict)
+        result = _NODE_ELEMENTS.get(node.verdict)
         faults = [f"{found.key}: {found.summary}" for found in node.findings]
         suite.case(f"node {node.host}", result, node.reason or next(iter(faults), ""), faults)
     for found in report.findings:

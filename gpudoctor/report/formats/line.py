@@ -28,7 +28,7 @@ def render(report: Report) -> str:
         return fit("healthy: no fault in the text")
     if report.evidence.request.jobs:
         return fit(f"healthy: {jobs.headline(report)}, no GPU tested")
-    text = f"healthy: {count_text(len(report.gpus), 'GPU')}, {report.level} check"
+    text = f"{report.verdict}: {count_text(len(report.gpus), 'GPU')}, {report.level} check"
     if skipped := untested(report):
         options = {one.option for one in skipped.values()} - {None}
         text += f", {len(skipped)} not tested" + (

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from gpudoctor.model.fleet import FleetReport
 from gpudoctor.model.report import Finding, Report
 from gpudoctor.report import fleet, jobs, untested, watched
-from gpudoctor.report.wording import devices, next_step, notes, subject, title
+from gpudoctor.report.wording import devices, next_step, notes, subject, title, verdict_words
 from gpudoctor.text.terminal import escape_control
 from gpudoctor.text.units import count_text, size_text
 
@@ -39,7 +39,7 @@ def finding_blocks(finding: Finding, about: str) -> list[str]:
 
 
 def render(report: Report) -> str:
-    blocks = [f"## {escape(title(report))}: {untested.verdict_words(report)}"]
+    blocks = [f"## {escape(title(report))}: {verdict_words(report)}"]
     blocks.append(escape(f"gpudoctor {report.version}, {report.level} level, {report.time}."))
     blocks += map(escape, untested.sentences(report))
     skipped = {name for one in untested.untested(report) for name in (one.label, one.gpu.label)}

@@ -14,7 +14,7 @@ from gpudoctor.model.readings import got
 from gpudoctor.model.report import Finding, GpuReport, MigReport, Report
 from gpudoctor.report import fleet, jobs, untested, watched
 from gpudoctor.report.figures import figure_tables, passes
-from gpudoctor.report.wording import next_step, notes, subject, title
+from gpudoctor.report.wording import next_step, notes, subject, title, verdict_words
 from gpudoctor.text.terminal import WIDTH, columns, escape_control, wrap
 from gpudoctor.text.units import GIB, count_text, cuda_version_text, duration_text, size_text
 
@@ -114,7 +114,7 @@ def paint(word: str, meaning: str) -> str:
 def _headline(report: Report) -> list[str]:
     evidence = report.evidence
     facts = [f"{report.level} check in {duration_text(evidence.seconds)}"]
-    word = untested.verdict_words(report)
+    word = verdict_words(report)
     if evidence.request.jobs:
         facts = [jobs.headline(report), f"looked for {duration_text(evidence.seconds)}"]
     elif evidence.text and evidence.text.alone:
@@ -168,7 +168,7 @@ def _row(
     memory = got(device.memory)
     used = f"{memory.used / GIB:.1f} / {memory.total / GIB:.1f}" if memory else "?"
     test, verdict = _test_summary(device, entry), str(entry.verdict)
-    if skipped:
+    if skipped and not skipped.partly:
         verdict = "untested" if verdict == "healthy" else verdict
         hint = f"{test} ({skipped.option})"
         test = hint if skipped.option and len(hint) <= _WIDEST_TEST else test
