@@ -37,7 +37,7 @@ output_options = bundle(
         help="Also write the report to a file, as in json:report.json, or bundle:ticket.tar.gz for "
         "a vendor. Repeatable.",
     ),
-    click.option("--redact", is_flag=True, help="Replace host and user names and addresses."),
+    click.option("--redact", is_flag=True, help="Drop whatever could name a host or a user."),
 )
 
 
@@ -115,7 +115,7 @@ class Output:
                 if form == _BUNDLE:
                     from gpudoctor.report.bundle import pack
 
-                    write_file(path, pack(report, is_live, redactor.text if redactor else str))
+                    write_file(path, pack(report, is_live, redactor.smi_query if redactor else str))
                 else:
                     write_file(path, click.unstyle(texts[form]))
             except OSError as error:

@@ -1,6 +1,7 @@
 """The full level's tests on each device, and once more on any that was slow."""
 
 import threading
+import time
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
 else:
     nvml_health = RemoteModule("nvml.health")
 
+_WIPE_RATE = 250e9  # bytes a second; an H200 does about 400e9
+
 
 def test_memory_and_copies(session: Session, targets: list[Target]) -> None:
     bus = threading.Lock()  # GPUs share PCIe switches, so their copies are timed one at a time
@@ -32,12 +35,17 @@ def test_memory_and_copies(session: Session, targets: list[Target]) -> None:
 
 
 def _measure(session: Session, target: Target, bus: threading.Lock) -> None:
+    # The driver wipes freed memory with the copy engines, and copies crawl until it is done.
+    swept = got(target.device.test.memory)
+    wiped_at = session.pool.now() + (swept.verified if swept else 0) / _WIPE_RATE
     with opened(session, target) as worker:
         if worker is None:
             return
         test, filling = target.device.test, Filling(session, target, worker, 0, deep=True)
         for gpu_test in in_running_order("full"):
             attempt = partial(_attempt, session, target, worker, bus, gpu_test)
+            if gpu_test.times_the_bus:
+                time.sleep(min(max(0.0, wiped_at - session.pool.now()), session.pool.remaining))
             if not gpu_test.fills_memory:
                 attempt(filling.limit)
             elif not filling.run(attempt):

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
 
 from gpudoctor.collect.session import Session, in_parallel
-from gpudoctor.criteria.occupancy import GHOST_PATIENCE, Usage, usage_of
+from gpudoctor.criteria.occupancy import Usage, ghost_patience, usage_of
 from gpudoctor.model.gpu import NVML_GPU_IS_LOST, LeaseHolder, Target
 from gpudoctor.model.readings import error_code, got
 from gpudoctor.system import leases
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 else:
     nvml_inventory = RemoteModule("nvml.inventory")
 
-_EXIT_PATIENCE = 5.0  # for memory that is still draining, or a process that is still exiting
+_EXIT_PATIENCE = 4.0  # more, for memory that is still draining, or a process that is still exiting
 _LOCK_PATIENCE = 10.0
 _INTERVAL = 0.1
 
@@ -27,9 +27,9 @@ def look(session: Session, target: Target) -> Usage:
     gpu, evidence = target.gpu, session.evidence
     if got(gpu.answered):
         slot = target.instance.slot if target.instance else None
-        named = evidence.pids_are_ours
+        named, shared = evidence.pids_are_ours, gpu.shares_system_memory or evidence.host.tegra
         session.call_nvml(
-            lambda nvml: nvml.start(nvml_inventory.read_usage, gpu.index, slot, named),
+            lambda nvml: nvml.start(nvml_inventory.read_usage, gpu.index, slot, named, shared),
             target.device,
             gpu,
         )
@@ -53,8 +53,7 @@ def lease_holder(lease: leases.Listed) -> LeaseHolder:
 
 
 def look_until_settled(session: Session, target: Target) -> Usage:
-    patience = 0 if session.evidence.request.second_look else _EXIT_PATIENCE
-    limit = session.pool.within(patience, share=0.6)
+    began, latest = session.pool.now(), session.pool.within(share=0.6)
     since, previous = session.pool.now(), None
     while True:
         usage = look(session, target)
@@ -67,7 +66,10 @@ def look_until_settled(session: Session, target: Target) -> Usage:
             since = now
         previous = (suspects, used)
         leaving = any(client.state == "exiting" for client in usage.dead) or usage.testers
-        if now >= limit or (now - since >= GHOST_PATIENCE and not leaving):
+        patience = ghost_patience(session.evidence, target, usage)
+        limit = min(latest, began + patience + _EXIT_PATIENCE)
+        has_stayed = now - since >= patience and not leaving
+        if has_stayed or now >= limit or session.evidence.request.second_look:
             break
         time.sleep(_INTERVAL)
     target.device.watched = round(now - since, 2)

@@ -15,6 +15,7 @@ from gpudoctor.model.readings import got
 from gpudoctor.model.replies import Interpreter
 from gpudoctor.model.results import ActiveTest, TorchResult
 from gpudoctor.model.torch_build import TorchBuild
+from gpudoctor.text.secrets import mask_secrets
 from gpudoctor.workers.client import PendingCall, Worker
 from gpudoctor.workers.remote import RemoteModule
 
@@ -129,7 +130,7 @@ class TorchJob:
         except Unanswered as unanswered:
             if unanswered.stall.outcome == "crashed":  # cuDNN aborts where a part does not load
                 self._session.forget(unanswered.stall)
-                said = " ".join(worker.output().split())[-300:]
+                said = mask_secrets(" ".join(worker.output().split()))[-300:]
                 error = f"It crashed with {unanswered.stall.detail}. {said}".strip()
                 test.torch = TorchResult(error, wrong=False, step=step)
 

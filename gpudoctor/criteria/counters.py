@@ -31,6 +31,7 @@ LIMITS = {
     "rx_drops": Limit("dropped packet", 1000, 100),
     "aer_dev_correctable": Limit("corrected PCIe error", 80, 80 / 60),
     "aer_dev_nonfatal": Limit("uncorrected PCIe error", 1, 1 / DAY),
+    "ue_count": Limit("uncorrected memory error", 1, 0),
     "corrected_errors": Limit("corrected error", 100, 1000 / HOUR),
 }
 

@@ -141,5 +141,5 @@ def wrong_results(test: ActiveTest, fault: str) -> list[GpuTestResult]:
 
 
 def in_running_order(level: Level) -> list[GpuTest]:
-    """Those that fill the memory come last. Just after a large block is freed, uploads are slow."""
-    return sorted(tests_at(level), key=lambda gpu_test: gpu_test.fills_memory)
+    """Just after a large block is freed, copies are slow. So they come late, and filling last."""
+    return sorted(tests_at(level), key=lambda one: (one.fills_memory, one.times_the_bus))

@@ -2,7 +2,7 @@
 
 from dataclasses import field
 
-from gpudoctor.criteria.ghosts import has_died
+from gpudoctor.criteria.ghosts import ghost_keepers, has_died, is_display_server
 from gpudoctor.model.evidence import Evidence
 from gpudoctor.model.gpu import Client, Memory, Target
 from gpudoctor.model.host import UVM_NODE, Host
@@ -11,10 +11,14 @@ from gpudoctor.model.record import record
 from gpudoctor.text.units import GIB, MIB
 
 CONTEXT_SIZE = 512 * MIB  # a bare context takes 518 MiB on an H100
-GHOST_PATIENCE = 1.0  # seconds for which memory must stay to be a ghost
+# A DataLoader's workers look for their parent every 5 s, and have gone within 8 s of its death.
+_FOR_THE_DRIVER, _FOR_KEEPERS = 1.0, 10.0
 _IDLE_SLACK = 128 * MIB  # bookkeeping that no process is charged for
 _DESKTOP_SLACK = GIB  # frame buffers, which belong to the kernel
 _XORG_STUB = 32 * MIB  # Xorg takes a few MiB on every GPU, with a screen or without
+_DESKTOP_PROGRAM = GIB
+_WINDOW = 64 * MIB  # too little for a CUDA context; a laptop's second GPU draws such windows
+_REMOTE_DESKTOP = "gnome-remote-de"  # it keeps a context for its video encoder
 _SMALLEST_GHOST = 256 * MIB
 _IDLE_MPS_SERVER = 256 * MIB  # it takes a few dozen, unless it is charged for unlisted clients
 
@@ -53,20 +57,27 @@ class Usage:
         return not (self.occupied or self.ghostly or self.testers)
 
 
+def ghost_patience(evidence: Evidence, target: Target, usage: Usage) -> float:
+    """Seconds for which memory must stay to be a ghost."""
+    may_have_keepers = bool(usage.dead) or any(ghost_keepers(evidence, target))
+    return (
+        _FOR_KEEPERS if evidence.request.outwaits_keepers and may_have_keepers else _FOR_THE_DRIVER
+    )
+
+
 def usage_of(evidence: Evidence, target: Target) -> Usage:
     host, listed = evidence.host, got(target.device.clients)
-    usage = Usage(
-        desktop=host.wsl or bool(got(target.gpu.display)), leased=bool(target.device.leases)
-    )
+    has_display = bool(got(target.gpu.display))
+    usage = Usage(desktop=host.wsl or has_display, leased=bool(target.device.leases))
     callers_entry = _callers_entry(evidence, target)
     for client in listed or []:
         if client is callers_entry:
             usage.caller = True
         else:
-            _count(usage, client, has_died(evidence, target, client))
+            _count(usage, client, has_died(evidence, target, client), has_display)
     memory = got(target.device.memory)
     # Windows and the kernel's page cache use such memory without being listed.
-    if memory is None or host.wsl or target.gpu.shares_system_memory:
+    if memory is None or host.wsl or host.tegra or target.gpu.shares_system_memory:
         usage.known = listed is not None
         return usage
     excess = memory.used - sum(client.memory or 0 for client in listed or [])
@@ -90,7 +101,7 @@ def _callers_entry(evidence: Evidence, target: Target) -> Client | None:
     return None
 
 
-def _count(usage: Usage, client: Client, dead: bool) -> None:
+def _count(usage: Usage, client: Client, dead: bool, has_display: bool) -> None:
     usage.mps |= client.kind == "mps" or client.is_mps_server
     if client.is_mps_server and (client.memory or 0) <= _IDLE_MPS_SERVER:
         return
@@ -98,10 +109,20 @@ def _count(usage: Usage, client: Client, dead: bool) -> None:
         usage.testers.append(client)
     elif dead:
         usage.dead.append(client)
-    elif client.kind == "graphics":
+    elif client.kind == "graphics" or _is_part_of_a_desktop(client, has_display):
         usage.desktop |= client.memory is None or client.memory > _XORG_STUB
     else:
         usage.jobs.append(client)
+
+
+def _is_part_of_a_desktop(client: Client, has_display: bool) -> bool:
+    """Compositors and browsers are compute processes too. So is a job that renders with EGL."""
+    name = client.name or ""
+    if is_display_server(name) or name == _REMOTE_DESKTOP:
+        return True
+    if not client.draws or client.memory is None or name.startswith(("python", "pt_", "ray::")):
+        return False
+    return client.memory <= (_DESKTOP_PROGRAM if has_display else _WINDOW)
 
 
 def _slack(evidence: Evidence, memory: Memory, desktop: bool) -> int:

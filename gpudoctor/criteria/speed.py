@@ -46,13 +46,21 @@ def speeds(target: Target) -> dict[str, float]:
     return found
 
 
-def rating(target: Target, what: str) -> float | None:
+def rating(evidence: Evidence, target: Target, what: str) -> float | None:
     if target.instance or what == "tensor":
         return None
     if what == "memory":
         return got(target.gpu.rated_bandwidth)
     link = got(target.gpu.pcie_loaded)
-    return _LANE_RATE.get(link.generation, 0) * link.width if link else None
+    if link is None or evidence.driver.confidential != "off":  # which encrypts every copy
+        return None
+    own = _LANE_RATE.get(link.generation, 0) * link.width
+    return min(own, _path_rate(evidence, target) or own)
+
+
+def _path_rate(evidence: Evidence, target: Target) -> float | None:
+    cards = got(evidence.host.pci) or []
+    return next((card.path_rate for card in cards if card.address == target.gpu.pci), None)
 
 
 def shortfalls(evidence: Evidence) -> list[Shortfall]:
@@ -60,13 +68,19 @@ def shortfalls(evidence: Evidence) -> list[Shortfall]:
     found = []
     for target, own in measured.items():
         for what, speed in own.items():
+            rated, (of_rating, of_siblings) = rating(evidence, target, what), _FLOORS[what]
+            # The same model in a narrower slot is no sibling for copies.
             siblings = sorted(
                 others[what]
                 for other, others in measured.items()
-                if what in others and other != target and _are_alike(target, other, what)
+                if what in others and other != target and other.device.name == target.device.name
+                if rating(evidence, other, what) == rated
             )
-            rated, (of_rating, of_siblings) = rating(target, what), _FLOORS[what]
             median = siblings[len(siblings) // 2] if siblings else 0
+            if what.endswith("_device") and _may_hide_a_bottleneck(
+                evidence, target, bool(siblings)
+            ):
+                rated = None
             if rated and speed < of_rating * rated:
                 found.append(Shortfall(target, what, speed, rated, by_siblings=False))
             elif median and speed < of_siblings * median:
@@ -74,6 +88,8 @@ def shortfalls(evidence: Evidence) -> list[Shortfall]:
     return found
 
 
-def _are_alike(one: Target, other: Target, what: str) -> bool:
-    """The same model in a narrower slot is no sibling for copies."""
-    return one.device.name == other.device.name and rating(one, what) == rating(other, what)
+def _may_hide_a_bottleneck(evidence: Evidence, target: Target, has_siblings: bool) -> bool:
+    """Whether the path to the host is too uncertain to rate copies by. Siblings then decide."""
+    if _path_rate(evidence, target) is None:
+        return has_siblings or evidence.host.virtual
+    return has_siblings and evidence.host.virtual  # a hypervisor may make the bridges up

@@ -10,6 +10,7 @@ from gpudoctor.fleet.node_report import host_name
 from gpudoctor.model.distributed import REDUCED_BYTES, JobEvidence
 from gpudoctor.model.fleet import Collective, FleetReport, JobRecord, Node, RankCheck
 from gpudoctor.model.report import verdict_of, worst
+from gpudoctor.model.secrets import mask_all
 
 
 def report_on_job(record: JobRecord) -> FleetReport:
@@ -18,6 +19,7 @@ def report_on_job(record: JobRecord) -> FleetReport:
 
 
 def judge_job(record: JobRecord) -> tuple[list[Node], Whole]:
+    mask_all(record)
     job = record.evidence.job or JobEvidence([])
     hosts = {rank: host_name(host) for rank, host in job.hosts.items()}
     nodes = _nodes(job, hosts, record.checks)

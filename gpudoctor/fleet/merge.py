@@ -17,6 +17,7 @@ from gpudoctor.model.report import (
     verdict_of,
     worst,
 )
+from gpudoctor.model.secrets import mask_all
 from gpudoctor.report.hosts import fold
 from gpudoctor.system.clock import epoch_seconds, now_text
 from gpudoctor.text.units import HOUR
@@ -42,7 +43,7 @@ class Whole:
 
 
 def merge(nodes: list[Node], whole: Whole | None = None) -> FleetReport:
-    whole = whole or Whole()
+    nodes, whole = mask_all([nodes, whole or Whole()])
     unsure = not nodes or any(gap.essential for gap in whole.not_checked)
     _mark_stale(nodes)
     nodes = sorted(nodes, key=lambda node: (WORST_FIRST.index(node.verdict), node.host))

@@ -47,6 +47,8 @@ def fault_of_the_node(report: Report) -> Refusal | None:
 def doubt_about_use(report: Report, target: Target, wanted: Wanted) -> Refusal | None:
     if usage_of(report.evidence, target).known or wanted.allow_shared or wanted.check.lenient:
         return None
+    if target.gpu.shares_system_memory and got(target.device.memory) is not None:
+        return None  # a Jetson lists no process, and its one GPU is always shared
     return Refusal("could not tell: neither its processes nor its memory show if it is free", False)
 
 

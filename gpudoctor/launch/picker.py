@@ -62,6 +62,9 @@ class Picker:
             try:
                 return self._pick_from(look)
             except NotEnoughGpusError as shortage:
+                if _has_a_ghost_that_may_leave(look) and time.monotonic() >= until:
+                    look = run_check(replace(wanted.look, outwaits_keepers=True))
+                    continue
                 if time.monotonic() >= until or self._is_hopeless(look):
                     raise
                 why = shortage.summary
@@ -204,6 +207,11 @@ def _independent_first(look: Report, offers: list[Candidate], leased: set[str]) 
         order[offer.uuid] = (taken[lock_name(target)] if shares else 0, shares)
         taken[lock_name(target)] += 1
     return sorted(offers, key=lambda offer: order[offer.uuid])
+
+
+def _has_a_ghost_that_may_leave(look: Report) -> bool:
+    has_one = any(found.id == "ghost-memory" for found in look.causes)
+    return has_one and not look.evidence.request.outwaits_keepers
 
 
 def _shortage(

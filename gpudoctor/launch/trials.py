@@ -14,6 +14,7 @@ from gpudoctor.launch.chooser import Candidate
 from gpudoctor.model.errors import UsageError
 from gpudoctor.system.leases import HOLDER_VARIABLE, identity
 from gpudoctor.system.warden import fork_under_warden
+from gpudoctor.text.secrets import mask_secrets
 
 _CANNOT_RUN = (126, 127)
 _LONGEST_EXIT = 5.0
@@ -160,4 +161,4 @@ def _last_line(output: IO[bytes]) -> str:
     lines = tail.strip().splitlines() or [""]
     # torch follows its error with lines of advice.
     errors = [line for line in lines if "Error" in line.partition(":")[0]]
-    return (errors or lines)[-1].strip()[:200]
+    return mask_secrets((errors or lines)[-1].strip())[:200]

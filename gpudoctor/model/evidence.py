@@ -39,6 +39,7 @@ class Driver:
     wake_seconds: float | None = None  # until all had answered
     version: Reading[str] = reading("driver version")
     cuda_version: Reading[int] = reading("CUDA version")
+    confidential: Literal["off", "not-ready", "ready"] = "off"  # confidential computing
     nvml_library: str | None = None
     cuda_library: str | None = None
     # What cuInit makes of the caller's own environment.

@@ -1,5 +1,6 @@
 """Evidence about one GPU and its MIG instances."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -51,6 +52,7 @@ class Client:
     state: Literal["live", "exiting", "gone"]
     name: str | None = None
     user: str | None = None
+    draws: bool = False  # it is in the list of graphics processes too
     # Its place in a job, which only a live machine shows.
     job: int | None = None  # the PID of the launcher, or of the first process
     rank: int | None = None
@@ -210,6 +212,7 @@ class Gpu(Device):
     display: Reading[bool] = reading("display")
     persistent: bool | None = None
     shares_system_memory: bool = False
+    cores: int | None = None  # CUDA cores on the whole chip
     compute_mode: Reading[int] = reading("compute mode")
     utilisation: Reading[int] = reading("utilisation")
     rated_bandwidth: Reading[float] = reading("rated bandwidth")
@@ -251,6 +254,20 @@ class Gpu(Device):
         return any(name in ("memory", "clients") or name.startswith("pid ") for name in self.quotes)
 
     @property
+    def multiprocessors(self) -> int | None:
+        """On the whole chip. MPS may show a process fewer."""
+        capability = got(self.capability)
+        if not (self.cores and capability) or self.partitioned:
+            return None
+        has_small_ones = capability[0] == 7 or capability in ([6, 0], [8, 0])
+        return self.cores // (64 if has_small_ones else 128)
+
+    @property
+    def is_on_a_board(self) -> bool:
+        """An SXM module, and not a PCIe card."""
+        return bool(re.search(r"SXM|HBM3|\bG?[HB][23]00$", self.name or ""))
+
+    @property
     def lost(self) -> bool:
         return error_code(self.answered) in (NVML_GPU_IS_LOST, NVML_UNKNOWN)
 
@@ -275,6 +292,12 @@ class Target:
     @property
     def instance(self) -> MigInstance | None:
         return self.device if isinstance(self.device, MigInstance) else None
+
+    @property
+    def unseen_multiprocessors(self) -> int:
+        """Those of the chip that CUDA kept from the test, as it does under a share of MPS."""
+        compute, whole = got(self.device.test.compute), self.gpu.multiprocessors
+        return max(0, whole - compute.multiprocessors) if compute and whole else 0
 
     @property
     def label(self) -> str:

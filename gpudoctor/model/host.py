@@ -1,6 +1,7 @@
 """Evidence about the machine around the GPUs."""
 
 from dataclasses import field, replace
+from typing import Literal
 
 from gpudoctor.model.node import Counts, HostHardware, PciePath, Rdma
 from gpudoctor.model.readings import Reading, got, reading
@@ -34,6 +35,7 @@ class PciGpu:
     address: str
     driver: str | None = None
     slot_width: int | None = None
+    path_rate: float | None = None  # bytes a second through the narrowest bridge above it
 
 
 @record
@@ -174,6 +176,8 @@ class Host:
     uvm_open: Reading[str] = reading("opening /dev/nvidia-uvm")  # "ok", or the errno's name
     pci: Reading[list[PciGpu]] = reading("PCI inventory")
     nvswitch: bool = False
+    # Another vendor's GPUs, which are looked for only where none is NVIDIA's.
+    other_gpus: Literal["none", "display", "compute"] = "none"
     driver_gpus: Reading[list[DriverGpu]] = reading("the module's GPU list")
     seconds_asleep: float = 0.0
     suspends: int = 0

@@ -74,6 +74,7 @@ class PciePath:
 class MemoryErrors:
     place: str  # a DIMM's label, or else its controller
     uncorrected: int
+    desktop_controller: str | None = None  # as in mc0, if its driver may count what was no error
 
 
 @record

@@ -43,6 +43,7 @@ class Request:
     python: str | None = None
     policy: Policy | None = None
     history: str | None = None  # a file
+    outwaits_keepers: bool = False  # see whether those that keep a dead job's memory leave
     jobs: bool = False  # look at every job
     look_for: float | None = None  # seconds; otherwise only for as long as a job is suspect
     # Set by `pick` and `run`.

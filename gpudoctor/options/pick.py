@@ -21,7 +21,8 @@ class Wanted:
 
     @property
     def look(self) -> Request:
-        return replace(self.check, level="passive", topology=self.count > 1)
+        """It waits for no ghost, since another GPU may do."""
+        return replace(self.check, level="passive", topology=self.count > 1, outwaits_keepers=False)
 
 
 def build_wanted(

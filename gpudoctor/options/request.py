@@ -65,6 +65,7 @@ def build_request(
         strict=bool(strict),
         lenient=bool(lenient),
         ignore=[*map(known_fault, parse_list(ignore)), *ignored],
+        outwaits_keepers=True,
         policy=site,
         history=history_file(history, site),
     )

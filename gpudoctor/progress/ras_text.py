@@ -19,6 +19,7 @@ _PART = re.compile(
     r"GPU (?P<gpu>\d{1,3})(?: \(NVML \d{1,3}\))? managed by process (?P<pid>\d{1,9}) "
     r"on node (?P<host>[\w.:%-]{1,64})"
     r"|Missing communicator data from (?P<missing>\d{1,7}) rank"
+    r"|The missing ranks?: (?P<bare>\d{1,7}(?:,\d{1,7}){0,999})"  # 2.24 and 2.25
 )
 _TOTAL = re.compile(r"per process \(total\) \(total\)(?: [\d-]{1,15}){4} (\d{1,7})\b")
 _SKEW = re.compile(r"Communicators\.\.\. \((\d{1,4}\.\d{1,3})s\)")
@@ -30,6 +31,7 @@ def read_text(text: str) -> Standing:
     tables: list[tuple[str, Counts]] = []
     numbers: dict[Key, dict[int, int]] = defaultdict(dict)  # by the table that gives each
     gone: dict[Key, int] = {}
+    bare: list[int] = []
     mode, count, most_missing, failing = "", 0, 0, "considered dead" in text
     for part in _PART.finditer(text):
         if part["section"] or part["status"]:
@@ -37,6 +39,8 @@ def read_text(text: str) -> Standing:
             failing |= mode == "ERROR"
         elif part["missing"]:
             most_missing = max(most_missing, int(part["missing"]))
+        elif part["bare"]:
+            bare = bare or list(map(int, part["bare"].split(",")))
         elif part["operation"]:
             mode = "counts"
             tables.append((operation_name(part["operation"]), {}))
@@ -63,6 +67,7 @@ def read_text(text: str) -> Standing:
     standing = standing_of(lags, size, describe)
     if most_missing:
         ranks = [Rank(number, pid, host) for (host, pid, _), number in gone.items()]
+        ranks = ranks or list(map(Rank, bare))
         standing = missing(ranks, max(most_missing, len(ranks)), size)
     standing.failing, standing.mark = failing, str(zlib.crc32(repr(tables).encode()))
     standing.skew = float(skew[1]) if (skew := _SKEW.search(text)) else 0.0

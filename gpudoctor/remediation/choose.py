@@ -28,7 +28,8 @@ def make_plans(state: HostState, wanted: Chosen, consent: Consent) -> list[Plan]
     plans: list[Plan] = []
     for name, repair in REPAIRS.items():
         if name in wanted:
-            for plan in repair.plan(Planning(state, consent, wanted[name], list(plans))):
+            earlier = [step for plan in plans if plan.runs for step in plan.steps]
+            for plan in repair.plan(Planning(state, consent, wanted[name], earlier)):
                 plan.finish()
                 plans.append(plan)
     return plans

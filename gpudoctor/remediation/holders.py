@@ -44,8 +44,7 @@ def end_step(holder: Holder) -> EndProcess:
 def clear_holders(plan: Plan, holders: list[Holder], planning: Planning) -> None:
     """Add the steps that stop them, or the reasons why not."""
     consent, services = planning.consent, []
-    steps = (step for earlier in planning.earlier if earlier.runs for step in earlier.steps)
-    ended_already = {step.pid for step in steps if isinstance(step, EndProcess)}
+    ended_already = {step.pid for step in planning.earlier_steps if isinstance(step, EndProcess)}
     plan.notes += [f"Held by {holder.whereabouts}." for holder in holders]
     for holder in holders:
         if holder.pid in ended_already:

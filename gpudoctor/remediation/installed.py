@@ -10,6 +10,10 @@ from gpudoctor.system.procfs import read_text
 SLEEP_FILE = "/etc/modprobe.d/gpudoctor-sleep.conf"
 HEALER_FILE = "/etc/systemd/gpudoctor-heal.py"  # on some systems, a group may write to /usr/local
 UNIT_FILE = f"/etc/systemd/system/{UNIT}"
+NO_FREEZE_FILES = tuple(
+    f"/etc/systemd/system/systemd-{sleep}.service.d/gpudoctor-no-freeze.conf"
+    for sleep in ("suspend", "hibernate", "hybrid-sleep", "suspend-then-hibernate")
+)
 WRITTEN_BY = "Written by `gpudoctor fix"
 ENABLED = "It enabled:"  # in the sleep file, before the services that --undo may disable
 

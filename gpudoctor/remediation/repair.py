@@ -6,7 +6,7 @@ from typing import ClassVar, NamedTuple
 
 from gpudoctor.model.readings import got
 from gpudoctor.model.report import Finding, Report
-from gpudoctor.remediation.plan import Plan
+from gpudoctor.remediation.plan import Plan, Step
 from gpudoctor.remediation.survey import HostState
 from gpudoctor.text.units import size_text
 
@@ -24,7 +24,7 @@ class Planning(NamedTuple):
     state: HostState
     consent: Consent
     gpus: tuple[int, ...]  # those that were named for this repair
-    earlier: list[Plan]  # these run first
+    earlier_steps: list[Step]  # of the plans that run first; a refused one does not
 
 
 class Repair(ABC):

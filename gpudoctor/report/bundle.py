@@ -14,6 +14,7 @@ from gpudoctor.model.fleet import FleetReport
 from gpudoctor.model.report import Report
 from gpudoctor.report import formats, ticket
 from gpudoctor.report.load import LARGEST_REPORT
+from gpudoctor.text.secrets import mask_secrets
 
 FOLDER = "gpudoctor-ticket"
 _SHORTEST_WAIT, _LONGEST_WAIT = 2.0, 15.0
@@ -32,7 +33,7 @@ def pack(report: Report | FleetReport, is_live: bool, redact: Callable[[str], st
         if past := ticket.past(report):
             files["history.txt"] = past
         if is_live and (query := _ask_nvidia_smi(report)):
-            files["nvidia-smi-q.txt"] = redact(query)
+            files["nvidia-smi-q.txt"] = redact(mask_secrets(query))
         elif is_live:
             files["summary.txt"] += "\nnvidia-smi -q gave no answer.\n"
     packed = io.BytesIO()

@@ -97,7 +97,7 @@ def _environment(torch: TorchBuild) -> list[str]:
 
 def _proved(report: Report) -> list[str]:
     """The units that were right on every multiprocessor, wherever the compute test passed."""
-    alike: dict[tuple[str, ...], list[str]] = defaultdict(list)
+    alike: dict[tuple[tuple[str, ...], str], list[str]] = defaultdict(list)
     for target in report.evidence.targets:
         test = target.device.test
         compute = got(test.compute)
@@ -107,15 +107,19 @@ def _proved(report: Report) -> list[str]:
                 for unit in compute.units
                 if unit.reached >= compute.multiprocessors and not unit.wrong_once
             )
-            alike[names].append(target.label.removeprefix("GPU "))
+            some = f"{compute.multiprocessors} of the {target.gpu.multiprocessors} SMs"
+            alike[names, some if target.unseen_multiprocessors else "every SM"].append(
+                target.label.removeprefix("GPU ")
+            )
     lines = []
-    for names, labels in alike.items():
+    for (names, extent), labels in alike.items():
         precisions = list(filter(None, map(precision, names)))
         words = [f"tensor cores ({', '.join(precisions)})"] if precisions else []
         words += [unit_text(name, short=True) for name in names if not precision(name)]
         everywhere = len(labels) == len(report.evidence.targets)
         where = "" if everywhere else f" of {plural('GPU', len(labels))} {list_text(labels)}"
-        lines += [f"Proved on every SM{where}: {list_text(words, len(words))}."] if words else []
+        if words:
+            lines.append(f"Proved on {extent}{where}: {list_text(words, len(words))}.")
     return lines
 
 

@@ -1,4 +1,7 @@
-"""A report with other names for its hosts, users and network addresses."""
+"""A report that names no host, user or network address.
+
+A name that is known gets an alias. Of the rest of each text, only the vocabulary stays.
+"""
 
 import hmac
 import ipaddress
@@ -7,19 +10,30 @@ from collections.abc import Iterator
 from dataclasses import fields, is_dataclass, replace
 from typing import Any, Literal, TypeVar, get_origin
 
+from gpudoctor.model.evidence import CudaDevice
+from gpudoctor.model.gpu import Device
+from gpudoctor.model.node import Adapter
+from gpudoctor.model.report import GpuReport, MigReport
 from gpudoctor.report.hosts import fold, unfold
+from gpudoctor.report.vocabulary import Vocabulary
 
 T = TypeVar("T")
 _NAMED_BY = {"host": "host", "hostname": "host", "user": "user"}  # field, and what it names
 _HOST_SETS = ("hosts", "healthy", "exclude")
 # Codes that programs and the rules go by, and what a vendor needs.
 _KEPT = ("id", "kind", "fault", "version", "driver", "vbios", "uuid", "serial", "part_number")
+_OURS = ("key", "caused_by")  # a fault's id and its subject
+# The names of parts, which the driver, the kernel or the firmware has chosen.
+_OF_A_PART, _PARTS = (
+    ("gpu_name", "model", "place"),
+    (Device, CudaDevice, GpuReport, MigReport, Adapter),
+)
 _MOST_FROM_A_LOG = 1 << 16
 _NAME = r"[A-Za-z0-9][\w.-]{0,252}(?<![.-])"
 # Where a log gives a name away.
 _CONTEXTS = {
     "user": (
-        rf"(?:/home|/Users|/users?)/({_NAME})",
+        rf"[/\\](?:home|Users|users?)[/\\]+({_NAME})",
         rf", user ({_NAME})\)",
         rf"(?<![\w.-])({_NAME})@{_NAME}:[~/]",
     ),
@@ -54,12 +68,15 @@ class Redactor:
     def __init__(self, key: bytes, user: str) -> None:
         """With one `key`, a name has the same alias in every report. `user` runs this."""
         self._key, self._aliases = key, dict[str, str]()
+        self._vocabulary = Vocabulary(lambda name: self._alias("name", name))
         self._learn("user", user)
 
     def learn(self, record: object) -> None:
         for field, text in _texts(record, ""):
             if field in _NAMED_BY:
                 self._learn(_NAMED_BY[field], text)
+            elif field in _OF_A_PART:
+                self._vocabulary.allow(text)
             elif field in _HOST_SETS:
                 for host in unfold(text):
                     self._learn("host", host)
@@ -80,6 +97,12 @@ class Redactor:
     def text(self, text: str) -> str:
         self._learn_from(text)
         self._sort_lengths()
+        return self._vocabulary.only_known(self._in_text(text))
+
+    def smi_query(self, text: str) -> str:
+        """In `nvidia-smi -q`, only a process's name is not the driver's own text."""
+        self._sort_lengths()
+        text = re.sub(r"(?m)^(\s+Name\s+: )(.*)", lambda row: row[1] + self.text(row[2]), text)
         return self._in_text(text)
 
     def _alias(self, kind: str, name: str) -> str:
@@ -137,7 +160,10 @@ class Redactor:
         if isinstance(value, str):
             if field in _HOST_SETS:
                 return fold(self._aliases.get(host, host) for host in unfold(value))
-            return self._aliases.get(value, value) if field in _NAMED_BY else self._in_text(value)
+            if field in _NAMED_BY:
+                return self._aliases.get(value, value)
+            text = self._in_text(value)
+            return text if field in _OURS else self._vocabulary.only_known(text)
         if isinstance(value, list):
             return [self._redact(item, field) for item in value]
         if isinstance(value, dict):
@@ -167,7 +193,8 @@ def _texts(value: Any, field: str) -> Iterator[tuple[str, str]]:
             yield from _texts(item, _name_of(key, field))
     elif is_dataclass(value):
         for name, item in _open(value):
-            yield from _texts(item, name)
+            is_a_parts_name = name == "name" and isinstance(value, _PARTS)
+            yield from _texts(item, "model" if is_a_parts_name else name)
 
 
 def _name_of(key: str, field: str) -> str:

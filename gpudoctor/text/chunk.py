@@ -8,6 +8,7 @@ from functools import cached_property
 from itertools import accumulate
 
 from gpudoctor.text.quote import Quote
+from gpudoctor.text.secrets import mask_secrets
 
 _LONGEST_QUOTE = 300
 _ESCAPES = re.compile(r"(?:\x1b|\^\[|\\u001b|\\x1b|\\033|#033|\u241b)\[[0-9;?]{0,20}[A-Za-z]")
@@ -130,17 +131,22 @@ class LogChunk:
     def _quote(self, row: int, last_row: int, around: str) -> Quote:
         rows = self.lines[row : last_row + 1]
         text = " ".join(" ".join(rows[:8]).split())
-        if len(text) > _LONGEST_QUOTE:
-            place = text.lower().find(around.lower()[:12])
-            start = max(0, min(place - _LONGEST_QUOTE // 4, len(text) - _LONGEST_QUOTE))
-            end = start + _LONGEST_QUOTE
-            before, after = "..." if start else "", "..." if end < len(text) else ""
-            text = f"{before}{text[start:end]}{after}"
+        if len(text) > _LONGEST_QUOTE:  # the cut could part a secret from the name that marks it
+            text = _cut(
+                mask_secrets(_cut(text, around, 32 * _LONGEST_QUOTE)), around, _LONGEST_QUOTE
+            )
         return Quote(self.source, self.numbers[row], text)
 
     def rank(self, row: int) -> int | None:
         match = _RANK.search(self.raw[row][:200]) or _RANK_IN_A_PATH.search(self.source)
         return int(match[1] or match[2]) if match else None
+
+
+def _cut(text: str, around: str, length: int) -> str:
+    place = text.lower().find(around.lower()[:12])
+    start = max(0, min(place - length // 4, len(text) - length))
+    before, after = "..." if start else "", "..." if start + length < len(text) else ""
+    return f"{before}{text[start : start + length]}{after}"
 
 
 def as_printed(line: str) -> str:

@@ -130,7 +130,6 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
     int unit = devices[device].unit;
     switch (attribute) {
     case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: *value = MULTIPROCESSORS; break;
-    case CU_DEVICE_ATTRIBUTE_MPS_ENABLED: *value = setting(unit, "mps_client", 0); break;
     case CU_DEVICE_ATTRIBUTE_INTEGRATED: *value = setting(unit, "integrated", 0); break;
     case CU_DEVICE_ATTRIBUTE_CLOCK_RATE: *value = KILOHERTZ; break;
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: *value = setting(GPU_OF(unit), "capability", 90) / 10; break;

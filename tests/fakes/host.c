@@ -30,7 +30,7 @@ static const char *const replaced[] = {
     "/.dockerenv", "/.singularity.d", "/run/.containerenv", "/run/systemd", "/run/gpudoctor", "/etc/gpudoctor", "/boot/", "/run/current-system", NULL};
 /* Hidden, so that a test of `fix` can only ever find the fakes on its PATH. */
 static const char *const tools[] = {"rmmod", "modprobe", "modinfo", "systemctl", "nvidia-smi", "sudo", "rm",
-    "mknod", "chown", "dd", "kill", "find", "update-initramfs", "dracut", "mkinitcpio",
+    "mknod", "mkdir", "chown", "dd", "kill", "find", "update-initramfs", "dracut", "mkinitcpio",
     "lsinitramfs", "lsinitrd", "lsinitcpio", "nv-fabricmanager", NULL};
 
 static const char *root(void)

@@ -53,7 +53,14 @@ nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t *found)
     return 0;
 }
 
-nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char *uuid, unsigned size) { QUERY; unit_uuid(UNIT, uuid); return 0; }
+nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char *uuid, unsigned size)
+{
+    QUERY;
+    unit_uuid(UNIT, uuid);
+    if (setting(UNIT, "bare_uuid", 0)) memmove(uuid, uuid + 4, strlen(uuid) - 3);
+    return 0;
+}
+
 nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t device, char *name, unsigned size) { QUERY; unit_name(UNIT, name, size); return 0; }
 
 nvmlReturn_t nvmlDeviceGetVbiosVersion(nvmlDevice_t device, char *version, unsigned size)
@@ -77,13 +84,6 @@ nvmlReturn_t nvmlDeviceGetBoardPartNumber(nvmlDevice_t device, char *number, uns
     return 0;
 }
 
-nvmlReturn_t nvmlDeviceGetModuleId(nvmlDevice_t device, unsigned *slot)
-{
-    QUERY;
-    *slot = UNIT + 1;
-    return 0;
-}
-
 nvmlReturn_t nvmlDeviceGetPciInfo_v3(nvmlDevice_t device, nvmlPciInfo_t *pci)
 {
     QUERY;
@@ -92,6 +92,7 @@ nvmlReturn_t nvmlDeviceGetPciInfo_v3(nvmlDevice_t device, nvmlPciInfo_t *pci)
     return 0;
 }
 
+GETTER(nvmlDeviceGetModuleId, unsigned, "slot", UNIT + 1)
 GETTER(nvmlDeviceGetMinorNumber, unsigned, "minor", UNIT)
 GETTER(nvmlDeviceGetDisplayActive, nvmlEnableState_t, "display", 0)
 GETTER(nvmlDeviceGetPersistenceMode, nvmlEnableState_t, "persistent", 1)
@@ -348,6 +349,22 @@ LIST(nvmlDeviceGetMPSComputeRunningProcesses_v3, "mps")
 GETTER(nvmlDeviceGetCurrentClocksEventReasons, unsigned long long, "clock_reasons", 1)
 GETTER(nvmlDeviceGetMemoryBusWidth, unsigned, "bus_width", 5120)
 GETTER(nvmlDeviceGetNumaNodeId, unsigned, "numa_node", -1)
+GETTER(nvmlDeviceGetNumGpuCores, unsigned, "cores", -1)
+
+nvmlReturn_t nvmlDeviceGetAddressingMode(nvmlDevice_t device, nvmlDeviceAddressingMode_t *mode)
+{
+    QUERY;
+    ANSWER(mode->value, "addressing_mode", -1);
+    return 0;
+}
+
+nvmlReturn_t nvmlSystemGetConfComputeState(nvmlConfComputeSystemState_t *state)
+{
+    state->ccFeature = setting(NODE, "confidential", 0);
+    return 0;
+}
+
+nvmlReturn_t nvmlSystemGetConfComputeGpusReadyState(unsigned *ready) { *ready = setting(NODE, "confidential_ready", 1); return 0; }
 
 nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t *memory)
 {

@@ -26,6 +26,7 @@ _SCRIPTS = {
         wants=$ROOT/etc/systemd/system/systemd-suspend.service.wants
         case $1 in
         show) exec /bin/cat "$SETTINGS/unit.$unit" ;;
+        --version) exec /bin/cat "$SETTINGS/systemd_version" ;;
         stop) . "$SETTINGS/unit.$unit"; [ $MainPID = 0 ] || kill $MainPID $Helpers ;;
         start) [ ! -e "$SETTINGS/before.start.$unit" ] || . "$SETTINGS/before.start.$unit" ;;
         disable) shift; for unit; do /bin/rm -f -- $wants/$unit; done ;;
@@ -45,6 +46,7 @@ _SCRIPTS = {
         if [ "$2" = oflag=append ]; then /bin/cat >>"$file"; else /bin/cat >"$file"; fi""",
     "rm": 'exec /bin/rm -f "$ROOT$2"',
     "mknod": 'echo "$5 $6 0 0" >"$ROOT$3"',
+    "mkdir": 'shift; for folder; do /bin/mkdir -p "$ROOT$folder"; done',
     "chown": "",
 }
 
@@ -95,4 +97,5 @@ class Tools:
     def changes(self):
         """The commands that were run, less those that only read."""
         reads = ("modinfo", "modprobe --show", "systemctl show", "sudo", "ls", "nv-fabric")
+        reads += ("systemctl --version",)
         return [command for command in self.commands if not command.startswith(reads)]

@@ -92,9 +92,10 @@ MESSAGES = {
     ),
     "probe-skipped": Entry(
         ("NVIDIA probe routine was not called",),
-        fault="driver-not-loaded",
+        # That card may be kept for a virtual machine on purpose, with the driver on another.
+        suspects=("driver-not-loaded",),
+        decided_by=Decider("lspci -k -d 10de:", "Another driver has a GPU. This shows which:"),
         unless=("kept-for-vfio",),
-        meaning="Another driver has the GPU, so NVIDIA's cannot take it.",
         weight="startup",
     ),
     "probe-failed": Entry(

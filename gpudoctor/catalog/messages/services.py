@@ -43,7 +43,7 @@ MESSAGES = {
         unless=("no-nvswitch",),
     ),
     "no-nvswitch": Entry(
-        ("NV_WARN_NOTHING_TO_DO",), harmless="Fabric Manager is not needed without an NVSwitch"
+        ("NV_WARN_NOTHING_TO_DO",), harmless="a machine without NVSwitches needs no Fabric Manager"
     ),
     "nvls-refused": Entry(
         ("Failed to bind NVLink SHARP",),

@@ -10,6 +10,7 @@ from gpudoctor.catalog.codes import (
     NO_DEVICE,
     NO_PTX_COMPILER,
     NOT_INITIALIZED,
+    NOT_READY,
     OPERATING_SYSTEM,
     OUT_OF_MEMORY,
     UNAVAILABLE,
@@ -44,6 +45,8 @@ class CudaError(NamedTuple):
 
 def causes_of(context: Context, error: CudaError) -> Faults:
     """Several where the evidence cannot decide; none where another message says more."""
+    if error.code == NOT_READY and context.driver.confidential == "not-ready":
+        return (_UNEXPLAINED,)
     if error.code in FAULT_OF_CODE:
         return (FAULT_OF_CODE[error.code],)
     if not error.logged and (fault := _fault_of_our_test(error)):

@@ -12,6 +12,7 @@ from gpudoctor.model.request import Policy
 from gpudoctor.text.units import count_text, list_text
 
 CHECK_THE_CABLE = "Reseat or replace its cable or transceiver, and look at the switch's port."
+MOVE_THE_INSTANCE = "Stop and start the instance, so that it moves, and tell the provider."
 
 
 def about_port(port: Port, summary: str, severity: Severity, *seen: str) -> Claim:
@@ -32,16 +33,30 @@ def down_claims(context: Context, ports: Ports) -> Claims:
     claims = [] if ports.is_settling else list(_by_peers(ports))
     expected = policy.rdma_ports or 0
     pool = ports.pool(expected)
-    found = sum(port.is_active for port in pool)
+    found = sum(_is_cabled(ports, port) for port in pool)
     if not expected or (found < expected and cannot_count(context, ports)):
         yield from claims
     elif found >= expected:  # the rest are uncabled, unless they have worked
-        worked = {port.name for port in ports.judged if ports.was_up(port)}
+        worked = {
+            port.name for port in ports.judged if ports.was_up(port) or _is_cabled(ports, port)
+        }
         for claim in (claim for claim in claims if claim.subject in worked):
             claim.severity, claim.confidence = "warning", "likely"
             yield claim
     else:
-        yield from _short_of_the_policy(policy, pool, claims)
+        yield from _short_of_the_policy(policy, ports, pool, claims)
+
+
+def _is_cabled(ports: Ports, port: Port) -> bool:
+    """Whether all is well at this node's end of it."""
+    return port.is_active or _lacks_any_manager(ports, port)
+
+
+def _lacks_any_manager(ports: Ports, port: Port) -> bool:
+    """No port of its kind has been set up, so the fault is the fabric's, and on every node."""
+    peers = next((group for group in ports.groups() if port in group), [])
+    is_pasted = port.reading.quote is not None
+    return port.awaits_a_manager and not is_pasted and not any(one.is_active for one in peers)
 
 
 def cannot_count(context: Context, ports: Ports) -> str | None:
@@ -56,8 +71,11 @@ def cannot_count(context: Context, ports: Ports) -> str | None:
     return "the node has just booted" if ports.is_settling else None
 
 
-def _short_of_the_policy(policy: Policy, pool: list[Port], claims: list[Claim]) -> Claims:
-    expected, down = policy.rdma_ports or 0, [port.name for port in pool if not port.is_active]
+def _short_of_the_policy(
+    policy: Policy, ports: Ports, pool: list[Port], claims: list[Claim]
+) -> Claims:
+    expected = policy.rdma_ports or 0
+    down = [port.name for port in pool if not _is_cabled(ports, port)]
     found = len(pool) - len(down)
     words = f"{count_text(found, 'RDMA port')} active, but the policy expects {expected}."
     named = [claim for claim in claims if claim.subject in down]
@@ -99,7 +117,10 @@ def _by_peers(ports: Ports) -> Claims:
             lags = not is_whole and active[card(port.adapter)] < (usual or 0)
             peers = f"{up} of the {len(group)} ports of its kind are active."
             if port.awaits_a_manager:
-                yield _unmanaged(port, "warning" if is_whole or role == "storage" else "error")
+                is_the_nodes = not (
+                    is_whole or role == "storage" or _lacks_any_manager(ports, port)
+                )
+                yield _unmanaged(port, "error" if is_the_nodes else "warning")
             elif ports.was_up(port):
                 severity: Severity = "error" if lags and is_certain else "warning"
                 yield _is_down(port, severity, "It has been up since the boot.", peers)
@@ -122,7 +143,7 @@ def _is_down(port: Port, severity: Severity, *seen: str) -> Claim:
     state = "no carrier" if port.is_efa else port.reading.physical or port.reading.state
     claim = about_port(port, f"The port is down ({state}).", severity, *seen)
     if port.is_efa or port.adapter.virtual:
-        claim.advice = "Stop and start the instance, so that it moves, and tell the provider."
+        claim.advice = MOVE_THE_INSTANCE
     elif port.reading.physical == "Disabled" and port.reading.link_layer == "Ethernet":
         claim.advice = f"Unless its interface is switched off on purpose: {claim.advice.lower()}"
     return claim

@@ -64,6 +64,9 @@ def _text(context: Context) -> Iterator[Gap]:
         yield "the GPUs", why, True, None
     elif text and text.alone:
         yield "the GPUs themselves", "only text was read", False, None
+    if context.shows("no-nvswitch") and _may_need_switches(context):
+        why = "Fabric Manager found none, and an HGX or DGX board needs them; run `gpudoctor check`"
+        yield "whether it should have NVSwitches", why, True, None
     for source in text.cut_short if text else []:
         yield (
             f"the end of {source or 'the text'}",
@@ -77,6 +80,11 @@ def _text(context: Context) -> Iterator[Gap]:
         yield "a saved report", "only a part of it is here, without its findings", True, None
     for why in text.unread if text else []:
         yield "part of the input", why, True, None
+
+
+def _may_need_switches(context: Context) -> bool:
+    are_cards = bool(context.gpus) and not any(gpu.is_on_a_board for gpu in context.gpus)
+    return context.evidence.only_text and not are_cards
 
 
 def _failure(context: Context, findings: list[Finding]) -> Iterator[Gap]:
@@ -144,6 +152,9 @@ def _tests(context: Context) -> Iterator[Gap]:
         test = target.device.test
         if test.plan in ("bounded", "tiny") and got(test.memory) is not None:
             yield "most of the memory", test.why, False, target
+        if unseen := target.unseen_multiprocessors:
+            what = f"{unseen} of the {target.gpu.multiprocessors} SMs"
+            yield what, "CUDA gives this process only a share, as MPS can", False, target
         for unit in test.units:
             if unit.not_run:
                 yield unit_text(unit.name), unit.not_run, False, target

@@ -26,10 +26,11 @@ from gpudoctor.model.report import (
     Verdict,
     verdict_of,
 )
+from gpudoctor.model.secrets import mask_all
 
 
 def diagnose(evidence: Evidence) -> Report:
-    context = Context(evidence)
+    context = Context(mask_all(evidence))
     findings = find(context)
     gaps = find_gaps(context, findings)
     watch = evidence.watch
@@ -125,9 +126,14 @@ def _gpu_report(context: Context, gpu: Gpu, findings: list[Finding]) -> GpuRepor
         vbios=gpu.vbios,
         serial=gpu.serial,
         part_number=gpu.part_number,
-        slot=gpu.slot,
+        slot=gpu.slot if _slot_is_real(context, gpu) else None,
         lifetime_errors=_lifetime_errors(gpu),
     )
+
+
+def _slot_is_real(context: Context, gpu: Gpu) -> bool:
+    """Recent drivers give every PCIe card the module id 1."""
+    return gpu.is_on_a_board or any(other.slot not in (None, 1) for other in context.gpus)
 
 
 def _lifetime_errors(gpu: Gpu) -> dict[str, int]:

@@ -1,6 +1,6 @@
 """Rules about a driver that is installed and reachable, but not working."""
 
-from gpudoctor.catalog.codes import OUT_OF_MEMORY
+from gpudoctor.catalog.codes import NOT_READY, OUT_OF_MEMORY
 from gpudoctor.diagnosis.analysis.commands import reset_command
 from gpudoctor.diagnosis.analysis.device_nodes import uvm_node_problem
 from gpudoctor.diagnosis.analysis.failures import Failure, codes_in, failures, seen_in
@@ -217,6 +217,11 @@ def cuda_failed(context: Context) -> Claims:
             claim.seen = [f"The address space is limited to {size_text(limit)}."]
             claim.advice = "CUDA reserves far more addresses than memory. Lift the limit:"
             claim.commands = ["ulimit -v unlimited"]
+        elif code == NOT_READY:  # any other cause of it is the fabric's
+            claim.action = "fix-setup"
+            claim.seen.append("Confidential computing is on, and the GPUs are not yet ready.")
+            claim.advice = "Run your attestation, which makes them ready. To do without one:"
+            claim.commands = ["sudo nvidia-smi conf-compute -srs 1"]
         elif code == 102 or 805 <= code <= 810:
             claim.action = "fix-setup"
             claim.advice = (

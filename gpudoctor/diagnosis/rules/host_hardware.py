@@ -1,5 +1,6 @@
 """The rule about the host's memory, processors and drives."""
 
+from gpudoctor.criteria.counters import rises
 from gpudoctor.diagnosis.analysis.node_lines import from_line, latest
 from gpudoctor.diagnosis.context import Context
 from gpudoctor.diagnosis.rule import Claim, Claims, rule
@@ -8,6 +9,10 @@ from gpudoctor.model.readings import got
 from gpudoctor.text.units import count_text
 
 _MEMORY = "Take the node out of service, and have that memory tested or replaced."
+_IF_IT_GROWS = (
+    "A desktop's controller may count one at boot. If the count grows, have that memory tested; "
+    "checks with --history notice that."
+)
 _DRIVE = "Power-cycle the machine. If the drive fails again, have it replaced."
 _PROCESSOR = "Look the error up in the BMC's event log, and send both to the server's vendor."
 
@@ -21,20 +26,24 @@ def host_hardware_error(context: Context) -> Claims:
     errors are no fault.
     Why it matters: The kernel kills the job that meets the error, or the machine stops.
     What to do: Take the node out of service, and have the part that is named replaced.
-    When this is wrong: A few desktop EDAC drivers count an error at each boot. The dead drive may
-    be one that no job uses.
+    When this is wrong: The dead drive may be one that no job uses. The EDAC drivers of Intel's
+    desktops can count an error at boot, so there it is a warning unless the count grows.
     Sources: The kernel's EDAC, x86 MCE, APEI and NVMe drivers.
     """
     hardware = got(context.host.hardware) or HostHardware()
     for module in hardware.memory or []:
         errors = count_text(module.uncorrected, "uncorrected error")
-        yield Claim(
+        claim = Claim(
             f"The host's memory has had {errors} since the boot.",
             action="inspect-hardware",
             advice=_MEMORY,
             facts={"uncorrected": module.uncorrected},
             subject=module.place,
         )
+        if module.desktop_controller and module.desktop_controller not in rises(context.evidence):
+            claim.severity, claim.confidence, claim.action = "warning", "possible", "none"
+            claim.advice = _IF_IT_GROWS
+        yield claim
     for drive, state in hardware.drives.items():
         if state == "dead":
             yield Claim("The NVMe drive is dead.", action="reboot", advice=_DRIVE, subject=drive)

@@ -24,6 +24,12 @@ _HEALTH: dict[int, tuple[Severity, str]] = {
     2: ("warning", "The fabric is recovering a route to the GPU."),
     6: ("warning", "The fabric is recovering from an access that timed out."),
 }
+# In these two, 2 is the fault. Whoever runs the fabric can mend it, and no reset does.
+_MANAGEMENT: dict[int, tuple[Severity, str]] = {
+    12: ("error", "The GPU is in no partition of the fabric, so it can reach no other."),
+    14: ("warning", "The GPU has lost touch with the global fabric manager."),
+}
+_SHOW_THE_FABRIC = "nvidia-smi -q | grep -A 12 '^ *Fabric'"
 _CONFIGURATION_SHIFT, _CONFIGURATION_IS_RIGHT = 8, 1
 _WITH_NO_JOBS = "A bare restart of Fabric Manager can break NVLS. With no job on any GPU:"
 
@@ -110,12 +116,14 @@ def _links_down(context: Context, gpu: Gpu, links: NvLinks) -> Claims:
     switched = context.host.nvswitch or bool(fabric and fabric.state)
     cut_down = up >= _CUT_DOWN_LINKS and any(model in (gpu.name or "") for model in _CUT_DOWN)
     alone = max(len(context.cards), got(context.driver.gpu_count) or 0) <= 1
-    on_a_board = "SXM" in (gpu.name or "") or "HBM3" in (gpu.name or "")
-    if up < most and (switched or up or on_a_board):  # a card without a bridge has none up
+    if up < most and (switched or up or gpu.is_on_a_board):  # a card without a bridge has none up
         summary = f"Only {up} NVLinks are up; a neighbour has {most}."
         claim = _reset_claim(gpu, summary, "error" if switched else "warning")
         if switched and not (fabric and fabric.is_registering):
             claim.confidence = "confirmed"
+        elif context.host.virtual and not switched:
+            claim.summary += " That is usual where a virtual machine has part of a board."
+            claim.severity, claim.action, claim.commands = "info", "none", []
     elif switched and not cut_down:
         summary = f"Only {up} of {up + len(links.down)} NVLinks to the switches are up."
         claim = _reset_claim(gpu, summary)
@@ -139,6 +147,17 @@ def _fabric_health(gpu: Gpu, fabric: Fabric) -> Claims:
             if severity == "warning":
                 claim.advice = "If it is still so in a few minutes:"
             yield claim
+    for shift, (severity, summary) in _MANAGEMENT.items():
+        if fabric.health >> shift & 0b11 == 2:
+            yield Claim(
+                summary,
+                [ref(gpu)],
+                action="fix-setup",
+                advice="Show this to whoever runs the fabric:",
+                commands=[_SHOW_THE_FABRIC],
+                severity=severity,
+                confidence="likely",
+            )
     if (reason := fabric.health >> _CONFIGURATION_SHIFT & 0xF) > _CONFIGURATION_IS_RIGHT:
         yield Claim(
             "The fabric is wrongly configured for the GPU.",
@@ -146,7 +165,7 @@ def _fabric_health(gpu: Gpu, fabric: Fabric) -> Claims:
             action="fix-setup",
             seen=[f"{gpu.label}: NVML gives reason {reason}."],
             advice="This spells the reason out, for whoever runs the fabric:",
-            commands=["nvidia-smi -q | grep -A 12 '^ *Fabric'"],
+            commands=[_SHOW_THE_FABRIC],
             confidence="likely",
         )
 
@@ -207,7 +226,7 @@ def fabric_manager_down(context: Context) -> Claims:
     What to do: Start Fabric Manager, whose version must be the driver's. If it has run since boot,
     stop it and reset every GPU first: a bare restart can break NVLS.
     When this is wrong: Registration takes a while after boot, and on racks it is run elsewhere.
-    Confidential computing gives 802 too, until the GPU has been made ready.
+    In a log, 802 may also be confidential computing whose GPUs have not been made ready.
     Sources: nvml.h, cuda.h; NCCL's maintainers, in its issues 976 and 1488.
     """
     found = failures(context, "fabric-manager-down")
@@ -223,6 +242,17 @@ def fabric_manager_down(context: Context) -> Claims:
             seen.append(f"Fabric registration failed with NVML error {fabric.status}.")
             unregistered.append(ref(gpu))
     if not seen:
+        return
+    if no_switch := context.messages_of("no-nvswitch"):
+        yield Claim(
+            "The GPUs wait for NVSwitches, but Fabric Manager finds none.",
+            action="fix-setup",
+            seen=[*seen, cite(no_switch[0])],
+            advice="A virtual machine must be given the switches as well as the GPUs. If this "
+            "lists them, see why the driver did not take them in `sudo dmesg`:",
+            commands=["lspci -d 10de::0680"],
+            confidence="likely",
+        )
         return
     only_failed = len(unregistered) == len(seen)
     version = got(context.driver.version)

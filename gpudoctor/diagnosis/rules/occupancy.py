@@ -2,7 +2,7 @@
 
 from gpudoctor.catalog.messages import CATALOG
 from gpudoctor.criteria.ghosts import ghost_keepers
-from gpudoctor.criteria.occupancy import CONTEXT_SIZE, GHOST_PATIENCE, Usage
+from gpudoctor.criteria.occupancy import CONTEXT_SIZE, Usage, ghost_patience
 from gpudoctor.diagnosis.analysis.commands import reset_command
 from gpudoctor.diagnosis.analysis.messages import showing
 from gpudoctor.diagnosis.analysis.oom import PREALLOCATION, blamed, working
@@ -25,13 +25,14 @@ from gpudoctor.text.units import GIB, list_text, plural, size_text
 def ghost_memory(context: Context) -> Claims:
     """GPU memory is held for a process that has exited.
 
-    What was seen: For a full second, NVML listed a dead PID, or memory that no process explains
-    where every process is visible. The driver's reservation, a desktop, a monitor, a live job's
-    forked workers and a job in another PID namespace are not ghosts.
+    What was seen: For ten seconds NVML listed a dead PID, or for one second memory that no process
+    explains where every process is visible. The driver's reservation, a desktop, a monitor, a live
+    job's forked workers and a job in another PID namespace are not ghosts.
     Why it matters: A forked child, often a DataLoader worker, keeps its dead parent's handles and
     so all its memory. nvidia-smi shows the memory, but no process to kill.
     What to do: Run `gpudoctor fix --kill-ghosts`. With no holder to be found, reset the GPU.
-    When this is wrong: Workers that notice their parent's death may leave a few seconds later.
+    When this is wrong: Workers may still leave by themselves. A check whose timeout is too short to
+    wait for that calls it only likely.
     Sources: Measured on driver 580.
     """
     for target, usage in context.usages.items():
@@ -99,6 +100,7 @@ def _ghost_claim(context: Context, target: Target, usage: Usage) -> Claim:
             f"{amount} is still held for {plural('PID', len(usage.dead))} {pids}, which {fate}."
         )
     certain, doubtful = ghost_keepers(context.evidence, target)
+    has_stayed = target.device.watched >= ghost_patience(context.evidence, target, usage)
     shown = bool(certain or usage.dead) and not stuck
     claim = Claim(
         summary,
@@ -106,7 +108,7 @@ def _ghost_claim(context: Context, target: Target, usage: Usage) -> Claim:
         action="end-processes",
         commands=["gpudoctor fix --kill-ghosts"],
         facts={"bytes": usage.ghost_bytes},
-        confidence="confirmed" if shown and target.device.watched >= GHOST_PATIENCE else "likely",
+        confidence="confirmed" if shown and has_stayed else "likely",
     )
     node, scan = f"/dev/nvidia{target.gpu.minor}", got(context.host.holders)
     if certain:
@@ -237,10 +239,10 @@ def gpu_occupied(context: Context) -> Claims:
 
     What was seen: A live compute process, memory that one in another PID namespace must hold, or
     another job's lease.
-    Why it matters: The GPU gets no memory test. With no room for a context, even a tiny
+    Why it matters: The GPU gets at most a tiny test. With no room for a context, even a small
     tensor fails with "out of memory". It is an error under `--require-idle` or `--min-free`, in
     `run` when there is no room, and in a log where it made the job run out of memory.
-    What to do: Wait, or use another GPU. `--include-busy` runs a small test beside the job.
+    What to do: Wait, or use another GPU. `--include-busy` runs a larger test beside the job.
     When this is wrong: From inside a container, a ghost on the host looks like a live job.
     Sources: Measured on driver 580.
     """

@@ -2,6 +2,7 @@
 
 from gpudoctor.criteria.growth import growth, seconds_counted
 from gpudoctor.diagnosis.analysis.pcie_path import path_claims
+from gpudoctor.diagnosis.analysis.port_states import MOVE_THE_INSTANCE
 from gpudoctor.diagnosis.context import Context, ref
 from gpudoctor.diagnosis.rule import Claim, Claims, rule
 from gpudoctor.model.gpu import Gpu, PcieLink
@@ -10,6 +11,7 @@ from gpudoctor.text.units import list_text
 
 _MOST_REPLAYS = 80  # during one check, or a minute of a longer one; DCGM's limit
 _LOADED = 50  # per cent utilisation
+_RESEAT = "Reseat the card or its riser, and check the slot's BIOS settings."
 
 
 @rule(
@@ -31,6 +33,7 @@ def pcie_degraded(context: Context) -> Claims:
     Why it matters: Copies and peer traffic slow down in proportion.
     What to do: Reseat the card or its riser, and check the slot's BIOS settings.
     When this is wrong: Boards that share lanes between slots, and external GPUs, are built so.
+    Half width is only a note where the slot is not known, unless a sibling has more lanes.
     Sources: nvml.h; the kernel's sysfs-bus-pci and its AER statistics.
     """
     own = list(_own_links(context))
@@ -47,7 +50,11 @@ def _own_links(context: Context) -> Claims:
             yield from _narrow_when_pasted(gpu, idle)
         if link is None or gpu.shares_system_memory:
             continue
-        widest = min(link.max_width, slots.get(gpu.pci or "") or link.max_width)
+        slot = None if context.host.virtual else slots.get(gpu.pci or "")
+        widest = min(link.max_width, slot or link.max_width)
+        if slot is None and _may_be_built_so(context, gpu, link):
+            yield _half_width_note(gpu, link)
+            widest = link.width
         # Only real copies make every card train up to its full generation.
         copied = any(got(target.device.test.host_copy) for target in gpu.targets)
         copied |= "pcie" in gpu.quotes and 0 < 2 * link.generation <= link.max_generation
@@ -65,9 +72,26 @@ def _own_links(context: Context) -> Claims:
                 f"Under load the PCIe link {list_text(wrong)}.",
                 [ref(gpu)],
                 action="inspect-hardware",
-                advice="Reseat the card or its riser, and check the slot's BIOS settings.",
+                advice=MOVE_THE_INSTANCE if context.host.virtual else _RESEAT,
                 confidence="likely",
             )
+
+
+def _may_be_built_so(context: Context, gpu: Gpu, link: PcieLink) -> bool:
+    """Clouds give a T4, an A10G or an L40S half its lanes."""
+    siblings = (got(other.pcie_loaded) for other in context.gpus if other.name == gpu.name)
+    is_the_widest = all(sibling.width <= link.width for sibling in siblings if sibling)
+    return 2 * link.width == link.max_width and is_the_widest
+
+
+def _half_width_note(gpu: Gpu, link: PcieLink) -> Claim:
+    return Claim(
+        f"The PCIe link runs at x{link.width} of x{link.max_width}, as many slots are built to.",
+        [ref(gpu)],
+        action="none",
+        severity="info",
+        confidence="possible",
+    )
 
 
 def _narrow_when_pasted(gpu: Gpu, link: PcieLink) -> Claims:

@@ -29,8 +29,9 @@ def underperforming(context: Context) -> Claims:
     """The GPU is much slower than it should be.
 
     What was seen: In two measurements, memory under 60% of the card's own rating or 80% of its
-    siblings'; host copies under 35% of the link or 45% of its siblings'; or tensor-core products
-    under 70% of its siblings'. Or a multiprocessor (SM) that took half as many cycles again as the
+    siblings'; host copies under 35% of the narrowest link to the host or 45% of its siblings'; or
+    tensor-core products under 70% of its siblings'.
+    Or a multiprocessor (SM) that took half as many cycles again as the
     median one, four times running, on a GPU that nothing else uses. Under a floor of the
     policy, it is an error.
     Why it matters: In a distributed job, every rank waits for the slowest.

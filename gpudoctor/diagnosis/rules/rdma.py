@@ -1,5 +1,7 @@
 """Rules about InfiniBand, RoCE and EFA."""
 
+from collections.abc import Iterable
+
 from gpudoctor.criteria.counters import rises
 from gpudoctor.diagnosis.analysis.messages import showing
 from gpudoctor.diagnosis.analysis.node_lines import (
@@ -11,6 +13,7 @@ from gpudoctor.diagnosis.analysis.node_lines import (
 )
 from gpudoctor.diagnosis.analysis.port_states import (
     CHECK_THE_CABLE,
+    MOVE_THE_INSTANCE,
     about_port,
     down_claims,
     slow_claims,
@@ -32,15 +35,17 @@ def rdma_port_down(context: Context) -> Claims:
 
     What was seen: A port that is down while the same port is up on most cards of its role, one that
     was up earlier in this boot, one stuck in INIT, or fewer than the policy's `rdma_ports`. Without
-    a policy it is an error only where the port is certainly missed.
+    a policy it is an error only where the port is certainly missed. Where every port is in INIT
+    the subnet manager has stopped, which is a warning: no node should be drained for it.
     Why it matters: A job across nodes fails to start, hangs, or runs at the pace of the lost rail.
     What to do: Check the cable and the switch's port. For INIT, check the subnet manager.
     When this is wrong: A card may be left uncabled among cabled ones. Set `rdma_ports` to say so.
     Sources: The kernel's sysfs-class-infiniband; NVSentinel's rule for uncabled ports.
     """
     ports = Ports(context)
-    yield from down_claims(context, ports)
-    yield from left_down(context, ports)
+    yield from _for_this_machine(
+        context, [*down_claims(context, ports), *left_down(context, ports)]
+    )
 
 
 @rule("rdma-degraded", "warning", consults=("host.rdma",), blames_gpus=False, check="rdma")
@@ -55,7 +60,18 @@ def rdma_degraded(context: Context) -> Claims:
     When this is wrong: A switch that restarts drops its links. A job on one node needs no RDMA.
     Sources: The kernel's sysfs-class-infiniband and mlx5 driver; NCCL's net_ib.cc.
     """
-    ports = Ports(context)
+    yield from _for_this_machine(context, _degraded(context, Ports(context)))
+
+
+def _for_this_machine(context: Context, claims: Iterable[Claim]) -> Claims:
+    """Nobody can reach a cable from inside a virtual machine."""
+    for claim in claims:
+        if context.host.virtual and claim.action == "inspect-hardware" and not claim.commands:
+            claim.advice = MOVE_THE_INSTANCE
+        yield claim
+
+
+def _degraded(context: Context, ports: Ports) -> Claims:
     yield from slow_claims(context, ports)
     yield from flapping(context, ports)
     grown = rises(context.evidence)

@@ -11,7 +11,7 @@ __all__ = ["Settings", "run_hook"]
 
 
 def run_hook(settings: Settings) -> int:
-    # This runs outside the job's cgroup, where the job's own numbers mean other GPUs.
+    # Slurm's numbers need not be CUDA's, so the job's GPUs are worked out from a look at them all.
     visible = os.environ.pop("CUDA_VISIBLE_DEVICES", "")
     moment = os.environ.get("SLURM_SCRIPT_CONTEXT", "")
     try:

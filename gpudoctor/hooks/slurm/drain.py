@@ -76,7 +76,17 @@ def _with_lines_under(report: Report, age: float) -> Report:
 def drains(found: Finding) -> bool:
     """Dead links and a failed switch count too. No test here uses them, so none would confirm."""
     fabric = "links_up" in found.facts or "sxid" in found.facts
-    return found.is_error and (found.confidence == "confirmed" or (fabric and not found.caused_by))
+    is_certain = found.confidence == "confirmed" or (fabric and not found.caused_by)
+    return found.is_error and is_certain and not found.of_the_job
+
+
+def is_another_vendors(look: Report) -> bool:
+    """Slurm calls AMD's and Intel's GPUs `gpu` too. One image may give every node our driver."""
+    host, cards = look.evidence.host, got(look.evidence.host.pci)
+    if look.gpus or cards:
+        return False
+    has_our_driver = look.evidence.driver.nvml_library is not None
+    return host.other_gpus == "compute" or (host.other_gpus == "display" and not has_our_driver)
 
 
 def reason(found: Finding, look: Report) -> str:

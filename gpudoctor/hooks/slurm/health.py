@@ -1,36 +1,35 @@
 """The health check. It runs on busy nodes too, so it only looks."""
 
-import os
 import re
-import shutil
-import subprocess
 import time
-from typing import NamedTuple
 
 from gpudoctor.diagnosis.rules import RULES
-from gpudoctor.hooks.slurm.drain import MARK, Memory, Settings, drains, reason, say
+from gpudoctor.hooks.slurm.drain import (
+    MARK,
+    Memory,
+    Settings,
+    drains,
+    is_another_vendors,
+    reason,
+    say,
+)
+from gpudoctor.hooks.slurm.scontrol import SlurmNode, read_node, scontrol
 from gpudoctor.model.readings import Unavailable, got
-from gpudoctor.model.report import Report
+from gpudoctor.model.report import NO_ERROR, Report
 from gpudoctor.model.request import Request
 from gpudoctor.pipeline import run_check
 
-_FOLDERS = ("/usr/bin", "/usr/local/bin", "/opt/slurm/bin")  # slurmd gives it no PATH
 _MECHANISMS = ("row_remaps", "retired_pages")
-
-
-class _Node(NamedTuple):
-    drained: bool
-    reason: str
-    gpus: int  # as Slurm is configured, with a MIG instance as one
 
 
 def health_check(settings: Settings, request: Request, memory: Memory) -> None:
     look = memory.without_old_lines(run_check(request))
-    node = _read_node(settings)  # last, so that a drain made during the check is seen
+    node = read_node(settings)  # last, so that a drain made during the check is seen
     cards = got(look.evidence.host.pci)
-    if not (node.gpus or look.gpus or cards):
-        return  # one slurm.conf serves the nodes without GPUs too
+    if not (node.gpus or look.gpus or cards) or is_another_vendors(look):
+        return  # one slurm.conf serves the nodes without NVIDIA's GPUs too
     with memory.edit() as notes:
+        notes["configured_gpus"] = node.gpus
         notes["most_gpus"] = max(notes.get("most_gpus", 0), len(look.gpus))
         failed_hook, current = notes.pop("reason", None), node.reason
         if current in ("Prolog error", "Epilog error") and failed_hook:
@@ -45,11 +44,11 @@ def health_check(settings: Settings, request: Request, memory: Memory) -> None:
     if current != node.reason:
         change = ("State=DRAIN", f"Reason={current}") if current else ("State=UNDRAIN",)
         if current or node.drained:
-            _scontrol(settings, "update", f"NodeName={settings.node}", *change)
+            scontrol(settings, "update", f"NodeName={settings.node}", *change)
             say(f"drained: {current}" if current else f"resumed after {node.reason}")
 
 
-def _fault(look: Report, node: _Node) -> str | None:
+def _fault(look: Report, node: SlurmNode) -> str | None:
     if found := next(filter(drains, look.findings), None):
         return reason(found, look)
     evidence = look.evidence
@@ -61,7 +60,7 @@ def _fault(look: Report, node: _Node) -> str | None:
 def _is_cured(why: str, look: Report) -> bool:
     """It takes the reading that showed the fault, from the GPUs that had it."""
     rule, evidence = RULES.get(why.partition(" ")[0]), look.evidence
-    if rule is None or look.verdict not in ("healthy", "degraded"):
+    if rule is None or look.verdict not in NO_ERROR:
         return False
     if rule.id == "repeat-offender" and got(evidence.history) is None:
         return False
@@ -95,23 +94,3 @@ def _part_is_back(why: str, check: str, look: Report) -> bool:
     was_counted = bool(policy and policy.rdma_ports)
     was_read = look.checks.get(check) in ("passed", "failed")
     return was_read and (was_counted or active >= set(named))
-
-
-def _read_node(settings: Settings) -> _Node:
-    shown = _scontrol(settings, "show", "node", settings.node)
-    reasons = re.findall(r"^\s*Reason=(.*?)(?: \[\S+@\S+\])?$", shown, re.M)
-    gres = re.sub(r"\(.*?\)", "", "".join(re.findall(r"^\s*Gres=(\S+)", shown, re.M)))
-    counts = re.findall(r"(?:^|,)gpu:(?:[^,]*:)?(\d+)(?=,|$)", gres)
-    drained = bool(re.search(r"\bState=\S*DRAIN", shown))
-    return _Node(drained, "".join(reasons[:1]), sum(map(int, counts)))
-
-
-def _scontrol(settings: Settings, *arguments: str) -> str:
-    folders = os.pathsep.join([*os.get_exec_path(), *_FOLDERS])
-    program = settings.scontrol or shutil.which("scontrol", path=folders)
-    if program is None:
-        raise RuntimeError("scontrol was not found; name it with --scontrol")
-    done = subprocess.run([program, *arguments], capture_output=True, text=True, timeout=8)
-    if done.returncode:
-        raise RuntimeError(f"scontrol {arguments[0]} failed: {done.stderr.strip()}")
-    return done.stdout

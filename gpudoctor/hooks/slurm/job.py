@@ -1,4 +1,4 @@
-"""The prolog and the epilog. They call no Slurm command, and drain by failing."""
+"""The prolog and the epilog. They drain by failing."""
 
 import os
 import re
@@ -8,15 +8,25 @@ from dataclasses import replace
 
 from gpudoctor.criteria.occupancy import usage_of
 from gpudoctor.diagnosis.context import ref
-from gpudoctor.hooks.slurm.drain import BY_HAND, MARK, Memory, Settings, drains, reason, say
-from gpudoctor.model.readings import got
+from gpudoctor.hooks.slurm.allocation import absent_device, allocation_of, job_devices
+from gpudoctor.hooks.slurm.drain import (
+    BY_HAND,
+    MARK,
+    Memory,
+    Settings,
+    drains,
+    is_another_vendors,
+    reason,
+    say,
+)
 from gpudoctor.model.report import Finding, Report
 from gpudoctor.model.request import Request
 from gpudoctor.pipeline import run_check
+from gpudoctor.report.untested import notice
 from gpudoctor.system.procfs import read_guarded, read_text
 
 _SECONDS = 8.0  # with a second's grace, inside MessageTimeout's 10
-_TO_CONFIRM = 30.0  # for an epilog after a hang. No job waits to start behind it.
+_TO_CONFIRM = 30.0  # for an epilog after a hang or a ghost. No job waits to start behind it.
 _LONG_CALL = 4.0
 
 
@@ -28,25 +38,35 @@ def job_hook(
     job = f"job {os.environ.get('SLURM_JOB_ID', '?')}"
     with memory.edit() as notes:
         seconds = _TO_CONFIRM if is_epilog and given in notes.get("hangs", {}) else _SECONDS
-    until = time.monotonic() + seconds
-    look = report = memory.without_old_lines(run_check(replace(request, timeout=0.6 * seconds)))
-    uuids, certain = _job_devices(given, visible, look, settings.gres_order)
-    if certain:
+    began = time.monotonic()
+    until, glance = began + seconds, replace(request, timeout=0.6 * seconds, outwaits_keepers=False)
+    look = report = memory.without_old_lines(run_check(glance))
+    if is_another_vendors(look):
+        return 0
+    if is_epilog and any(found.id == "ghost-memory" for found in look.findings):
+        until = began + _TO_CONFIRM  # the job's workers may still leave by themselves
+    allocation = allocation_of(given, visible)
+    uuids, doubt_whose = job_devices(allocation, look.evidence, settings, memory)
+    if uuids:
         test = replace(request, gpus=uuids, timeout=max(1.0, until - time.monotonic()))
         test.level = "passive" if settings.shared_gpus else "quick"
         report = memory.without_old_lines(run_check(test))
-    for line in _leftovers(report, certain and not settings.shared_gpus) if is_epilog else []:
+    for line in _leftovers(report, bool(uuids) and not settings.shared_gpus) if is_epilog else []:
         say(f"after {job}: {line}")
     hang = _repeated_hang(report, given, memory)
     if found := next(filter(drains, _findings(look, report)), hang):
         why = reason(found, look)
         say(f"{job}: {why}. {' '.join([found.summary, *found.seen])}")
-    elif absent := _absent(given, visible, look):
+    elif absent := absent_device(allocation, look):
         why = f"gpu-missing {MARK}{BY_HAND}"
         say(f"{job}: {why}. It was given GPU {absent}, which is not there.")
     else:
         if doubt := _doubt(report):
             say(f"{job}: could not tell, so the node stays in service: {doubt}")
+        elif doubt_whose:
+            say(f"{job}: not all its GPUs were tested: {doubt_whose}.")
+        elif left_out := notice(report):
+            say(f"{job}: {left_out}")
         return 0
     with memory.edit() as notes:
         notes["reason"] = why
@@ -55,6 +75,8 @@ def job_hook(
 
 def _findings(look: Report, report: Report) -> list[Finding]:
     """A check of some GPUs leaves out what is the whole node's, such as a switch."""
+    if report is look:  # which gave no ghost the time to leave
+        return [found for found in look.findings if found.id != "ghost-memory"]
     return [*report.findings, *(found for found in look.findings if not found.gpus)]
 
 
@@ -75,41 +97,6 @@ def _repeated_hang(report: Report, given: str, memory: Memory) -> Finding | None
     return hang
 
 
-def _named(given: str, visible: str) -> tuple[list[str], list[int]]:
-    if visible.startswith(("GPU-", "MIG-")):
-        return visible.split(","), []
-    return [], list(map(int, given.split(",")))
-
-
-def _absent(given: str, visible: str, look: Report) -> str | None:
-    evidence, (uuids, numbers) = look.evidence, _named(given, visible)
-    if not evidence.gpus or not all(got(gpu.answered) for gpu in evidence.gpus):
-        return None
-    if look.verdict == "unknown" or "gpu-missing" in evidence.request.ignore:
-        return None
-    here = [device.uuid for gpu in evidence.gpus for device in (gpu, *gpu.mig)]
-    count = max(len(evidence.gpus), len(evidence.targets))
-    absent = [*(one for one in uuids if one not in here), *(n for n in numbers if n >= count)]
-    return str(absent[0]) if absent else None
-
-
-def _job_devices(
-    given: str, visible: str, look: Report, gres_order: str | None
-) -> tuple[list[str], bool]:
-    """The UUIDs of the job's devices, and whether it is certain that they are the job's."""
-    (uuids, numbers), gpus = _named(given, visible), look.evidence.gpus
-    if uuids:
-        return uuids, set(uuids) <= {one.uuid for gpu in gpus for one in (gpu, *gpu.mig)}
-    if max(numbers) >= len(gpus) or any(gpu.partitioned or not gpu.uuid for gpu in gpus):
-        return [], False
-    orders = {"nvml": gpus}
-    if all(gpu.minor is not None for gpu in gpus):
-        orders["minor"] = sorted(gpus, key=lambda gpu: gpu.minor or 0)
-    ours = {name: {str(order[n].uuid) for n in numbers} for name, order in orders.items()}
-    chosen = ours.get(gres_order or "nvml", set())
-    return sorted(chosen), bool(chosen) and (bool(gres_order) or chosen == ours.get("minor"))
-
-
 def _leftovers(report: Report, were_its_own: bool) -> Iterator[str]:
     """Ghosts have a finding. On a GPU that others may use, a process must show whose it is."""
     for target in report.evidence.targets:
@@ -117,7 +104,7 @@ def _leftovers(report: Report, were_its_own: bool) -> Iterator[str]:
             if were_its_own or _is_the_jobs(client.pid):
                 yield f"{client.label} is still on {target.label}"
         for found in report.findings:
-            if found.id == "ghost-memory" and found.concerns(ref(target)) and not drains(found):
+            if found.id == "ghost-memory" and found.concerns(ref(target)):
                 yield " ".join([f"{target.label}: {found.summary}", *found.seen])
 
 

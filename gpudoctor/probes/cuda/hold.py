@@ -57,10 +57,8 @@ class Hold:
         time.sleep(max(0.0, self._noted_at + _QUIET - time.monotonic()))
         if free_bytes() < self.free:
             raise MemoryWanted
-        multiprocessors = ask_int(
-            "cuDeviceGetAttribute", MULTIPROCESSOR_COUNT, self._context.device
-        )
-        self.room = min(_ROOM + _ROOM_FOR_EACH_SM * multiprocessors, self.free // 4)
+        count = ask_int("cuDeviceGetAttribute", MULTIPROCESSOR_COUNT, self._context.device)
+        self.room = min(_ROOM + _ROOM_FOR_EACH_SM * count, self.free // 4)
         self._allocate(self.free - self.room, watchful=True)
         self._give_way()
         threading.Thread(target=self._watch, args=[self._released], daemon=True).start()

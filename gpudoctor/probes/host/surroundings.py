@@ -24,8 +24,7 @@ def read(host: Host) -> None:
     host.kernel = kernel
     host.root = os.geteuid() == 0
     host.container = _container() or (None if initial or wsl else "PID namespace")
-    # A prolog has the job's id too, but runs outside its cgroup.
-    host.slurm_job = "SLURM_JOB_ID" in os.environ and "SLURM_SCRIPT_CONTEXT" not in os.environ
+    host.slurm_job = "SLURM_JOB_ID" in os.environ and _is_in_the_jobs_cgroup()
     host.wsl = wsl
     host.tegra = os.path.exists("/etc/nv_tegra_release")
     host.initial_pid_namespace = initial
@@ -34,6 +33,15 @@ def read(host: Host) -> None:
     host.pci_ordered = os.environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
     host.seconds_asleep = _seconds_asleep()
     host.suspends = int(suspends) if suspends.isdecimal() else 0
+
+
+def _is_in_the_jobs_cgroup() -> bool:
+    """A prolog has the job's id too. It runs inside its cgroup only under PrologFlags=RunInJob."""
+    if "SLURM_SCRIPT_CONTEXT" not in os.environ:
+        return True
+    from gpudoctor.probes.kernel.devices import read_nodes
+
+    return any(node.refusal == "EPERM" for node in read_nodes().values())
 
 
 def _container() -> str | None:

@@ -46,19 +46,26 @@ def read(reply: Dump, path: str) -> None:
 
 def _summarise(reply: Dump, dump: Any) -> None:
     entries = dump.get("entries", [])
+    if any("seq_id" in entry for entry in entries[:1]):
+        reply.why = "it is a flight-recorder dump of a torch before 2.4, which is too old to read"
+        return
     by_group: dict[str, list[Any]] = {}
     for entry in entries:
         if not entry.get("is_p2p"):
             by_group.setdefault(entry["process_group"][0], []).append(entry)
     configs = dump.get("pg_config", {})
-    reply.groups = [_group(name, own, configs.get(name, {})) for name, own in by_group.items()]
+    # gloo files the ranks of every group under no name, so they are certain only for a single one.
+    unnamed = configs.get("", {}) if len(by_group) == 1 else {}
+    reply.groups = [_group(name, own, configs.get(name, unnamed)) for name, own in by_group.items()]
     reply.in_a_transfer = any(one.get("is_p2p") and _is_pending(one) for one in entries)
     frames = entries[-1].get("frames", [])[:200] if entries else []
     reply.frames = [Frame(file=one["filename"][-300:], line=one["line"]) for one in frames]
 
 
 def _is_pending(entry: Any) -> bool:
-    return bool(entry["state"] != "completed")
+    # torch learns a state from CUDA's events, which gloo does not have.
+    is_done_by_gloo = entry["profiling_name"].startswith("gloo:") and entry.get("retired")
+    return entry["state"] != "completed" and not is_done_by_gloo
 
 
 def _group(name: str, entries: list[Any], config: Any) -> GroupTrace:

@@ -1,5 +1,6 @@
 """A process's place in a job: its rank, its launcher, and whether that has died."""
 
+import os
 import re
 
 from gpudoctor.system.procfs import Task, process, read_guarded
@@ -61,7 +62,9 @@ def orphan_kind(first: Task) -> 'Literal["", "ranks", "engine"]':
     parent = process(first.parent)
     if parent is None:
         return ""
-    is_init = parent.pid == 1 or parent.name.startswith(_REAPERS)
+    is_init = parent.name.startswith(_REAPERS) or (
+        parent.pid == 1 and _is_a_stranger(first, parent)
+    )
     adopted = _is_adopted(first, parent)
     if not (adopted or (is_init and not parent.name.startswith(_MAY_LAUNCH))):
         return ""
@@ -74,6 +77,14 @@ def orphan_kind(first: Task) -> 'Literal["", "ranks", "engine"]':
     was_launched = not variables(first).keys().isdisjoint(_SET_BY_A_LAUNCHER)
     may_be_its_child = not adopted and (first.session == first.pid or parent.name in SHELLS)
     return "ranks" if was_launched or not (first.ignores_hangups or may_be_its_child) else ""
+
+
+def _is_a_stranger(task: Task, parent: Task) -> bool:
+    """A container's first process may be the server itself, whose workers run its interpreter."""
+    try:
+        return not os.path.samefile(f"{task.directory}/exe", f"{parent.directory}/exe")
+    except OSError:  # another user's
+        return parent.name in (*SHELLS, "sleep", "tail")
 
 
 def _is_adopted(task: Task, parent: Task) -> bool:

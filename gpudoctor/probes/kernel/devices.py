@@ -21,8 +21,7 @@ _libc = ctypes.CDLL(None, use_errno=True)
 def read_devices(host: Host) -> None:
     calling("reading modules and device nodes")
     majors = device_majors()
-    paths = glob.glob("/dev/nvidia*")
-    nodes = {path: node for path in sorted(paths) if (node := _node(path))}
+    nodes = read_nodes()
     host.modules, host.nodes = _modules(), nodes
     host.majors = (
         Unavailable(unavailable="unsupported", detail="no /proc/devices")
@@ -35,6 +34,11 @@ def read_devices(host: Host) -> None:
         host.uvm_open = _open_uvm()
     else:
         host.uvm_open = Unavailable(unavailable="unsupported", detail="no such device")
+
+
+def read_nodes() -> dict[str, DeviceNode]:
+    """This asks nothing of the driver."""
+    return {path: node for path in sorted(glob.glob("/dev/nvidia*")) if (node := _node(path))}
 
 
 def read_module_files(host: Host) -> None:

@@ -42,8 +42,13 @@ def read(host: Host) -> None:
         services=[name for name in _SLEEP_SERVICES if _is_enabled(name)],
         open_module=open_module,
         configured=_configured_options(),
-        can_hibernate="disk" in (read_text("/sys/power/state") or "disk"),
+        can_hibernate=_can_hibernate(),
     )
+
+
+def _can_hibernate() -> bool:
+    is_masked = os.path.realpath("/etc/systemd/system/hibernate.target") == os.devnull
+    return "disk" in (read_text("/sys/power/state") or "disk") and not is_masked
 
 
 def _configured_options() -> dict[str, int]:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import re
 
+from gpudoctor.probes.node.counters import count
 from gpudoctor.probes.records import HostHardware, MemoryErrors
 from gpudoctor.system.sysfs import attribute, entries, number
 
 _EDAC, _NVME = "/sys/devices/system/edac/mc", "/sys/class/nvme"
 _HYPERVISOR_FEATURE = ",009F"  # X86_FEATURE_HYPERVISOR
+_DESKTOP_DRIVERS = ("IE31200", "Intel_client_SoC")  # ie31200_edac and igen6_edac
 _VIRTUAL = ("QEMU", "KVM", "VMware", "Virtual", "HVM domU", "Compute Engine", "OpenStack")
 
 
@@ -31,6 +33,10 @@ def read_memory(hardware: HostHardware) -> None:
             found = _modules_at_fault(folder) if total else []
             if total and not found:
                 found = [MemoryErrors(place=f"memory controller {controller}", uncorrected=total)]
+            if attribute(f"{folder}/mc_name").startswith(_DESKTOP_DRIVERS):
+                count(controller, {"ue_count": f"{folder}/ue_count"})
+                for module in found:
+                    module.desktop_controller = controller
             hardware.memory = [*(hardware.memory or []), *found]
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from functools import partial
 
+from gpudoctor.probes.host.pci import path_to
 from gpudoctor.probes.node import counters, hardware, pcie, rdma
 from gpudoctor.probes.records import Host, HostHardware, PcieDevice, PciePath, Unavailable
 from gpudoctor.system.sysfs import attribute, run_within
@@ -21,8 +22,8 @@ def read(host: Host, seconds: float) -> None:
     calling("reading the node's parts")
     host.boot, host.uptime = attribute("/proc/sys/kernel/random/boot_id"), counters.uptime()
     host.virtual = virtual = hardware.is_virtual()
-    folders, gpus = rdma.adapter_folders(), list(map(pcie.path_to, pcie.gpu_folders()))
-    places = {name: pcie.path_to(device) for name, (_, device) in folders.items()}
+    folders, gpus = rdma.adapter_folders(), list(map(path_to, pcie.gpu_folders()))
+    places = {name: path_to(device) for name, (_, device) in folders.items()}
     parts, gpus = HostHardware(memory=None, drives={}), list(filter(None, gpus))
     steps: Steps = {
         ("host", "the memory controllers"): partial(hardware.read_memory, parts),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from contextlib import suppress
 
 import pynvml
@@ -31,6 +32,7 @@ from gpudoctor.probes.records import (
     MigInstance,
     MigMode,
 )
+from gpudoctor.system.procfs import read_text
 from gpudoctor.workers.server import calling
 
 _ADDRESSING_ATS = 2
@@ -47,6 +49,9 @@ def describe_driver(driver: Driver, failure: int) -> None:
         driver.version = attempt(lambda: query("nvmlSystemGetDriverVersion"))
         driver.cuda_version = attempt(lambda: query("nvmlSystemGetCudaDriverVersion"))
         driver.gpu_count = attempt(lambda: query("nvmlDeviceGetCount"))
+        if (state := optional("nvmlSystemGetConfComputeState")) and state.ccFeature:
+            is_ready = optional("nvmlSystemGetConfComputeGpusReadyState") != 0
+            driver.confidential = "ready" if is_ready else "not-ready"
     except NvmlError as error:
         driver.gpu_count = reason(error)
     driver.nvml_library = loaded_path("libnvidia-ml.so")
@@ -57,7 +62,11 @@ def identify(gpu: Gpu, index: int) -> None:
     device = handle(index)
     pci = optional("nvmlDeviceGetPciInfo", device)
     gpu.pci = pci and f"{pci.domain:04x}:{pci.bus:02x}:{pci.device:02x}.0"
-    gpu.uuid = query("nvmlDeviceGetUUID", device)
+    uuid = query("nvmlDeviceGetUUID", device)
+    # A Jetson's has no prefix, and CUDA would read its first digits as an index.
+    is_a_jetson = not uuid.startswith("GPU-")
+    gpu.uuid = f"GPU-{uuid}" if is_a_jetson else uuid
+    gpu.cores = optional("nvmlDeviceGetNumGpuCores", device)
     gpu.name = optional("nvmlDeviceGetName", device)
     gpu.vbios = optional("nvmlDeviceGetVbiosVersion", device)
     gpu.minor = optional("nvmlDeviceGetMinorNumber", device)
@@ -65,7 +74,8 @@ def identify(gpu: Gpu, index: int) -> None:
     gpu.persistent = None if persistent is None else bool(persistent)
     # Grace systems hand GPU memory to the kernel as a NUMA node.
     gpu.shares_system_memory = (
-        optional("nvmlDeviceGetAddressingMode", device) == _ADDRESSING_ATS
+        is_a_jetson
+        or optional("nvmlDeviceGetAddressingMode", device) == _ADDRESSING_ATS
         or (optional("nvmlDeviceGetNumaNodeId", device) or 0) > 0
     )
     gpu.capability = attempt(lambda: list(query("nvmlDeviceGetCudaComputeCapability", device)))
@@ -75,11 +85,11 @@ def identify(gpu: Gpu, index: int) -> None:
     gpu.answered = True
 
 
-def read_usage(usage: Device, index: int, slot: int | None, named: bool) -> None:
-    """`named` says whether NVML's PIDs may be looked up in this namespace."""
+def read_usage(usage: Device, index: int, slot: int | None, named: bool, shared: bool) -> None:
+    """`named`: NVML's PIDs may be looked up in this namespace. `shared`: it uses system memory."""
     try:
         device = handle(index, slot)
-        usage.memory = attempt(lambda: read_memory(device))
+        usage.memory = attempt(lambda: _shared_memory(device) if shared else read_memory(device))
         usage.clients = attempt(lambda: _clients(device, named))
     except NvmlError as error:
         usage.memory = usage.clients = reason(error)
@@ -143,8 +153,20 @@ def read_memory(device: object) -> Memory:
     return Memory(total=info.total, used=info.used, free=info.free, reserved=reserved)
 
 
+def _shared_memory(device: object) -> Memory:
+    """Where NVML has no figures, as on a Jetson or a DGX Spark, the host's are the GPU's."""
+    try:
+        return read_memory(device)
+    except NvmlError as error:
+        sizes = dict(re.findall(r"^(\w+): +(\d+) kB", read_text("/proc/meminfo") or "", re.M))
+        if not (is_unsupported(error) and "MemAvailable" in sizes):
+            raise
+    total, free = (int(sizes[name]) << 10 for name in ("MemTotal", "MemAvailable"))
+    return Memory(total=total, used=total - free, free=free, reserved=0)
+
+
 def _clients(device: object, named: bool) -> list[Client]:
-    found = {}
+    found: dict[int, Client] = {}
     for kind, word in _LISTS.items():  # compute comes last, so it wins for a process in two
         name = f"nvmlDeviceGet{word}RunningProcesses"
         try:
@@ -154,6 +176,9 @@ def _clients(device: object, named: bool) -> list[Client]:
                 raise
             continue
         for one in listed:
-            found[one.pid] = Client(pid=one.pid, kind=kind, memory=one.usedGpuMemory, state="live")
+            draws = kind == "graphics" or (one.pid in found and found[one.pid].draws)
+            found[one.pid] = Client(
+                pid=one.pid, kind=kind, memory=one.usedGpuMemory, state="live", draws=draws
+            )
     calling("looking up processes")
     return [look_up(client) if named else client for client in found.values()]

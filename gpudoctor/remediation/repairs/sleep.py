@@ -1,6 +1,8 @@
 """--survive-sleep"""
 
+import glob
 import os
+import re
 from functools import partial
 
 from gpudoctor.model.host import SleepSetup, initramfs_advice
@@ -10,9 +12,10 @@ from gpudoctor.remediation import initramfs, installed
 from gpudoctor.remediation.installed import SLEEP_FILE
 from gpudoctor.remediation.modules import configured_options, find_module
 from gpudoctor.remediation.plan import Command, Plan, refuse_outside_the_host
-from gpudoctor.remediation.programs import find_program
+from gpudoctor.remediation.programs import find_program, run_program
 from gpudoctor.remediation.repair import Planning, Repair
 from gpudoctor.remediation.survey import HostState
+from gpudoctor.system.procfs import read_text
 from gpudoctor.text.units import list_text
 
 SLEEP_SERVICES = ("nvidia-suspend.service", "nvidia-resume.service", "nvidia-hibernate.service")
@@ -20,6 +23,7 @@ THEN_HIBERNATE = "nvidia-suspend-then-hibernate.service"  # only recent drivers 
 _PRESERVE = "NVreg_PreserveVideoMemoryAllocations"
 _NOTIFIERS = "NVreg_UseKernelSuspendNotifiers"
 _TEMPORARY = "NVreg_TemporaryFilePath"
+_FREEZE, _FREEZES_FROM = "SYSTEMD_SLEEP_FREEZE_USER_SESSIONS", 256
 
 
 class SurviveSleep(Repair):
@@ -42,7 +46,9 @@ def _plan(report: Report, state: HostState) -> Plan:
             _enable(plan, [THEN_HIBERNATE], state)
             _write_options(plan, {}, state)
             plan.notes.append("Without it, suspend-then-hibernate leaves the machine awake.")
-        else:
+        if not setup.notifiers:
+            _keep_sessions_running(plan, state)
+        if not plan.steps:
             plan.notes.append("The driver is already set up for it.")
         return plan
     wanted = {_PRESERVE: "1"}
@@ -53,6 +59,8 @@ def _plan(report: Report, state: HostState) -> Plan:
         # First, because the option without the services makes every suspend fail.
         _enable_services(plan, setup, state)
     _write_options(plan, wanted, state)
+    if _NOTIFIERS not in wanted:
+        _keep_sessions_running(plan, state)
     if plan.steps:
         plan.notes.append("This interrupts nothing. Video memory is saved to disk at each sleep.")
     else:
@@ -60,9 +68,49 @@ def _plan(report: Report, state: HostState) -> Plan:
     if setup.preserve != 1 or _NOTIFIERS in wanted:
         first = initramfs.before_a_reboot(partial(initramfs_advice, setup))
         plan.afterwards.append(f"Reboot for it to take effect. {first}".strip())
-        if first and setup.can_hibernate:
-            plan.notes.append("If you hibernate, the nvidia module must not be in your initramfs.")
+        if setup.can_hibernate:
+            _refuse_to_lose_a_session(plan, setup)
     return plan
+
+
+def _refuse_to_lose_a_session(plan: Plan, setup: SleepSetup) -> None:
+    image = initramfs.find()
+    inside = initramfs.has_nvidia(image) if image else False
+    never = "If you never hibernate, say so first: sudo systemctl mask hibernate.target"
+    if image and inside:
+        advice = initramfs_advice(setup, image.rebuild)
+        plan.refusals.append(f"The nvidia module is in your initramfs. {advice} {never}")
+    elif inside is None:
+        plan.refusals.append(
+            "Your initramfs could not be listed. If the nvidia module is in it, these options "
+            f"would lose a hibernated session. Run this as root, who can list it. {never}"
+        )
+
+
+def _keep_sessions_running(plan: Plan, state: HostState) -> None:
+    """From 256 on systemd freezes the desktop, which NVIDIA's resume script then waits for."""
+    systemctl = find_program("systemctl")
+    said = run_program((systemctl, "--version")).out if systemctl else ""
+    version = re.match(r"systemd (\d+)", said)
+    if version is None or int(version[1]) < _FREEZES_FROM:
+        return
+    text = f"# {installed.WRITTEN_BY} --survive-sleep`, and taken away by --undo.\n"
+    text += f"[Service]\nEnvironment={_FREEZE}=false\n"
+    missing = [path for path in installed.NO_FREEZE_FILES if not _has_chosen_about_freezing(path)]
+    if missing:
+        argv = (state.tool("mkdir", plan), "-p", *map(os.path.dirname, missing))
+        plan.steps.append(Command("Make the folders for systemd's drop-ins", argv))
+        plan.notes.append("From the next boot, systemd will not freeze your session for a sleep.")
+    for path in missing:
+        installed.refuse_unless_ours(path, plan)
+        plan.steps.append(installed.write_step(path, text, state, plan, f"sudo rm {path}"))
+
+
+def _has_chosen_about_freezing(drop_in: str) -> bool:
+    """Several distributions' packages have such a drop-in, and a user's choice stands too."""
+    folder = os.path.dirname(drop_in).removeprefix("/etc")
+    files = (file for root in ("/etc", "/usr/lib") for file in glob.glob(f"{root}{folder}/*.conf"))
+    return any(_FREEZE in (read_text(file) or "") for file in files)
 
 
 def _services_to_enable(setup: SleepSetup, state: HostState) -> list[str]:

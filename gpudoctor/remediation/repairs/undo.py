@@ -28,6 +28,8 @@ class Undo(Repair):
         _remove_healer(state, plan)
         if installed.is_ours(SLEEP_FILE):
             _remove_sleep_setup(state, plan)
+        for path in filter(installed.is_ours, installed.NO_FREEZE_FILES):
+            plan.steps.append(installed.remove_step(path, state, plan))
         installed.warn_of_containers(state, plan)
         for path in (HEALER_FILE, UNIT_FILE, SLEEP_FILE):
             if os.path.lexists(path) and not installed.is_ours(path):

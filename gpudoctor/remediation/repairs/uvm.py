@@ -51,7 +51,7 @@ class RepairNodes(Repair):
 
 
 def _is_covered(planning: Planning) -> bool:
-    return any(isinstance(step, MakeNodes) for plan in planning.earlier for step in plan.steps)
+    return any(isinstance(step, MakeNodes) for step in planning.earlier_steps)
 
 
 def _plan_reload(planning: Planning) -> Plan:

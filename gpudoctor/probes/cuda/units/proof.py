@@ -14,7 +14,7 @@ from gpudoctor.probes.cuda.units.kernel import (
     why_not_compiled,
 )
 from gpudoctor.probes.cuda.units.source import result_words
-from gpudoctor.probes.cuda.units.table import Unit, units_of
+from gpudoctor.probes.cuda.units.table import FP8_ONLY_BY_TCGEN05, Unit, units_of
 from gpudoctor.probes.cuda.units.tally import Tally
 from gpudoctor.probes.records import UnitResult
 
@@ -54,7 +54,7 @@ class Proof:
     def run(self, brief: bool = False) -> list[UnitResult]:
         """A `brief` one reaches every unit, and puts no load on it."""
         tallies = _prove(self._kernel, brief) if self._kernel else {}
-        return [
+        results = [
             tallies[unit].result()
             if unit in tallies
             else UnitResult(
@@ -65,6 +65,10 @@ class Proof:
             )
             for unit in self._units
         ]
+        if self._chip.capability in FP8_ONLY_BY_TCGEN05:
+            why = "on this chip they take tcgen05, which the test does not use"
+            results.append(UnitResult(name="tensor-fp8", wrong=[], wrong_once=[], not_run=why))
+        return results
 
 
 def _prove(kernel: Kernel, brief: bool) -> dict[Unit, Tally]:

@@ -9,6 +9,8 @@ from gpudoctor.probes.cuda.units import formats, steps
 # The PTX that each version of CUDA's driver first compiled.
 PTX_VERSIONS = {9000: "6.0", 10010: "6.4", 10020: "6.5", 11000: "7.0", 12000: "8.0", 12040: "8.4"}
 _HOPPER = 90
+# Data-centre Blackwell and Thor turn mma.sync's fp8 into fp16, as Hopper does.
+FP8_ONLY_BY_TCGEN05 = range(100, 120)
 _FP64_TENSOR_CORES = (80, 90, 100)  # other chips run the instruction on their few fp64 units
 _TURING_WITHOUT_TENSOR_CORES = r"GTX|MX|\bT\d{3,4}\b"
 
@@ -75,7 +77,7 @@ def _tensor_units(capability: int, name: str) -> list[Unit]:
     if capability < 80:
         return list(_VOLTA if capability < 75 else _TURING)
     units = list(_AMPERE)
-    if capability >= 89:
+    if capability >= 89 and capability not in FP8_ONLY_BY_TCGEN05:
         units.append(_HOPPER_FP8 if capability == _HOPPER else _FP8)
     if capability in _FP64_TENSOR_CORES:
         units.append(_FP64)

@@ -1,0 +1,87 @@
+"""Which of the node's devices a job was given. A wrong guess would load another job's GPU."""
+
+import subprocess
+from contextlib import suppress
+from typing import NamedTuple
+
+from gpudoctor.hooks.slurm.drain import Memory, Settings
+from gpudoctor.hooks.slurm.scontrol import read_node
+from gpudoctor.model.evidence import Evidence
+from gpudoctor.model.readings import got
+from gpudoctor.model.report import Report
+
+_TO_ASK_SLURM = 1.0  # seconds
+
+
+class Allocation(NamedTuple):
+    """As Slurm names it. The numbers count the entries of gres.conf."""
+
+    uuids: list[str]
+    numbers: list[int]
+
+
+class JobDevices(NamedTuple):
+    uuids: list[str]  # those that are certainly the job's
+    doubt: str = ""  # why it may have others
+
+
+def allocation_of(given: str, visible: str) -> Allocation:
+    """CUDA_VISIBLE_DEVICES has a UUID where Slurm knows one, and a number for the rest."""
+    numbers, names = list(map(int, given.split(","))), visible.split(",")
+    uuids = [name for name in names if name.startswith(("GPU-", "MIG-"))]
+    if len(names) != len(numbers):
+        return Allocation(uuids, [] if uuids else numbers)
+    return Allocation(
+        uuids, [n for n, name in zip(numbers, names, strict=True) if name not in uuids]
+    )
+
+
+def absent_device(allocation: Allocation, look: Report) -> str | None:
+    evidence = look.evidence
+    if not evidence.gpus or not all(got(gpu.answered) for gpu in evidence.gpus):
+        return None
+    is_in_doubt = look.verdict == "unknown" or evidence.host.slurm_job
+    if is_in_doubt or "gpu-missing" in evidence.request.ignore:
+        return None
+    count = max(len(evidence.gpus), len(evidence.targets))
+    absent = [uuid for uuid in allocation.uuids if uuid not in _uuids_here(evidence)]
+    absent += [str(number) for number in allocation.numbers if number >= count]
+    return next(iter(absent), None)
+
+
+def job_devices(
+    allocation: Allocation, evidence: Evidence, settings: Settings, memory: Memory
+) -> JobDevices:
+    named = [uuid for uuid in allocation.uuids if uuid in _uuids_here(evidence)]
+    gpus, numbers = evidence.gpus, allocation.numbers
+    if not numbers:
+        return JobDevices(named)
+    if any(gpu.partitioned or not gpu.uuid for gpu in gpus):
+        return JobDevices(named, "its numbers cannot be matched to the GPUs here")
+    if len(numbers) + len(named) == len(gpus):  # all that are here, or all that its cgroup shows
+        return JobDevices([str(gpu.uuid) for gpu in gpus])
+    if evidence.host.slurm_job or max(numbers) >= len(gpus):
+        return JobDevices(named, "its numbers cannot be matched to the GPUs here")
+    if _configured_gpus(settings, memory) != len(gpus):
+        return JobDevices(named, "the node's Gres is not known to count every GPU here")
+    orders = {"nvml": gpus}
+    if all(gpu.minor is not None for gpu in gpus):
+        orders["minor"] = sorted(gpus, key=lambda gpu: gpu.minor or 0)
+    meant = {name: {str(order[n].uuid) for n in numbers} for name, order in orders.items()}
+    chosen = meant.get(settings.gres_order or "nvml")
+    if chosen and (settings.gres_order or chosen == meant.get("minor")):
+        return JobDevices([*named, *sorted(chosen)])
+    return JobDevices(named, "the device minors are not in PCI order; see --gres-order")
+
+
+def _uuids_here(evidence: Evidence) -> set[str | None]:
+    return {device.uuid for gpu in evidence.gpus for device in (gpu, *gpu.mig)}
+
+
+def _configured_gpus(settings: Settings, memory: Memory) -> int | None:
+    """The health check notes it. Without that, one prolog after each boot asks Slurm."""
+    with memory.edit() as notes:
+        if "configured_gpus" not in notes:
+            with suppress(OSError, RuntimeError, subprocess.TimeoutExpired):
+                notes["configured_gpus"] = read_node(settings, _TO_ASK_SLURM).gpus
+        return notes.get("configured_gpus")
