@@ -51,6 +51,7 @@ class Request:
     topology: bool = False
     passive_unless: int | None = None  # test only if there are just this many devices
     needs_room: bool = False  # a job is about to make a context on each GPU
+    prove_busy: bool = False  # only in saved reports: every check now tests a busy GPU with room
     # Set in one rank of a job, which checks only its own GPU.
     local_rank: int | None = None
     local_ranks: int = 1

@@ -101,6 +101,7 @@ class Redactor:
 
     def smi_query(self, text: str) -> str:
         """In `nvidia-smi -q`, only a process's name is not the driver's own text."""
+        self._learn_from(text)
         self._sort_lengths()
         text = re.sub(r"(?m)^(\s+Name\s+: )(.*)", lambda row: row[1] + self.text(row[2]), text)
         return self._in_text(text)

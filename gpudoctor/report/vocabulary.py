@@ -37,7 +37,7 @@ _EXCEPTION = re.compile(r"(?P<module>(?:\w+\.)*)(?P<name>[A-Z]\w*(?:Error|Except
 _NUMBERED_HOST = re.compile(r"(?:gpu|node|host|dgx|hgx|worker|server|n)-?\d+")
 # Below these lie the system's and the packages' own folders, which no user has named.
 _SYSTEM = ("/dev/", "/sys/", "/proc/", "/etc/", "/lib", "/usr/", "/bin/", "/sbin/", "/boot/")
-_IN_OUR_COMMANDS = ("//download.pytorch.org/", "~/.cache/torch")
+_IN_OUR_COMMANDS = ("//download.pytorch.org/", "~/.cache/torch/", "/torch/")
 _PACKAGES = ("site-packages", "dist-packages")
 _USUAL_FOLDERS = {
     *("", ".", "..", "~", "home", "root", "opt", "mnt", "tmp", "var", "run", "scratch", "data"),

@@ -292,7 +292,7 @@ CUresult cuMemcpyPeer(CUdeviceptr to, CUcontext receiver, CUdeviceptr from, CUco
 
 CUresult cuEventCreate(CUevent *event, unsigned flags) { *event = calloc(1, sizeof **event); return 0; }
 CUresult cuEventRecord(CUevent event, CUstream stream) { event->clock = current->clock; return 0; }
-CUresult cuEventSynchronize(CUevent event) { return 0; }
+CUresult cuEventSynchronize(CUevent event) { IN_CONTEXT; return 0; }
 CUresult cuEventElapsedTime(float *milliseconds, CUevent begin, CUevent end) { *milliseconds = end->clock - begin->clock; return 0; }
 
 CUresult cuModuleLoadData(CUmodule *module, const void *image)

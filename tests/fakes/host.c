@@ -193,6 +193,12 @@ int statvfs64(const char *path, struct statvfs64 *usage)
     return failed;
 }
 
+ssize_t pwrite64(int file, const void *data, size_t size, off64_t offset)
+{
+    if (host_setting("disk_full", 0)) return errno = ENOSPC, -1;
+    return REAL(pwrite64)(file, data, size, offset);
+}
+
 uid_t geteuid(void) { return host_setting("uid", 0); }
 
 int clock_gettime(clockid_t clock, struct timespec *time)

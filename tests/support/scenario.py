@@ -18,7 +18,9 @@ def _scenario(expected, verdict=None):
             run = arrange(machine, **parameters) or machine.check()
             assert run.faults == expected, run.report["findings"]
             assert run.verdict == (verdict or usual), run.report["not_checked"]
-            assert run.code == {"unhealthy": 1, "unknown": 3}.get(run.verdict, 0), run.err
+            assert run.code == {"unhealthy": 1, "unknown": 3, "untested": 3}.get(run.verdict, 0), (
+                run.err
+            )
             for found in run.report["findings"]:
                 has_next_step = found["advice"] or found["commands"] or found["caused_by"]
                 assert has_next_step or found["severity"] == "info", found

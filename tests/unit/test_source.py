@@ -1,6 +1,7 @@
 """What the linters cannot see."""
 
 import ast
+import re
 
 from tests.support.driving import ROOT
 
@@ -28,3 +29,8 @@ def test_each_host_probe_and_format_has_the_functions_that_are_called_by_name():
     for folder, names in needs.items():
         for path in (ROOT / "gpudoctor" / folder).glob("[a-z]*.py"):
             assert names <= {getattr(node, "name", "") for node in TREES[path].body}, path
+
+
+def test_no_whole_file_of_tests_is_left_out_of_make_test():
+    for path in (ROOT / "tests/integration").rglob("test_*.py"):
+        assert not re.search(r"pytestmark.*slow", path.read_text()), path

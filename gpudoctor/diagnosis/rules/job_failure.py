@@ -130,8 +130,9 @@ def _blame(context: Context, figures: Watched) -> tuple[Blame, list[str]]:
         return "unknown", [f"The cause is {cause.id}, which need not be the job's own doing."]
     if context.ending("bug"):
         return "job", ["It ended with an error in its own code, input or packages."]
-    if not context.targets or not all(target.device.test.passed for target in context.targets):
-        return "unknown", ["Not all its GPUs could be tested afterwards."]
+    tests = [target.device.test for target in context.targets]
+    if not tests or not all(test.passed and not test.beside_a_job for test in tests):
+        return "unknown", ["Not all its GPUs could be tested in full afterwards."]
     if errors:
         return "unknown", ["A GPU is faulty, but it may not have used it."]
     reasons, room = ["Its GPUs passed a test afterwards."], room_left(figures)

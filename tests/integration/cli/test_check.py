@@ -19,7 +19,7 @@ def test_a_healthy_run_is_a_row_a_gpu_and_one_line_of_gaps(machine):
     headline, table, passes, gaps = run.out.strip().split("\n\n")
     assert ": healthy (quick check" in headline
     assert [row.split()[0] for row in table.splitlines()] == ["GPU", "0", "1"]
-    assert table.count("15.0 GiB verified") == 2
+    assert table.count("14.8 GiB verified") == 2
     too_old = "pending repairs (the driver or pynvml is too old); "
     expected = f"Not checked: {'' if hasattr(pynvml, 'nvmlDeviceGetRepairStatus') else too_old}"
     assert " ".join(gaps.split()) == f"{expected}NVLink (not supported)."

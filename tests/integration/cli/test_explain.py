@@ -13,6 +13,8 @@ from tests.support.terminal import Terminal
 
 FIXTURES = sorted((ROOT / "tests/fixtures").glob("report-v*.json"))
 GHOST = ROOT / "tests/fixtures/report-v1-ghost-memory.json"
+# The GPU that its release called unhealthy for a fault of the job.
+MARKED_FOR_A_JOBS_FAULT = {"report-v1-log": 1, "report-v1-ranks": 0}
 anywhere = Driver(clean_environment())
 
 
@@ -37,6 +39,8 @@ def test_a_released_report_opens_whole(file):
     saved = json.loads(file.read_text())
     opened = diagnose(parse_report(file.read_text())).to_dict()
     assert_contains(opened["evidence"], saved["evidence"])
+    if file.stem in MARKED_FOR_A_JOBS_FAULT:
+        saved["gpus"][MARKED_FOR_A_JOBS_FAULT[file.stem]]["verdict"] = "healthy"
     assert_contains(opened["gpus"], saved["gpus"])
     assert [f["key"] for f in opened["findings"]] == [f["key"] for f in saved["findings"]]
     assert (opened["verdict"], opened["time"]) == (saved["verdict"], saved["time"])

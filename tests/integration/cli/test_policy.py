@@ -6,11 +6,12 @@ import pytest
 
 from tests.support.scenario import fires, spares
 
-pytestmark = pytest.mark.slow
+slow = pytest.mark.slow
 USUAL = "/etc/gpudoctor/policy.toml"
 FULL = ("--level", "full")
 
 
+@slow
 def test_one_good_node_teaches_the_fleet(machine, tmp_path):
     machine.nccl(gpus=3)
     machine.set(nvlinks=18)
@@ -31,6 +32,7 @@ def test_one_good_node_teaches_the_fleet(machine, tmp_path):
     assert again.report["findings"] == run.report["findings"]
 
 
+@slow
 @pytest.mark.parametrize(
     ("fault", "code"),
     [({"ecc_uncorrected": 1}, 1), ({"pcie_width": 4}, 1), ({"fail_cuModuleLoadData": 221}, 3)],
@@ -56,6 +58,7 @@ def test_a_node_that_came_back_short_stops_every_gate(machine):
     assert machine.check("--policy", "").code == 0
 
 
+@slow
 @spares("gpu-missing", "underperforming")
 def test_a_job_that_sees_part_of_the_node_is_not_short(machine):
     machine.nccl(gpus=4)
@@ -67,6 +70,7 @@ def test_a_job_that_sees_part_of_the_node_is_not_short(machine):
     return run
 
 
+@slow
 @fires("pcie-degraded", ecc_uncorrectable="warning")
 def test_a_warning_is_made_fatal_and_an_error_is_not(machine):
     machine.set(pcie_width=4, ecc_uncorrected=1)
@@ -75,12 +79,14 @@ def test_a_warning_is_made_fatal_and_an_error_is_not(machine):
     return machine.check("--lenient")
 
 
+@slow
 def test_a_broken_policy_is_wrong_usage(machine):
     machine.write(USUAL, "[expect]\nnvlink = 18")
     run = machine.run("check", "--lenient")
     assert (run.code, run.out) == (2, "") and f"{USUAL}:2: " in run.err
 
 
+@slow
 def test_fleet_names_the_odd_one_out_in_every_figure(machine, tmp_path):
     report = machine.check().report
     usual = {"nccl_bus_rate": 350e9, "tensor_rate": 8e14, "peak_temperature": 70}

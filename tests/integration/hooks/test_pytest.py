@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.node import Node
 
-pytestmark = pytest.mark.slow
+slow = pytest.mark.slow
 TESTS = """
 import os, pytest
 def test_plain(): pass
@@ -36,11 +36,13 @@ def checks(machine):
     return len({pid for pid, _ in machine.calls("nvmlInitWithFlags")})
 
 
+@slow
 def test_without_the_flag_it_does_nothing(machine, tmp_path):
     code, said = run_pytest(machine, tmp_path, TESTS)
     assert (code, checks(machine)) == (0, 0) and "4 passed" in said
 
 
+@slow
 @pytest.mark.parametrize("options", [[], ["-n", "2"]])
 def test_one_check_serves_the_markers(machine, tmp_path, options):
     machine.gpus(2)
@@ -56,6 +58,7 @@ def test_a_bad_gpu_stops_it_with_a_code_of_its_own(machine, tmp_path, options):
     assert code == 125 and "ERROR  ecc-uncorrectable" in said and "passed" not in said
 
 
+@slow
 def test_it_reads_the_variables(machine, tmp_path):
     machine.env["GPUDOCTOR_EXPECT_GPUS"] = "2"
     assert run_pytest(machine, tmp_path, TESTS, "--gpudoctor")[0] == 125
@@ -63,6 +66,7 @@ def test_it_reads_the_variables(machine, tmp_path):
     assert run_pytest(machine, tmp_path, TESTS, "--gpudoctor")[0] == pytest.ExitCode.USAGE_ERROR
 
 
+@slow
 @pytest.mark.parametrize(
     ("breaks", "options", "words"),
     [
@@ -76,9 +80,30 @@ def test_after_a_cuda_error_it_says_whose_fault_it_is(machine, tmp_path, breaks,
     assert code == 1 and words in said
 
 
+@slow
 def test_a_port_that_fails_meanwhile_is_not_blamed_on_the_gpu(machine, tmp_path):
     state = machine.root / Node(machine).file("mlx5_2", "state").lstrip("/")
     test = f"{CRASH}def test_unplug(): open('{state}', 'w').write('2: INIT')"
     _, said = run_pytest(machine, tmp_path, test, "--gpudoctor")
     assert "Another part of this machine fails" in said and "rdma-port-down  mlx5_2:1" in said
     assert "at fault" not in said
+
+
+def test_no_file_of_the_project_shadows_a_module_of_the_check(machine, tmp_path):
+    (tmp_path / "inspect.py").write_text("raise SystemExit('the project has its own')")
+    (tmp_path / "tests").mkdir()
+    (tmp_path / "tests/test_it.py").write_text("def test_it(): pass")
+    command = [
+        sys.executable,
+        "-c",
+        "import sys; del sys.path[0]; import pytest; exit(pytest.main())",
+    ]
+    done = subprocess.run([*command, "--gpudoctor", "tests"], env=machine.env, cwd=tmp_path)
+    assert (done.returncode, checks(machine)) == (0, 1)
+
+
+@slow
+def test_an_untested_gpu_stops_no_test_and_is_said(machine, tmp_path):
+    machine.job(leave_mib=3000)
+    code, said = run_pytest(machine, tmp_path, "def test_it(): pass", "--gpudoctor", "-q")
+    assert code == 0 and "gpudoctor: GPU 0 could not be tested" in said

@@ -1,10 +1,13 @@
 """The hook, with a fake scontrol. tests/system/cluster has a real Slurm."""
 
+import errno
+
 import pytest
 
+from tests.support.machine import mig_unit
 from tests.support.node import Node as Server
 
-pytestmark = pytest.mark.slow
+slow = pytest.mark.slow
 SXID = "nvidia-nvswitch0: SXid (PCI:0000:05:00.0): 20034, Fatal, Link 30 LTSSM Fault Up"
 
 
@@ -52,6 +55,7 @@ def test_a_healthy_node_passes_in_silence(node, machine):
     assert {unit for _, unit in machine.calls("cuMemAlloc_v2")} == {1}
 
 
+@slow
 def test_the_same_hang_is_said_aloud_once_and_drains_the_second_time(node, machine):
     machine.set(0, hang_cuDevicePrimaryCtxRetain=1)
     first, second = node.job_hook("0"), node.job_hook("0")
@@ -63,6 +67,7 @@ def test_the_same_hang_is_said_aloud_once_and_drains_the_second_time(node, machi
     assert "driver-hung GPU 0 (gpudoctor): test, then resume" in second.err
 
 
+@slow
 @pytest.mark.parametrize(
     ("arrange", "gpus", "fault"),
     [
@@ -88,6 +93,7 @@ def test_what_no_test_of_the_jobs_gpu_shows(node, machine, arrange, gpus, fault)
     assert run.code == 1 and f"job 77: {fault} " in run.err
 
 
+@slow
 def test_a_line_in_the_log_drains_once_and_is_left_to_a_person(node, machine):
     machine.log(SXID, age=20)
     assert (
@@ -97,6 +103,7 @@ def test_a_line_in_the_log_drains_once_and_is_left_to_a_person(node, machine):
     assert (node.job_hook("0").code, node.health_check()) == (0, "")
 
 
+@slow
 @pytest.mark.parametrize("gres", ["gpu:2", "(null)"])
 def test_a_fault_that_is_merely_out_of_sight_lifts_no_drain(node, machine, gres):
     node.configure(gres)
@@ -118,6 +125,7 @@ def test_a_node_without_gpus_is_left_alone(node, machine):
     assert node.health_check() == ""
 
 
+@slow
 def test_a_broken_policy_or_wrapper_is_loud_and_drains_nothing(node, machine):
     machine.write("/etc/gpudoctor/policy.toml", "[expect]\ngpu = 8")
     run = node.job_hook("0")
@@ -126,6 +134,7 @@ def test_a_broken_policy_or_wrapper_is_loud_and_drains_nothing(node, machine):
     assert run.code == 0 and "--shared" in run.err
 
 
+@slow
 def test_the_epilog_names_what_the_job_left(node, machine):
     left = machine.job()
     machine.env["SLURM_JOB_ID"] = "78"
@@ -141,6 +150,7 @@ def test_the_epilog_names_what_the_job_left(node, machine):
     )
 
 
+@slow
 def test_a_port_drains_the_node_until_that_port_is_seen_to_be_up(node, machine):
     server = Server(machine)
     server.port("mlx5_3", "DOWN")
@@ -156,6 +166,7 @@ def test_a_port_drains_the_node_until_that_port_is_seen_to_be_up(node, machine):
     assert node.health_check() == ""
 
 
+@slow
 def test_a_reboot_lifts_no_drain_for_the_hosts_memory(node, machine):
     machine.write(count := "/sys/devices/system/edac/mc/mc0/ue_count", "1")
     reason = node.health_check()
@@ -164,14 +175,95 @@ def test_a_reboot_lifts_no_drain_for_the_hosts_memory(node, machine):
     assert node.health_check() == reason
 
 
+@slow
 def test_a_history_that_cannot_be_read_lifts_no_drain(node, machine):
     file = machine.folder / "history.db"
     machine.write("/etc/gpudoctor/policy.toml", f'[history]\nfile = "{file}"')
     for hours in (12, 8, 4):
         machine.xid(62, age=hours * 3600)
     assert node.health_check() == (reason := "repeat-offender GPU 0 (gpudoctor)")
-    file.chmod(0o444)
+    saved = file.read_bytes()
+    file.write_text("damaged")
     assert node.health_check() == reason
-    file.chmod(0o644)
+    file.write_bytes(saved)
     machine.run("history", "--clear", 0)
     assert node.health_check() == ""
+
+
+def loaded(machine):
+    return {unit for _, unit in machine.calls("cuMemAlloc_v2")}
+
+
+def test_a_confirmed_fault_drains_and_its_cure_resumes(node, machine):
+    machine.set(1, ecc_uncorrected=1)
+    assert node.job_hook("1").code == 1
+    assert node.health_check() == "ecc-uncorrectable GPU 1 (gpudoctor)"
+    machine.set(1, ecc_uncorrected=0)
+    assert node.health_check() == ""
+
+
+def test_in_the_jobs_cgroup_the_gpus_in_sight_are_the_jobs(node, machine):
+    """PrologFlags=RunInJob. The job has the third of four, which NVML then calls the first."""
+    machine.gpus(4)
+    machine.set(gpus=1)
+    for minor in (1, 2, 3):
+        machine.node(f"nvidia{minor}", 195, minor, errno.EPERM, errno.EPERM)
+    node.configure("gpu:4")
+    run = node.job_hook("2")
+    assert (run.code, run.text, loaded(machine)) == (0, "", {0})
+    machine.set(0, corrupt_offset=4096)
+    assert node.job_hook("2").code == 1
+
+
+@slow
+@pytest.mark.parametrize(
+    ("vendor", "kind", "has_our_driver", "reason"),
+    [
+        ("0x1002", "0x120000", True, ""),
+        ("0x8086", "0x038000", False, ""),
+        ("0x1002", "0x030000", False, ""),
+        ("0x1002", "0x030000", True, "no-gpu"),
+    ],
+    ids=["Instinct", "Intel Max", "Radeon", "our card has gone, and the processor's is left"],
+)
+def test_another_vendors_node_is_left_alone(node, machine, vendor, kind, has_our_driver, reason):
+    machine.without_driver()
+    machine.gpus(0)
+    machine.write("/sys/bus/pci/devices/0000:05:00.0/vendor", vendor)
+    machine.write("/sys/bus/pci/devices/0000:05:00.0/class", kind)
+    if not has_our_driver:
+        machine.uninstall("libnvidia-ml.so.1")
+        machine.uninstall("libcuda.so.1")
+    assert node.job_hook("0").code == bool(reason)
+    assert node.health_check().partition(" ")[0] == reason
+
+
+@slow
+def test_a_mig_slice_beside_a_whole_gpu(node, machine):
+    machine.mig(0, slots=[0, 1])
+    machine.env["CUDA_VISIBLE_DEVICES"] = f"{machine.uuid(0, 1)},2"
+    run = node.job_hook("1,2")
+    assert (run.code, loaded(machine)) == (0, {mig_unit(0, 1)}) and "not all its GPUs" in run.err
+
+
+@slow
+def test_where_gres_leaves_a_card_out_no_neighbour_gets_load(node, machine):
+    machine.gpus(3)
+    run = node.job_hook("1")
+    assert (run.code, loaded(machine)) == (0, set()) and "Gres" in run.err
+
+
+@slow
+def test_a_stopped_subnet_manager_drains_nothing(node, machine):
+    server = Server(machine, gpus=2)
+    for name in server.devices:
+        server.port(name, "INIT")
+    assert (node.job_hook("0").code, node.health_check()) == (0, "")
+
+
+def test_notes_that_cannot_be_kept_switch_nothing_off(node, machine):
+    machine.set(1, corrupt_offset=4096)
+    variables = machine.env | {"SLURM_SCRIPT_CONTEXT": "prolog_slurmd", "SLURM_JOB_GPUS": "1"}
+    machine.set(disk_full=1)
+    run = machine.run("hook", "slurm", env=variables)
+    assert run.code == 1 and "No space left" in run.err and "memory-corruption" in run.err

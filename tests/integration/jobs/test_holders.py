@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -98,7 +99,6 @@ def test_what_has_lost_its_parent(machine, prefix, options, variables, state):
         assert states(machine) == (["running"], {})
 
 
-@slow
 def test_orphaned_ranks_are_one_job_and_are_ended_by_one_pid(machine):
     with left_by_its_parent(machine, *RANKS, "0:2000", "0:2000") as launcher:
         ranks = [child.pid for child in psutil.Process(launcher).children()]
@@ -109,7 +109,6 @@ def test_orphaned_ranks_are_one_job_and_are_ended_by_one_pid(machine):
         assert not any(map(is_running, ranks))
 
 
-@slow
 def test_a_job_that_a_scheduler_has_suspended_is_not_abandoned(machine):
     machine.env["SLURM_JOB_ID"] = "7"
     job = machine.job()
@@ -159,3 +158,33 @@ def test_what_cannot_be_seen_is_said(machine):
     machine.set(fail_nvmlDeviceGetComputeRunningProcesses_v3=4)
     assert machine.run("jobs").code == 3
     assert machine.run("jobs", "--duration", "5", "--timeout", "2").code == 2
+
+
+SERVER = """
+import ctypes, multiprocessing, subprocess, sys, time
+def work(ready):
+    cuda = ctypes.CDLL("libcuda.so.1")
+    cuda.cuInit(0), cuda.cuDevicePrimaryCtxRetain(ctypes.byref(ctypes.c_void_p()), 0)
+    ready.set(), time.sleep(60)
+if __name__ == "__main__":
+    ctypes.CDLL(None).prctl(15, b"uvicorn")
+    spawn = multiprocessing.get_context("spawn")
+    (worker := spawn.Process(target=work, args=[ready := spawn.Event()])).start()
+    ready.wait(), subprocess.run(sys.argv[1:]), worker.kill()
+"""
+
+
+@slow
+@pytest.mark.skipif(os.geteuid() != 0, reason="a PID namespace needs root")
+def test_a_server_that_is_its_containers_first_process_has_no_orphans(machine, tmp_path):
+    machine.container()
+    (tmp_path / "server.py").write_text(SERVER)
+    server = [
+        shutil.which("unshare"),
+        "-pf",
+        "--mount-proc",
+        sys.executable,
+        tmp_path / "server.py",
+    ]
+    run = machine.run("jobs", "--format", "json", prefix=server)
+    assert [job["state"] for job in run.report["jobs"]] == ["idle"]

@@ -6,13 +6,14 @@ import socket
 import psutil
 import pytest
 
-pytestmark = pytest.mark.slow
+slow = pytest.mark.slow
 
 
 def jobs(machine, *options):
     return machine.run("jobs", "--format", "json", *options)
 
 
+@slow
 @pytest.mark.parametrize("age", ["", "old-"])
 @pytest.mark.parametrize(
     ("mishap", "fault", "state", "code"),
@@ -46,6 +47,7 @@ def test_a_healthy_job_and_a_damaged_reply(machine, ddp):
     assert "damaged" in saved[rubbish.pid]["no_ras"]
 
 
+@slow
 def test_a_job_that_advances_needs_no_closer_look_though_it_moves_no_memory(machine, ddp):
     machine.set(utilisation=100, memory_activity=0)
     ddp("none")
@@ -55,6 +57,7 @@ def test_a_job_that_advances_needs_no_closer_look_though_it_moves_no_memory(mach
     assert 2 <= len(job["standings"]) <= 5
 
 
+@slow
 def test_the_line_comes_from_py_spy_and_a_new_xid_leads(machine, ddp):
     frames = [("/env/site-packages/torch/utils/data/dataloader.py", 9), ("/src/train.py", 14)]
     stack = [
@@ -72,12 +75,14 @@ def test_the_line_comes_from_py_spy_and_a_new_xid_leads(machine, ddp):
     )
 
 
+@slow
 def test_two_jobs_on_one_port_are_told_apart(machine, ddp):
     stuck = ddp("loader")
     ddp("none", port=stuck.port)
     assert [one["facts"]["pid"] for one in jobs(machine).report["findings"]] == [stuck.pid]
 
 
+@slow
 def test_a_socket_that_is_not_the_jobs_is_never_asked(machine):
     with socket.create_server(("127.0.0.1", 0)) as stranger:
         machine.env["NCCL_RAS_ADDR"] = f"localhost:{stranger.getsockname()[1]}"
@@ -91,6 +96,7 @@ def test_a_socket_that_is_not_the_jobs_is_never_asked(machine):
     assert "holds no socket" in " ".join(run.gaps.values())
 
 
+@slow
 def test_one_stopped_rank_and_a_look_that_is_too_short(machine, ddp):
     rank = psutil.Process(ddp("none").pid).children()[0]
     os.kill(rank.pid, signal.SIGSTOP)
@@ -102,6 +108,7 @@ def test_one_stopped_rank_and_a_look_that_is_too_short(machine, ddp):
     assert run.finding("job-hung")["commands"] == [f"kill -CONT {rank.pid}"]
 
 
+@slow
 def test_watch_says_a_hang_while_it_lasts_and_ends_nothing(machine, ddp):
     launcher = ddp("loader")
     machine.job()
@@ -115,6 +122,7 @@ def test_watch_says_a_hang_while_it_lasts_and_ends_nothing(machine, ddp):
     assert [use["in_job"] for use in run.report["watch"]["processes"]] == [True] * 3 + [False]
 
 
+@slow
 def test_what_watch_says_meanwhile_is_redacted_as_its_report_is(machine, ddp):
     launcher = ddp("remote")
     watch = machine.start("watch", "--pid", launcher.pid, "--format", "json", "--redact")

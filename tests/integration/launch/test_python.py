@@ -4,7 +4,7 @@ import textwrap
 
 import pytest
 
-pytestmark = pytest.mark.slow
+slow = pytest.mark.slow
 PRELUDE = """
 import ctypes, os, subprocess, sys, gpudoctor, pytest
 def visible(): return os.environ.get("CUDA_VISIBLE_DEVICES")
@@ -19,6 +19,7 @@ def script(machine, text):
     return done.stdout.decode().strip()
 
 
+@slow
 def test_a_lease_sets_the_gpus_and_gives_them_back(machine):
     machine.gpus(3)
     text = """
@@ -35,6 +36,7 @@ def test_a_lease_sets_the_gpus_and_gives_them_back(machine):
     assert script(machine, text) == "1,2 [1, 2] False\nNone 0,1,2"
 
 
+@slow
 def test_fits_runs_in_a_fork_that_sees_one_gpu(machine):
     machine.gpus(5)
     text = """
@@ -57,6 +59,7 @@ def test_fits_runs_in_a_fork_that_sees_one_gpu(machine):
     ]
 
 
+@slow
 def test_each_step_of_the_chooser_can_be_overridden(machine):
     machine.gpus(4)
     machine.set(3, ecc_uncorrected=1)
@@ -76,6 +79,7 @@ def test_each_step_of_the_chooser_can_be_overridden(machine):
     assert script(machine, text).split() == ["1", "2", "0,2"]
 
 
+@slow
 def test_a_choice_that_cuda_would_ignore_is_refused(machine):
     text = """
         ctypes.CDLL("libcuda.so.1").cuInit(0)
@@ -86,6 +90,7 @@ def test_a_choice_that_cuda_would_ignore_is_refused(machine):
     assert "CUDA has already started" in script(machine, text)
 
 
+@slow
 def test_a_rank_that_runs_the_script_again_gets_the_same_gpus(machine):
     machine.gpus(4)
     machine.job()
@@ -100,6 +105,7 @@ def test_a_rank_that_runs_the_script_again_gets_the_same_gpus(machine):
     assert script(machine, text) == "1,2"
 
 
+@slow
 def test_require_healthy_raises_with_the_report_and_a_rank_keeps_to_its_own(machine):
     machine.gpus(3)
     machine.set(0, ecc_uncorrected=1)
@@ -132,6 +138,7 @@ def test_a_gate_checks_while_its_block_runs_and_raises_at_its_end(machine):
     assert script(machine, text) == "ran\npassed False"
 
 
+@slow
 def test_a_gate_and_errors_that_are_not_the_gpus(machine):
     text = """
         with pytest.raises(gpudoctor.UsageError, match="level"), gpudoctor.gate(level="deep"):
@@ -147,6 +154,7 @@ def test_a_gate_and_errors_that_are_not_the_gpus(machine):
     assert script(machine, text) == "KeyError()"
 
 
+@slow
 def test_ctrl_c_in_a_gate_does_not_wait_for_the_driver(machine):
     machine.set(hang_cuInit=1)
     text = """
@@ -165,22 +173,26 @@ START_CUDA = """
         def start_cuda():
             cuda, handle = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
             assert cuda.cuInit(0) == 0
-            time.sleep(1)  # as a real one takes its time
             assert cuda.cuDevicePrimaryCtxRetain(ctypes.byref(handle), 0) == 0
             cuda.cuCtxSetCurrent(handle)
             assert cuda.cuMemAlloc_v2(ctypes.byref(handle), ctypes.c_size_t(12 << 30)) == 0
 """
 
 
-@pytest.mark.parametrize("moment", ["True", "called('cuMemGetInfo') and not time.sleep(0.3)"])
-def test_a_block_that_starts_cuda_finds_room_and_is_no_other_job(machine, moment):
-    machine.set(delay_cuCtxSynchronize=400)  # so that the sweep outlasts the block
+@slow
+@pytest.mark.parametrize("moment", ["True", "called('cuEventSynchronize')"])
+@pytest.mark.parametrize("driver", ["580.95.05", "535.104.05"], ids=["own PIDs", "the host's PIDs"])
+def test_a_block_that_starts_cuda_finds_room_and_is_no_other_job(machine, moment, driver):
+    machine.container()
+    machine.write("/sys/module/nvidia/version", driver)
+    machine.set(driver=driver, hang_cuEventSynchronize=1, context_ms=1500)
     text = f"""
         with pytest.raises(gpudoctor.UnhealthyError) as caught:
             with gpudoctor.gate(require_idle=True, expect_gpus=2):
                 while not ({moment}):
                     time.sleep(0.01)
                 start_cuda()
+                os.unlink(os.environ["FAKE_MACHINE"] + "/settings/hang.cuEventSynchronize")
         report = caught.value.report
         print([found.id for found in report.findings], report.gpus[0].checks["memory"])
         print(caught.value.__context__, "the gate's block started CUDA" in str(report.not_checked))
@@ -188,6 +200,7 @@ def test_a_block_that_starts_cuda_finds_room_and_is_no_other_job(machine, moment
     assert script(machine, START_CUDA + text) == "['gpu-missing'] passed\nNone True"
 
 
+@slow
 def test_in_exclusive_mode_a_gate_tests_after_its_block(machine):
     machine.set(compute_mode=3)
     text = """
@@ -195,7 +208,9 @@ def test_in_exclusive_mode_a_gate_tests_after_its_block(machine):
             time.sleep(2)
             print(called("cuDevicePrimaryCtxRetain"))
         print(called("cuLaunchKernel"))
+        sys.stderr = sys.stdout
         with gpudoctor.gate():
             start_cuda()
     """
-    assert script(machine, START_CUDA + text) == "False\nTrue"
+    untested = "GPU 0 was not tested (exclusive mode, and the gate's block started CUDA)."
+    assert script(machine, START_CUDA + text) == f"False\nTrue\ngpudoctor: {untested}"

@@ -121,7 +121,6 @@ def test_sharers_share_with_each_other_only(machine):
     machine.finish(first)
 
 
-@slow
 def test_a_lease_lasts_exactly_as_long_as_the_job(machine):
     """Neither closing every descriptor nor leaving a child behind changes that."""
     program = "import os; os.fork() or print(flush=True); os.closerange(3, 9999); os.read(0, 1)"

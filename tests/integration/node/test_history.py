@@ -12,7 +12,7 @@ import pytest
 from tests.support.driving import ROOT
 from tests.support.node import Node
 
-pytestmark = pytest.mark.slow
+slow = pytest.mark.slow
 REPEAT = "repeat-offender"
 HOUR = 3600
 
@@ -44,6 +44,7 @@ def fail_and_reboot(machine, file, times, index=0):
         machine.reboot()
 
 
+@slow
 def test_a_gpu_that_keeps_falling_off_the_bus_is_held_until_it_is_cleared(machine, file):
     machine.gpus(2)
     look(machine, file)
@@ -62,6 +63,7 @@ def test_a_gpu_that_keeps_falling_off_the_bus_is_held_until_it_is_cleared(machin
     assert cleared.out.startswith("Cleared 3 episodes") and look(machine, file).faults == {}
 
 
+@slow
 def test_a_new_card_has_no_past(machine, file):
     look(machine, file)
     fail_and_reboot(machine, file, 3)
@@ -80,6 +82,7 @@ def test_three_hours_part_episodes_and_cleared_lines_do_not_count_again(machine,
     assert REPEAT not in look(machine, file).faults and len(errors(file)) == 3
 
 
+@slow
 def test_a_reset_parts_episodes_and_many_checks_do_not(machine, file):
     for episode in (1, 2, 3):
         machine.xid(48, age=0)
@@ -91,12 +94,14 @@ def test_a_reset_parts_episodes_and_many_checks_do_not(machine, file):
         assert len(errors(file)) == episode
 
 
+@slow
 def test_wrong_data_counts(machine, file):
     machine.set(corrupt_offset=4096)
     assert "memory-corruption" in machine.check("--history", file).faults
     assert len(errors(file)) == 1
 
 
+@slow
 def test_counters_are_judged_by_their_growth_since_the_last_check(machine, file):
     node = Node(machine)
     node.count("mlx5_0", symbol_error=9000, link_downed=4)
@@ -122,6 +127,7 @@ def test_counters_are_judged_by_their_growth_since_the_last_check(machine, file)
     assert look(machine, file).faults == {}
 
 
+@slow
 def test_the_policy_names_the_file_and_the_option_wins(machine, file):
     (policy := machine.folder / "policy.toml").write_text('[history]\nfile = "state/history.db"\n')
     machine.env["GPUDOCTOR_POLICY"] = str(policy)
@@ -130,6 +136,7 @@ def test_the_policy_names_the_file_and_the_option_wins(machine, file):
     assert "no episode" in machine.run("history").out
 
 
+@slow
 def test_sixteen_checks_at_once_lose_nothing(machine, file):
     machine.gpus(16)
     for index in range(16):
@@ -152,6 +159,7 @@ with opened(sys.argv[1], 1, writing=True) as store:
 """
 
 
+@slow
 def test_a_kill_in_mid_write_loses_nothing(machine, file):
     look(machine, file)
     fail_and_reboot(machine, file, 3)
@@ -166,6 +174,7 @@ def _damage(file):
     file.write_bytes(data[:8192] + b"\xff" * 4096 + data[12288:])
 
 
+@slow
 @pytest.mark.parametrize(
     ("spoil", "why"),
     [
@@ -178,7 +187,6 @@ def _damage(file):
         (lambda file: rows(file, "UPDATE gpus SET name = x'00'"), "damaged"),
         (lambda file: rows(file, "PRAGMA user_version = 2"), "format version is 2"),
         (lambda file: rows(file, "PRAGMA application_id = 7"), "other program's"),
-        (lambda file: file.chmod(0o444), "read-only"),
     ],
 )
 def test_a_file_that_cannot_serve_is_not_checked_and_is_left_as_it_was(machine, file, spoil, why):
@@ -190,12 +198,42 @@ def test_a_file_that_cannot_serve_is_not_checked_and_is_left_as_it_was(machine, 
     assert (run.code, file.read_bytes()) == (0, before) and why in run.gaps["history"]
 
 
-def test_a_locked_file_is_not_checked(machine, file):
+@slow
+@pytest.mark.parametrize("why", ["read-only", "locked"])
+def test_a_file_that_cannot_be_written_still_keeps_a_repeat_offender_from_a_job(machine, file, why):
+    machine.gpus(2)
+    for hours in (12, 8, 4):
+        machine.xid(62, age=hours * 3600)
     look(machine, file)
+    machine.reboot()
+    before = file.read_bytes()
     with closing(sqlite3.connect(file)) as holder:
-        holder.execute("BEGIN EXCLUSIVE")
+        file.chmod(0o444) if why == "read-only" else holder.execute("BEGIN EXCLUSIVE")
         run = look(machine, file)
-    assert run.code == 0 and "locked" in run.gaps["history"]
+        assert machine.run("pick", "--level", "passive", "--history", file).out == "1\n"
+    assert run.faults == {"repeat-offender": "error"} and file.read_bytes() == before
+    assert why in run.gaps["adding this check to the history"]
+
+
+@slow
+@pytest.mark.parametrize("command", ["pick", "run /bin/true", "run --count 1 /bin/true"])
+def test_a_gate_says_that_it_could_not_read_the_history(machine, file, command):
+    file.parent.mkdir(exist_ok=True)
+    file.write_text("my notes\n")
+    name, *rest = command.split()
+    run = machine.run(name, "--history", file, *rest)
+    assert (run.code, run.err.count("\n")) == (0, 1) and "The history was not read" in run.err
+
+
+@slow
+def test_a_desktops_memory_controller_is_believed_once_its_count_grows(machine, file):
+    machine.write("/sys/devices/system/edac/mc/mc0/mc_name", "IE31200\n")
+    machine.write(count := "/sys/devices/system/edac/mc/mc0/ue_count", "1\n")
+    for _ in range(2):
+        run = look(machine, file)
+        assert (run.code, run.faults) == (0, {"host-hardware-error": "warning"})
+    machine.write(count, "2\n")
+    assert look(machine, file).faults == {"host-hardware-error": "error"}
 
 
 @pytest.mark.parametrize(

@@ -5,12 +5,13 @@ import pytest
 from tests.support.node import Node, look, subjects
 from tests.support.scenario import fires, spares
 
-pytestmark = pytest.mark.slow
+slow = pytest.mark.slow
 PCIE, HOST, WEAR = "pcie-degraded", "host-hardware-error", "memory-wear"
 ROOT_PORT, SWITCH, GPU_PORT = "0000:00:02.0", "0000:21:00.0", "0000:31:00.0"
 EDAC = "/sys/devices/system/edac/mc/mc0"
 
 
+@slow
 @pytest.mark.parametrize(
     ("narrow", "subject"),
     [
@@ -41,6 +42,7 @@ def test_an_idle_link_and_a_slot_that_is_built_narrow(machine):
     return look(machine)
 
 
+@slow
 @pytest.mark.parametrize(
     ("file", "text"),
     [
@@ -57,6 +59,7 @@ def test_a_virtual_machines_invented_widths(machine, file, text):
     return run
 
 
+@slow
 @spares(PCIE)
 def test_the_path_of_a_gpu_that_is_out_of_scope(machine):
     Node(machine, rails=0).pci(SWITCH, current_link_width=4)
@@ -64,6 +67,7 @@ def test_the_path_of_a_gpu_that_is_out_of_scope(machine):
     return look(machine, "--gpu", 0)
 
 
+@slow
 @fires(PCIE, "warning")
 def test_a_fatal_aer_error(machine):
     Node(machine).aer(ROOT_PORT, fatal=1)
@@ -72,6 +76,7 @@ def test_a_fatal_aer_error(machine):
     return run
 
 
+@slow
 @fires(PCIE, "warning")
 def test_logged_aer_errors_count_only_on_our_paths(machine):
     Node(machine)
@@ -83,6 +88,7 @@ def test_logged_aer_errors_count_only_on_our_paths(machine):
     return look(machine)
 
 
+@slow
 @spares(PCIE, "driver-hung")
 def test_a_bridge_that_hangs(machine):
     node = Node(machine)
@@ -95,6 +101,7 @@ def test_a_bridge_that_hangs(machine):
     return run
 
 
+@slow
 @pytest.mark.parametrize(
     ("files", "subject"),
     [
@@ -114,6 +121,7 @@ def test_an_uncorrected_memory_error(machine, files, subject):
     return run
 
 
+@slow
 @spares(HOST)
 def test_a_server_without_edac_says_so(machine):
     Node(machine)
@@ -123,6 +131,7 @@ def test_a_server_without_edac_says_so(machine):
     return run
 
 
+@slow
 @fires(HOST)
 def test_a_dead_drive(machine):
     for name, state, transport in (("0", "resetting", "pcie"), ("1", "dead", "tcp")):
@@ -135,6 +144,7 @@ def test_a_dead_drive(machine):
     return run
 
 
+@slow
 @fires(HOST)
 def test_a_machine_check(machine):
     machine.log("mce: [Hardware Error]: Machine check events logged")
@@ -148,6 +158,7 @@ def test_a_machine_check(machine):
     return run
 
 
+@slow
 @fires("gpu-init-failed", "warning")
 def test_a_storm_from_the_host_pushes_out_none_of_the_drivers_lines(machine):
     machine.xid(143, age=7200)
@@ -156,6 +167,7 @@ def test_a_storm_from_the_host_pushes_out_none_of_the_drivers_lines(machine):
     return look(machine)
 
 
+@slow
 @pytest.mark.parametrize("sign", ["banks_low", "banks_spent", "unrepairable"])
 @fires(WEAR, "warning")
 def test_memory_that_is_wearing_out(machine, sign):
@@ -165,6 +177,7 @@ def test_memory_that_is_wearing_out(machine, sign):
     return look(machine)
 
 
+@slow
 @fires(WEAR, "info")
 def test_ecc_that_someone_has_switched_off(machine):
     machine.set(ecc=0, ecc_default=0)
@@ -173,6 +186,7 @@ def test_ecc_that_someone_has_switched_off(machine):
     return look(machine)
 
 
+@slow
 def test_a_report_says_which_board_each_gpu_is(machine):
     machine.gpus(2)
     machine.set(1, ecc_lifetime=7, rows_remapped=1)

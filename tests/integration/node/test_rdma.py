@@ -7,7 +7,7 @@ import pytest
 from tests.support.node import Node, look, subjects
 from tests.support.scenario import fires, spares
 
-pytestmark = pytest.mark.slow
+slow = pytest.mark.slow
 DOWN, DEGRADED, ERROR = "rdma-port-down", "rdma-degraded", "rdma-error"
 
 
@@ -23,6 +23,7 @@ def test_a_good_server(machine):
     return run
 
 
+@slow
 @spares(DOWN)
 def test_a_workstation_sees_no_new_line(machine):
     run = look(machine)
@@ -32,6 +33,7 @@ def test_a_workstation_sees_no_new_line(machine):
     return run
 
 
+@slow
 @pytest.mark.parametrize("state", ["DOWN", "INIT"])
 @pytest.mark.parametrize("flat", [False, True])
 @fires(DOWN)
@@ -44,6 +46,7 @@ def test_one_rail_is_not_active(machine, state, flat):
     return run
 
 
+@slow
 @spares(DOWN)
 def test_second_ports_that_are_not_cabled(machine):
     node = Node(machine)
@@ -54,6 +57,7 @@ def test_second_ports_that_are_not_cabled(machine):
     return look(machine)
 
 
+@slow
 @fires(DOWN)
 def test_only_the_cabled_port_of_a_dead_card_is_named(machine):
     node = Node(machine)
@@ -65,6 +69,7 @@ def test_only_the_cabled_port_of_a_dead_card_is_named(machine):
     return run
 
 
+@slow
 @pytest.mark.parametrize("beside", [None, 0])
 @pytest.mark.parametrize(
     "port", [{"state": "DOWN"}, {"rate": 200}, {"layer": "Ethernet", "rate": 100}]
@@ -75,6 +80,7 @@ def test_a_storage_port_that_is_uncabled_or_slower(machine, beside, port):
     return look(machine)
 
 
+@slow
 @pytest.mark.parametrize("port", [{"state": "DOWN"}, {"rate": 200}])
 @spares(DOWN, DEGRADED)
 def test_the_same_where_no_tree_shows_the_roles(machine, port):
@@ -84,6 +90,7 @@ def test_the_same_where_no_tree_shows_the_roles(machine, port):
     return run
 
 
+@slow
 @pytest.mark.parametrize("down", [2, 4])
 @spares(DOWN)
 def test_a_tie_or_all_down_gives_no_verdict(machine, down):
@@ -96,6 +103,7 @@ def test_a_tie_or_all_down_gives_no_verdict(machine, down):
     return run
 
 
+@slow
 @pytest.mark.parametrize("flat", [False, True])
 @spares(DOWN)
 def test_one_of_four_front_end_ports_is_not_cabled(machine, flat):
@@ -106,6 +114,7 @@ def test_one_of_four_front_end_ports_is_not_cabled(machine, flat):
     return look(machine)
 
 
+@slow
 @fires(DOWN, "warning")
 def test_a_lone_port_that_has_been_up(machine):
     node = Node(machine, rails=1)
@@ -115,6 +124,7 @@ def test_a_lone_port_that_has_been_up(machine):
     return look(machine)
 
 
+@slow
 @pytest.mark.parametrize("sign", ["route", "bond", "numa", "bluefield"])
 @spares(DOWN)
 def test_a_management_port(machine, sign):
@@ -128,6 +138,7 @@ def test_a_management_port(machine, sign):
     return look(machine)
 
 
+@slow
 @pytest.mark.parametrize("is_root", [True, False])
 @spares(DOWN, DEGRADED)
 def test_the_nvswitches_own_adapter(machine, is_root):
@@ -144,6 +155,7 @@ def test_the_nvswitches_own_adapter(machine, is_root):
     return run
 
 
+@slow
 @spares(DOWN)
 def test_virtual_functions_beside_their_parent(machine):
     node = Node(machine)
@@ -152,6 +164,7 @@ def test_virtual_functions_beside_their_parent(machine):
     return look(machine)
 
 
+@slow
 @fires(DOWN)
 def test_virtual_functions_that_are_all_there_is(machine):
     node = Node(machine, flat=True)
@@ -162,6 +175,7 @@ def test_virtual_functions_that_are_all_there_is(machine):
     return look(machine)
 
 
+@slow
 @fires(DOWN)
 def test_efa_goes_by_its_carrier(machine):
     node = Node(machine, rails=0, flat=True)
@@ -173,6 +187,7 @@ def test_efa_goes_by_its_carrier(machine):
     return look(machine)
 
 
+@slow
 @spares(DOWN, DEGRADED)
 def test_a_node_that_has_just_booted(machine):
     node = Node(machine)
@@ -185,6 +200,7 @@ def test_a_node_that_has_just_booted(machine):
     return run
 
 
+@slow
 @spares(DOWN, DEGRADED, ERROR)
 def test_a_container_without_the_devices(machine):
     node = Node(machine)
@@ -198,6 +214,7 @@ def test_a_container_without_the_devices(machine):
     return run
 
 
+@slow
 @fires(DEGRADED, "warning")
 def test_one_rail_is_slower(machine):
     Node(machine).port("mlx5_1", rate=200)
@@ -212,6 +229,7 @@ def flap(machine, ages, address="0000:61:00.0"):
         machine.log(f"mlx5_core {address} ibp97s0: Link up", age=age - 20)
 
 
+@slow
 @fires(DEGRADED, "warning")
 def test_a_link_that_flaps(machine):
     Node(machine)
@@ -222,6 +240,7 @@ def test_a_link_that_flaps(machine):
     return run
 
 
+@slow
 @spares(DEGRADED)
 def test_drops_that_are_old_or_few_or_of_the_boot(machine):
     Node(machine)
@@ -233,6 +252,7 @@ def test_drops_that_are_old_or_few_or_of_the_boot(machine):
     return look(machine)
 
 
+@slow
 @fires(DEGRADED, "warning")
 def test_a_counter_that_grows_during_the_check(machine):
     node = Node(machine)
@@ -251,6 +271,7 @@ def test_a_counter_that_grows_during_the_check(machine):
     return run
 
 
+@slow
 @spares(DEGRADED)
 def test_a_counter_at_its_ceiling_is_not_checked(machine):
     Node(machine).count("mlx5_1", symbol_error=65535)
@@ -259,6 +280,7 @@ def test_a_counter_at_its_ceiling_is_not_checked(machine):
     return run
 
 
+@slow
 @pytest.mark.parametrize("gone", ["/sys/class/infiniband_verbs/uverbs2", "/dev/infiniband/uverbs2"])
 @fires(ERROR)
 def test_an_active_port_without_a_verbs_device(machine, gone):
@@ -269,6 +291,7 @@ def test_an_active_port_without_a_verbs_device(machine, gone):
     return run
 
 
+@slow
 @fires(ERROR)
 def test_no_verbs_module(machine):
     Node(machine)
@@ -278,6 +301,7 @@ def test_no_verbs_module(machine):
     return run
 
 
+@slow
 @fires(ERROR)
 def test_an_adapter_off_the_bus(machine):
     node = Node(machine)
@@ -288,6 +312,7 @@ def test_an_adapter_off_the_bus(machine):
     return look(machine)
 
 
+@slow
 @fires(ERROR, "warning")
 def test_firmware_that_failed_and_came_back(machine):
     Node(machine)
@@ -295,6 +320,7 @@ def test_firmware_that_failed_and_came_back(machine):
     return look(machine)
 
 
+@slow
 @pytest.mark.parametrize(
     ("module", "kernel", "warns"),
     [
@@ -313,6 +339,7 @@ def test_gpudirect_takes_peermem_or_dma_buf(machine, module, kernel, warns):
     assert subjects(look(machine)) == ["GPUDirect RDMA"] * warns
 
 
+@slow
 @fires(DEGRADED, "warning")
 def test_a_memlock_limit(machine):
     node = Node(machine)
@@ -322,6 +349,7 @@ def test_a_memlock_limit(machine):
     return look(machine)
 
 
+@slow
 @spares(DEGRADED)
 def test_a_workstation_whose_ethernet_card_offers_roce(machine):
     node = Node(machine, gpus=1, rails=0)
@@ -330,6 +358,7 @@ def test_a_workstation_whose_ethernet_card_offers_roce(machine):
     return look(machine)
 
 
+@slow
 @pytest.mark.parametrize("file", ["state", "counters/symbol_error"])
 @fires(DOWN)
 def test_a_read_that_hangs_costs_only_itself(machine, file):
@@ -342,6 +371,7 @@ def test_a_read_that_hangs_costs_only_itself(machine, file):
     return run
 
 
+@slow
 @spares(DOWN, "driver-hung")
 def test_a_read_that_hangs_is_no_pass_and_no_shortfall(machine):
     node = Node(machine)
@@ -352,6 +382,7 @@ def test_a_read_that_hangs_is_no_pass_and_no_shortfall(machine):
     return run
 
 
+@slow
 def test_a_port_is_named_in_every_format_and_in_fleet(machine):
     Node(machine).port("mlx5_3", "DOWN")
     forms = ("table", "json", "junit", "line", "markdown", "prometheus")
@@ -363,13 +394,26 @@ def test_a_port_is_named_in_every_format_and_in_fleet(machine):
     assert merged.code == 1 and "mlx5_3:1" in merged.out
 
 
-def test_pick_still_gives_a_gpu_and_says_so(machine):
-    Node(machine).port("mlx5_3", "DOWN")
-    run = machine.run("pick")
-    assert run.code == 0 and "rdma-port-down/mlx5_3:1" in run.err
-    assert machine.run("run", "--", "/bin/true").code != 0
+@pytest.mark.parametrize("policy", [{}, {"rdma_ports": 4}], ids=["peers", "policy"])
+def test_a_stopped_subnet_manager_is_a_warning_and_stops_no_job(machine, policy):
+    node = Node(machine)
+    options = node.policy(**policy) if policy else ()
+    for name in node.devices:
+        node.port(name, "INIT")
+    assert look(machine, *options).faults == {DOWN: "warning"}
+    assert machine.run("run", "--gpu", 0, *options, "--", "/bin/true").code == 0
+    node.port("mlx5_0")  # so a manager runs, and has left the others out
+    assert look(machine, *options).faults == {DOWN: "error"}
 
 
+@slow
+def test_in_a_virtual_machine_nobody_is_sent_to_a_cable(machine):
+    Node(machine, flat=True).port("mlx5_3", "DOWN")
+    said = look(machine).says(DOWN)
+    assert "tell the provider" in said and "cable" not in said
+
+
+@slow
 @fires(DOWN)
 def test_adapters_that_only_the_class_folder_lists(machine):
     files = {"state": "4: ACTIVE", "phys_state": "5: LinkUp", "rate": "2.5 Gb/sec (1X SDR)"}

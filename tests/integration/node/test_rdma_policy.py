@@ -8,10 +8,11 @@ from tests.support.driving import ROOT
 from tests.support.node import Node, look, subjects
 from tests.support.scenario import fires, spares
 
-pytestmark = pytest.mark.slow
+slow = pytest.mark.slow
 DOWN, DEGRADED, ERROR = "rdma-port-down", "rdma-degraded", "rdma-error"
 
 
+@slow
 @fires(DEGRADED)
 def test_only_a_policy_faults_ports_that_are_all_slow(machine):
     node = Node(machine)
@@ -22,6 +23,7 @@ def test_only_a_policy_faults_ports_that_are_all_slow(machine):
     return look(machine, *node.policy(rdma_ports=4, rdma_rate=400))
 
 
+@slow
 @pytest.mark.parametrize("rails", [0, 3])
 @fires(DOWN)
 def test_a_storage_port_hides_no_missing_rail_from_a_policy(machine, rails):
@@ -32,6 +34,7 @@ def test_a_storage_port_hides_no_missing_rail_from_a_policy(machine, rails):
     return run
 
 
+@slow
 @pytest.mark.parametrize("flat", [False, True])
 @fires(DOWN)
 def test_nor_does_an_ethernet_card_behind_a_gpus_switch(machine, flat):
@@ -43,6 +46,7 @@ def test_nor_does_an_ethernet_card_behind_a_gpus_switch(machine, flat):
     return run
 
 
+@slow
 @spares(DOWN)
 def test_a_policy_counts_a_rail_of_another_model_or_with_the_default_route(machine):
     node = Node(machine, rails=3)
@@ -51,6 +55,7 @@ def test_a_policy_counts_a_rail_of_another_model_or_with_the_default_route(machi
     return look(machine, *node.policy(rdma_ports=4, rdma_rate=400))
 
 
+@slow
 @spares(DOWN)
 def test_a_policy_says_that_a_card_is_uncabled(machine):
     node = Node(machine)
@@ -58,6 +63,7 @@ def test_a_policy_says_that_a_card_is_uncabled(machine):
     return look(machine, *node.policy(rdma_ports=3))
 
 
+@slow
 def test_a_policy_is_learned_from_the_rails_and_then_holds(machine):
     node = Node(machine)
     node.storage("mlx5_9", rate=200)
@@ -70,6 +76,7 @@ def test_a_policy_is_learned_from_the_rails_and_then_holds(machine):
     assert machine.run("policy", "--level", "passive").code == 1
 
 
+@slow
 @pytest.mark.parametrize(
     ("tree", "alone", "by_policy"),
     [

@@ -7,7 +7,7 @@ import tarfile
 
 import pytest
 
-pytestmark = pytest.mark.slow
+slow = pytest.mark.slow
 HOST = os.uname().nodename
 FORMS = ("table", "json", "junit", "line", "markdown", "prometheus")
 LOG = """gpu-a17:4411:4490 [3] NCCL WARN socketStartConnect: Connect to 10.20.30.40<51234> failed
@@ -46,17 +46,20 @@ def test_a_bundle_has_it_all_and_explain_opens_it(machine, ticket):
         assert again.report["findings"] == run.report["findings"] and again.code == 1
 
 
+@slow
 def test_a_bundle_does_not_wait_for_an_nvidia_smi_that_hangs(machine, ticket):
     machine.program("nvidia-smi", "exec /bin/sleep 600")
     machine.check("--level", "passive", "--timeout", 3, f"--report=bundle:{ticket}")
     assert "gave no answer" in unpacked(ticket)["summary.txt"]
 
 
+@slow
 def test_a_bundle_of_a_log_does_not_ask_this_machine(machine, ticket):
     machine.explain(LOG, f"--report=bundle:{ticket}")
     assert set(unpacked(ticket)) == {"report.json", "summary.txt", "kernel.txt"}
 
 
+@slow
 def test_redaction_covers_every_format_alike_and_keeps_the_serial(machine, ticket):
     options = [f"--report={form}:{machine.folder}/{form}.out" for form in FORMS]
     history = ("--history", machine.folder / "h.db")
@@ -76,6 +79,7 @@ def test_redaction_covers_every_format_alike_and_keeps_the_serial(machine, ticke
     assert machine.check("--redact").report["host"] == alias
 
 
+@slow
 def test_names_that_only_a_log_gives_away(machine):
     plain, redacted = machine.explain(LOG), machine.explain(LOG, "--redact")
     for secret in ("gpu-a17", "mallory", "10.20.30.40", "fd00:1::9"):
@@ -83,6 +87,7 @@ def test_names_that_only_a_log_gives_away(machine):
     assert redacted.faults == plain.faults
 
 
+@slow
 @pytest.mark.parametrize(
     "elsewhere",
     [
@@ -97,6 +102,7 @@ def test_a_name_that_only_an_unquoted_line_gives_away(machine, elsewhere):
     assert "orion" not in machine.explain(log, "--redact").out
 
 
+@slow
 def test_fleet_opens_a_nodes_bundle_and_its_own(machine, ticket):
     machine.check(f"--report=bundle:{ticket}")
     merged, cut = machine.folder / "fleet.tar.gz", machine.folder / "cut.tar.gz"
@@ -110,6 +116,7 @@ def test_fleet_opens_a_nodes_bundle_and_its_own(machine, ticket):
         assert run.code == 3 and "no whole report" in run.out
 
 
+@slow
 def test_a_fleets_node_sets(machine):
     report = machine.check().report
     for number in (1, 2, 3):

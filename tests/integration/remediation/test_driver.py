@@ -157,7 +157,6 @@ def test_a_stale_initramfs_is_named(machine, tools):
     assert run.code == 0 and "Rebuild it with `sudo update-initramfs -u`." in run.text
 
 
-@slow
 def test_plain_fix_starts_fabric_manager_and_waits_for_the_fabric(machine, tools):
     machine.set(fail_cuInit=802, fabric_state=2)
     fabric_manager(tools, "580.95.05", state="inactive")
@@ -167,9 +166,14 @@ def test_plain_fix_starts_fabric_manager_and_waits_for_the_fabric(machine, tools
     assert (run.code, tools.changes) == (0, [f"systemctl start -- {MANAGER}"]), run.text
 
 
-@slow
 @pytest.mark.parametrize(("version", "state"), [("570.1", "inactive"), ("580.95.05", "active")])
 def test_not_one_of_another_version_or_one_that_runs(machine, tools, version, state):
     machine.set(fail_cuInit=802)
     fabric_manager(tools, version, state=state)
     assert (machine.run("fix", "--yes").code, tools.changes) == (1, [])
+
+
+def test_a_refused_reload_of_the_driver_does_not_drop_that_of_uvm(machine, tools):
+    load(machine, tools, "nvidia_drm", "nvidia", users=1)
+    run = machine.run("fix", "--reload-driver", "--reset-uvm", "--yes")
+    assert (run.code, tools.changes[0]) == (1, "rmmod nvidia_uvm") and "Refused: " in run.out

@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.machine import Machine
 
-pytestmark = pytest.mark.slow
+slow = pytest.mark.slow
 SCRIPT, UNIT = "etc/systemd/gpudoctor-heal.py", "etc/systemd/system/gpudoctor-heal.service"
 RELOAD = ["rmmod nvidia_uvm", "modprobe nvidia_uvm"]
 
@@ -50,11 +50,13 @@ def test_it_installs_once_and_undo_takes_it_away(machine, tools, installed):
     assert machine.run("fix", "--undo", "--heal-on-resume").code == 2
 
 
+@slow
 def test_a_unit_of_the_same_name_is_not_overwritten(machine, tools, systemd):
     machine.write(UNIT, "[Unit]\n")
     assert (machine.run("fix", "--heal-on-resume", "--yes").code, tools.changes) == (1, [])
 
 
+@slow
 @pytest.mark.parametrize(
     ("error", "outcome", "commands", "words"),
     [
@@ -72,18 +74,21 @@ def test_it_reloads_only_on_evidence_and_check_says_so(
     assert f"heal-on-resume {words}" in machine.run("check", "--level", "passive").text
 
 
+@slow
 def test_it_tries_once(machine, tools, installed):
     machine.set(fail_cuCtxSynchronize=719)
     record, ran = resume(machine, tools)
     assert (record["outcome"], ran) == ("failed", RELOAD)
 
 
+@slow
 def test_a_driver_that_was_still_resuming_is_left_alone(machine, tools, installed):
     machine.set(fail_once_cuInit=999)
     record, ran = resume(machine, tools)
     assert (record["outcome"], ran) == ("fine", [])
 
 
+@slow
 def test_after_an_upgrade_it_unloads_nothing(machine, tools, installed):
     machine.set(fail_cuInit=999)
     machine.env["MODULE_VERSION"] = "590.44.01"
@@ -91,6 +96,7 @@ def test_after_an_upgrade_it_unloads_nothing(machine, tools, installed):
     assert (record["outcome"], ran) == ("left", [])
 
 
+@slow
 def test_a_notebook_blocks_it_and_the_next_check_says_what_to_type(machine, tools, installed):
     notebook = machine.job(name="jupyter\x1b[2J")
     machine.set(fail_cuInit=999, seconds_asleep=60)
@@ -103,6 +109,7 @@ def test_a_notebook_blocks_it_and_the_next_check_says_what_to_type(machine, tool
     assert "--stop" not in machine.run("check").text
 
 
+@slow
 def test_without_gpudoctor_it_says_so_and_does_nothing(machine, tools, installed):
     text = (machine.root / SCRIPT).read_text()
     machine.write(SCRIPT, re.sub(r"'home': '[^']*'", "'home': '/gone'", text))
@@ -111,6 +118,7 @@ def test_without_gpudoctor_it_says_so_and_does_nothing(machine, tools, installed
     assert "gpudoctor is no longer in /gone" in record["reason"] and ran == []
 
 
+@slow
 @pytest.mark.parametrize("text", ["", "[]", '{"blockers": [1]}', '{"outcome": "healed"}'])
 def test_a_damaged_record_is_no_fault(machine, text):
     machine.write("/run/gpudoctor-heal.json", text)

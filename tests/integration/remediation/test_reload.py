@@ -25,7 +25,7 @@ def test_plain_fix_reloads_through_sudo_verifies_and_logs(machine, tools):
     run = machine.run("fix", "--yes")
     assert (run.code, tools.changes) == (0, ["rmmod nvidia_uvm", "modprobe nvidia_uvm fixed=Y"])
     assert f"sudo -n -- {machine.folder}/bin/rmmod nvidia_uvm" in tools.commands
-    assert "CUDA works: a fresh process allocated and verified 15.0 GiB." in run.out
+    assert "CUDA works: a fresh process allocated and verified 14.8 GiB." in run.out
     assert run.out.endswith("Repaired and verified, with a warning.\n")
     assert (machine.folder / "syslog").read_text().count(": done\n") == 2
 

@@ -2,7 +2,7 @@ import pytest
 
 from tests.support.tools import KERNEL
 
-pytestmark = pytest.mark.slow
+slow = pytest.mark.slow
 
 SERVICES = ["nvidia-suspend.service", "nvidia-resume.service", "nvidia-hibernate.service"]
 THEN_HIBERNATE = "nvidia-suspend-then-hibernate.service"
@@ -17,6 +17,7 @@ def test_plain_fix_resets_only_the_faulty_gpu(machine, tools):
     assert (run.code, tools.changes) == (0, [f"nvidia-smi --gpu-reset -i {machine.uuid(1)}"])
 
 
+@slow
 @pytest.mark.parametrize(
     ("settings", "reason"),
     [({"display": 1}, "drives a display"), ({"capability": 70, "nvlinks": 6}, "reset together")],
@@ -28,6 +29,7 @@ def test_a_reset_has_preconditions(machine, tools, settings, reason):
     assert reason in run.text
 
 
+@slow
 @pytest.mark.parametrize(("repair", "code"), [("--reset-gpu=0", 0), ("--reset-uvm", 1)])
 def test_fabric_manager_is_never_stopped(machine, tools, repair, code):
     machine.card(9, driver="nvidia-nvswitch", kind="0x068000")
@@ -45,6 +47,7 @@ def test_a_gpu_with_a_job_is_not_reset_whatever_the_flags(machine, tools):
     assert (run.code, tools.changes, job.process.poll()) == (1, [], None)
 
 
+@slow
 @pytest.mark.parametrize("options", [["--reset-gpu", "5"], ["--stop", "all"]])
 def test_wrong_usage(machine, tools, options):
     run = machine.run("fix", "--yes", *options)
@@ -76,6 +79,7 @@ def test_services_come_before_the_option_and_a_second_run_changes_nothing(machin
     assert (again.code, len(tools.changes)) == (0, 2)
 
 
+@slow
 def test_the_open_module_from_r595_needs_notifiers_and_no_services(machine, tools):
     machine.set(driver="595.45.04")
     machine.write("/proc/driver/nvidia/version", "NVRM version: NVIDIA UNIX Open Kernel Module")
@@ -110,6 +114,7 @@ def test_nobodys_file_or_choice_is_overwritten(machine, tools, services, path, t
     assert (run.code, tools.changes, (machine.root / path).read_text()) == (1, [], text)
 
 
+@slow
 def test_after_a_failure_the_undo_covers_only_what_was_done(machine, tools, services):
     tools.replace("dd", "echo 'Read-only file system' >&2; exit 1")
     run = machine.run("fix", "--survive-sleep", "--yes")
@@ -118,6 +123,7 @@ def test_after_a_failure_the_undo_covers_only_what_was_done(machine, tools, serv
     assert "sudo rm" not in run.out
 
 
+@slow
 def test_suspend_then_hibernate_is_enabled_or_warned_of(machine, tools, services):
     warning = "no service for hybrid sleep or suspend-then-hibernate"
     assert warning in machine.run("fix", "--survive-sleep", "--dry-run").text.replace("# ", "")
@@ -127,6 +133,7 @@ def test_suspend_then_hibernate_is_enabled_or_warned_of(machine, tools, services
     assert warning not in run.text
 
 
+@slow
 def test_it_is_added_where_the_rest_is_in_force(machine, tools, services):
     machine.run("fix", "--survive-sleep", "--yes")
     machine.write("/proc/driver/nvidia/params", "PreserveVideoMemoryAllocations: 1\n")
@@ -140,7 +147,6 @@ def test_it_is_added_where_the_rest_is_in_force(machine, tools, services):
     ]
 
 
-@pytest.mark.slow
 def test_undo_leaves_what_others_set_up(machine, tools, services):
     machine.write(f"/etc/systemd/system/systemd-suspend.service.wants/{SERVICES[0]}")
     machine.run("fix", "--survive-sleep", "--yes")
@@ -155,14 +161,14 @@ def test_undo_leaves_what_others_set_up(machine, tools, services):
     assert (run.code, len(tools.changes)) == (0, 4) and "is not gpudoctor's" in run.text
 
 
-@pytest.mark.slow
+@slow
 def test_undo_knows_the_file_of_the_first_release(machine, tools):
     header = "# Written by `gpudoctor fix --survive-sleep`. Delete this file to undo it."
     machine.write(FILE, f"{header}\noptions nvidia NVreg_PreserveVideoMemoryAllocations=1\n")
     assert (machine.run("fix", "--undo", "--yes").code, tools.changes) == (0, [f"rm -f /{FILE}"])
 
 
-@pytest.mark.slow
+@slow
 @pytest.mark.parametrize(
     ("builder", "lister", "image", "listing", "words"),
     [
@@ -189,6 +195,7 @@ def test_the_initramfs_is_looked_into(
     assert words in said if words else "your initramfs" not in said
 
 
+@slow
 @pytest.mark.parametrize(("states", "take_out"), [("freeze mem disk", True), ("freeze mem", False)])
 def test_afterwards_the_step_is_a_reboot_that_loses_no_hibernated_session(
     machine, tools, services, states, take_out
@@ -201,6 +208,7 @@ def test_afterwards_the_step_is_a_reboot_that_loses_no_hibernated_session(
     assert ["Take the module out" in text for text in (fix.text, found["advice"])] == [take_out] * 2
 
 
+@slow
 def test_a_failed_resume_is_not_sent_back_to_survive_sleep(machine):
     log = (
         "NVRM: GPU 0000:41:00.0: PreserveVideoMemoryAllocations module parameter is set. System "
@@ -210,3 +218,32 @@ def test_a_failed_resume_is_not_sent_back_to_survive_sleep(machine):
     )
     said = machine.explain(log).says("sleep-unsafe")
     assert "out of the initramfs" in said and "--survive-sleep" not in said
+
+
+@pytest.mark.parametrize("listing", ["echo a/nvidia.ko.zst", "exit 1"], ids=["in it", "unreadable"])
+def test_what_would_lose_a_hibernated_session_is_refused(machine, tools, services, listing):
+    machine.write("/sys/power/state", "freeze mem disk")
+    machine.write(f"/boot/initramfs-{KERNEL}.img")
+    tools.replace("dracut", "")
+    tools.replace("lsinitrd", listing)
+    run = machine.run("fix", "--survive-sleep", "--yes")
+    assert (run.code, tools.changes) == (1, []) and "mask hibernate.target" in run.text
+    machine.link("/etc/systemd/system/hibernate.target", "/dev/null")
+    assert machine.run("fix", "--survive-sleep", "--yes").code == 0
+
+
+@slow
+def test_from_systemd_256_the_session_is_not_frozen(machine, tools, services):
+    machine.set(systemd_version="systemd 257 (257.7-1)")
+    choice = "[Service]\nEnvironment=SYSTEMD_SLEEP_FREEZE_USER_SESSIONS=false\n"
+    machine.write("/usr/lib/systemd/system/systemd-hibernate.service.d/10-nvidia.conf", choice)
+    assert machine.run("fix", "--survive-sleep", "--yes").code == 0
+    ours = sorted(machine.root.glob("etc/systemd/system/*.service.d/*.conf"))
+    assert [file.parent.name.removesuffix(".service.d") for file in ours] == [
+        "systemd-hybrid-sleep",
+        "systemd-suspend-then-hibernate",
+        "systemd-suspend",
+    ]
+    assert all(file.read_text().endswith(choice) for file in ours)
+    assert machine.run("fix", "--undo", "--yes").code == 0
+    assert not any(file.exists() for file in ours)

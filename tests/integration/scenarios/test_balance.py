@@ -5,7 +5,7 @@ import pytest
 from tests.support.driving import GIB
 from tests.support.scenario import fires, spares
 
-pytestmark = pytest.mark.slow
+slow = pytest.mark.slow
 
 BUSY = {"gpu_occupied": "info"}
 
@@ -16,6 +16,7 @@ def launch(machine, *ranks, gpus=None):
     return machine.check("--level", "passive")
 
 
+@slow
 @fires("stray-context", "warning", **BUSY)
 def test_every_rank_has_a_context_on_gpu_0(machine):
     run = launch(machine, "0:6000", "1:6000,0:0", "2:6000,0:0")
@@ -25,6 +26,7 @@ def test_every_rank_has_a_context_on_gpu_0(machine):
     return run
 
 
+@slow
 @fires("stray-context", "warning", **BUSY)
 def test_a_checkpoint_loaded_onto_gpu_0(machine):
     run = launch(machine, "0:8000", "1:8000,0:2000")
@@ -41,6 +43,7 @@ def test_a_ranks_worker_on_gpu_0(machine):
     return run
 
 
+@slow
 @fires("memory-imbalance", "info", **BUSY)
 def test_one_process_across_gpus(machine):
     run = launch(machine, "0:9000,1:4000,2:4000", gpus=3)
@@ -48,6 +51,7 @@ def test_one_process_across_gpus(machine):
     return run
 
 
+@slow
 @fires("memory-imbalance", "info", **BUSY)
 def test_a_heavier_first_rank(machine):
     run = launch(machine, "0:9000", "1:6000", "2:6000")
@@ -55,17 +59,20 @@ def test_a_heavier_first_rank(machine):
     return run
 
 
+@slow
 @spares("stray-context", "memory-imbalance", **BUSY)
 def test_balanced_ranks_with_workers_of_their_own(machine):
     return launch(machine, "0:6000+0:0", "1:6100+1:0")
 
 
+@slow
 @spares("memory-imbalance", **BUSY)
 def test_a_larger_card_that_holds_more(machine):
     machine.set(0, total=40 * GIB)
     return launch(machine, "0:20000", "1:9000")
 
 
+@slow
 @spares("stray-context", "memory-imbalance", **BUSY)
 def test_unrelated_jobs(machine):
     machine.gpus(2)
@@ -74,6 +81,7 @@ def test_unrelated_jobs(machine):
     return machine.check("--level", "passive")
 
 
+@slow
 @spares("memory-imbalance", **BUSY)
 def test_two_notebooks_of_one_server_that_started_together(machine):
     machine.gpus(2)

@@ -8,10 +8,11 @@ from tests.support.driving import GIB
 from tests.support.scenario import fires, spares
 from tests.support.terminal import Terminal
 
-pytestmark = pytest.mark.slow
+slow = pytest.mark.slow
 FULL, STRESS = ("--level", "full"), ("--level", "stress")
 
 
+@slow
 @spares("underperforming", "pcie-degraded", "nccl-p2p-broken")
 def test_full_runs_everything_and_another_model_is_no_sibling(machine):
     machine.nccl(gpus=2)
@@ -38,6 +39,7 @@ def test_full_runs_everything_and_another_model_is_no_sibling(machine):
     return run
 
 
+@slow
 @spares("torch-cpu-only", "underperforming")
 def test_what_could_not_run_is_listed_and_gpudoctors_own_torch_is_not_blamed(machine):
     machine.torch(cuda="")
@@ -48,6 +50,7 @@ def test_what_could_not_run_is_listed_and_gpudoctors_own_torch_is_not_blamed(mac
     return run
 
 
+@slow
 @fires("underperforming", "warning", pcie_degraded="warning")
 def test_a_link_that_stays_slow_under_load(machine):
     machine.set(pcie_generation=3, host_rate=2)
@@ -58,6 +61,7 @@ def test_a_link_that_stays_slow_under_load(machine):
     return run
 
 
+@slow
 @fires("memory-corruption")
 @pytest.mark.parametrize(
     ("fault", "check"),
@@ -70,6 +74,7 @@ def test_damage_that_only_the_full_level_sees(machine, fault, check):
     return run
 
 
+@slow
 @fires("nccl-p2p-broken")
 def test_one_direction_of_one_pair_loses_data(machine):
     machine.gpus(3)
@@ -82,6 +87,7 @@ def test_one_direction_of_one_pair_loses_data(machine):
     return run
 
 
+@slow
 @fires("compute-mismatch")
 def test_products_that_differ(machine):
     machine.torch(mismatches=1)
@@ -97,6 +103,7 @@ def test_tensor_cores_that_are_wrong_only_under_load(machine):
     return run
 
 
+@slow
 @fires("underperforming", "warning")
 def test_tensor_cores_that_are_slower_than_their_siblings(machine):
     machine.gpus(3)
@@ -115,6 +122,7 @@ def growing(machine, **counters):
     return machine.finish(process)
 
 
+@slow
 @fires("memory-wear", "warning", pcie_degraded="warning", nvlink_error="warning")
 def test_errors_that_grow_during_the_test(machine):
     machine.set(nvlinks=2)
@@ -125,6 +133,7 @@ def test_errors_that_grow_during_the_test(machine):
     return run
 
 
+@slow
 @spares("memory-wear", "pcie-degraded")
 def test_old_errors_and_a_few_new_ones_are_only_listed(machine):
     run = growing(machine, ecc_corrected=5003, pcie_replays=3)
@@ -132,6 +141,7 @@ def test_old_errors_and_a_few_new_ones_are_only_listed(machine):
     return run
 
 
+@slow
 @spares("nccl-p2p-broken", "gpu-occupied")
 def test_stress_loads_everything_at_once_without_torch(machine):
     machine.gpus(2)
@@ -144,6 +154,7 @@ def test_stress_loads_everything_at_once_without_torch(machine):
     return run
 
 
+@slow
 def test_stress_shows_progress_and_the_power_cap_is_no_fault(machine):
     machine.torch()
     machine.set(clock_reasons=0x4, temperature=71)
@@ -161,6 +172,7 @@ def during_stress(machine, event, seconds=100):
     return run
 
 
+@slow
 @fires("thermal-throttle", "warning", verdict="unknown")
 def test_stress_stops_near_the_shutdown_temperature(machine):
     run = during_stress(machine, lambda _: machine.set(temperature=90))
@@ -168,6 +180,7 @@ def test_stress_stops_near_the_shutdown_temperature(machine):
     return run
 
 
+@slow
 @fires("thermal-throttle", "warning", verdict="unknown")
 def test_from_ada_on_it_is_the_margin_that_tells(machine):
     machine.set(temperature=70, margin=10)
@@ -176,27 +189,32 @@ def test_from_ada_on_it_is_the_margin_that_tells(machine):
     return run
 
 
+@slow
 @fires("memory-corruption")
 def test_a_host_copy_that_goes_wrong_only_beside_the_load(machine):
     return during_stress(machine, lambda _: machine.set(corrupt_async_copy=12345), seconds=14)
 
 
+@slow
 @fires("nccl-p2p-broken")
 def test_a_peer_copy_that_goes_wrong_only_beside_the_load(machine):
     machine.gpus(2)
     return during_stress(machine, lambda _: machine.set(1, loses_copies_to=0), seconds=14)
 
 
+@slow
 @fires("ecc-uncorrectable")
 def test_stress_stops_at_an_ecc_error(machine):
     return during_stress(machine, lambda _: machine.set(ecc_uncorrected=1))
 
 
+@slow
 @fires("xid-error")
 def test_stress_stops_at_an_xid(machine):
     return during_stress(machine, lambda _: machine.xid(62, age=0))
 
 
+@slow
 @pytest.mark.parametrize("delay", [0, 0.3])  # between two rounds, and within one
 @spares("cuda-failed", "driver-hung", verdict="unknown")
 def test_ctrl_c_stops_stress_with_a_report(machine, delay):

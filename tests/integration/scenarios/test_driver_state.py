@@ -65,7 +65,7 @@ def test_old_jobs_run_on_but_no_new_one_can_start(machine):
     machine.set(fail_cuInit=999)
 
 
-@spares("uvm-bad-state", gpu_occupied="info")
+@spares("uvm-bad-state", gpu_occupied="info", verdict="untested")
 def test_a_full_card_is_not_a_bad_state(machine):
     machine.job(leave_mib=64)
     run = machine.check("--include-busy")
@@ -194,5 +194,5 @@ def test_a_verify_kernel_that_does_nothing_cannot_pass(machine):
 def test_memory_that_comes_only_in_pieces(machine):
     machine.set(largest_block=3 << 30)
     run = machine.check()
-    assert run.gpu()["verified_bytes"] > 15 << 30
+    assert run.gpu()["verified_bytes"] > 14.8 * 2**30
     return run

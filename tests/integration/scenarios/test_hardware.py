@@ -3,7 +3,7 @@ import pytest
 from tests.integration.scenarios.test_driver_state import UVM_FATAL
 from tests.support.scenario import fires, spares
 
-pytestmark = pytest.mark.slow
+slow = pytest.mark.slow
 
 DAY = 86400
 
@@ -24,6 +24,7 @@ def test_a_lost_gpu_does_not_stop_the_report_on_the_others(machine):
     return run
 
 
+@slow
 @fires("gpu-fell-off-bus", gpu_missing="error")
 def test_a_fallen_gpu_that_nvml_has_dropped(machine):
     machine.card(1)
@@ -34,6 +35,7 @@ def test_a_fallen_gpu_that_nvml_has_dropped(machine):
     return run
 
 
+@slow
 @spares("gpu-fell-off-bus", "gpu-missing", "gpu-init-failed")
 def test_another_tenants_gpu_is_not_ours_to_judge(machine):
     machine.container()
@@ -42,17 +44,20 @@ def test_another_tenants_gpu_is_not_ours_to_judge(machine):
     machine.log(f"NVRM: GPU {machine.pci(1)}: RmInitAdapter failed! (0x22:0x56:762)")
 
 
+@slow
 @fires("gpu-init-failed", gpu_missing="error")
 def test_a_gpu_that_never_came_up(machine):
     machine.card(1)
     machine.log(f"NVRM: GPU {machine.pci(1)}: RmInitAdapter failed! (0x22:0x56:762)")
 
 
+@slow
 @fires("gpu-missing")
 def test_fewer_than_expected(machine):
     machine.env["GPUDOCTOR_EXPECT_GPUS"] = "2"
 
 
+@slow
 @spares("gpu-missing")
 def test_a_passed_through_gpu_and_an_audio_function(machine):
     machine.card(1, driver="vfio-pci")
@@ -60,6 +65,7 @@ def test_a_passed_through_gpu_and_an_audio_function(machine):
     return machine.check("--expect-gpus", "1")
 
 
+@slow
 @fires("gsp-timeout", driver_hung="error")
 def test_a_hang_with_its_xid(machine):
     machine.set(hang_nvmlDeviceGetTemperature=1)
@@ -69,6 +75,7 @@ def test_a_hang_with_its_xid(machine):
     return run
 
 
+@slow
 @spares("gsp-timeout", "xid-error")
 def test_xids_from_before_the_driver_was_reloaded(machine):
     machine.xid(119, age=300)
@@ -76,6 +83,7 @@ def test_xids_from_before_the_driver_was_reloaded(machine):
     machine.log("NVRM: loading NVIDIA UNIX Open Kernel Module", age=100)
 
 
+@slow
 @fires("xid-error")
 def test_an_xid_that_the_test_provokes(machine):
     machine.set(delay_cuDevicePrimaryCtxRelease_v2=700)
@@ -87,6 +95,7 @@ def test_an_xid_that_the_test_provokes(machine):
     return run
 
 
+@slow
 @fires("xid-error", "warning")
 def test_a_recent_xid_on_a_gpu_that_works_and_not_on_its_neighbour(machine):
     machine.gpus(2)
@@ -98,6 +107,7 @@ def test_a_recent_xid_on_a_gpu_that_works_and_not_on_its_neighbour(machine):
     return run
 
 
+@slow
 @spares("xid-error", "app-gpu-fault", "gpu-fell-off-bus")
 def test_harmless_old_and_forged_lines(machine):
     machine.xid(62, age=5 * DAY)
@@ -108,6 +118,7 @@ def test_harmless_old_and_forged_lines(machine):
     machine.log("NVRM: gpuClearFbhubPoisonIntrForBug2924523_GA100: FBHUB Interrupt detected.")
 
 
+@slow
 @fires("app-gpu-fault", "info")
 def test_an_applications_xid_drains_nothing_and_the_journal_will_do(machine):
     machine.remove("/dev/kmsg")
@@ -118,6 +129,7 @@ def test_an_applications_xid_drains_nothing_and_the_journal_will_do(machine):
     return machine.check("--strict")
 
 
+@slow
 @fires("xid-error", "warning")
 def test_a_slow_journal_is_waited_for(machine):
     machine.remove("/dev/kmsg")
@@ -126,6 +138,7 @@ def test_a_slow_journal_is_waited_for(machine):
     return machine.check("--level", "passive")
 
 
+@slow
 @spares("xid-error")
 def test_an_empty_journal_is_unreadable_not_clean(machine):
     machine.remove("/dev/kmsg")
@@ -135,6 +148,7 @@ def test_an_empty_journal_is_unreadable_not_clean(machine):
     return run
 
 
+@slow
 @fires("reset-required")
 @pytest.mark.parametrize(("action", "cure"), [(1, "reset-gpu"), (2, "reboot")])
 def test_the_driver_asks_for_recovery(machine, action, cure):
@@ -144,12 +158,14 @@ def test_the_driver_asks_for_recovery(machine, action, cure):
     return run
 
 
+@slow
 @fires("reset-required", "warning")
 def test_a_request_left_over_from_a_uvm_fault(machine):
     machine.set(recovery=2)
     machine.log(UVM_FATAL)
 
 
+@slow
 @spares("reset-required")
 def test_a_request_that_was_withdrawn(machine):
     machine.set(recovery=-1)
@@ -158,6 +174,7 @@ def test_a_request_that_was_withdrawn(machine):
     return machine.check("--level", "passive")
 
 
+@slow
 @fires("ecc-uncorrectable")
 @pytest.mark.parametrize("fault", [{"ecc_uncorrected": 1}, {"sram_threshold": 1}], ids=str)
 def test_uncorrectable_errors(machine, fault):
@@ -165,6 +182,7 @@ def test_uncorrectable_errors(machine, fault):
     machine.xid(48)
 
 
+@slow
 @spares("ecc-uncorrectable", "row-remap-pending", "row-remap-failed")
 def test_history_is_not_a_fault(machine):
     machine.set(
@@ -172,6 +190,7 @@ def test_history_is_not_a_fault(machine):
     )
 
 
+@slow
 @spares("ecc-uncorrectable")
 def test_a_consumer_card_has_no_ecc_to_pass(machine):
     machine.set(ecc=0, rows_remapped=-1, sram_threshold=-1, mig=-1)
@@ -180,11 +199,13 @@ def test_a_consumer_card_has_no_ecc_to_pass(machine):
     return run
 
 
+@slow
 @fires("row-remap-pending", "warning")
 def test_a_pending_remap(machine):
     machine.set(rows_pending=1)
 
 
+@slow
 @fires("row-remap-pending", "warning")
 def test_a_pending_remap_under_mig_beside_a_gpu_that_answers(machine):
     machine.gpus(2)
@@ -197,11 +218,13 @@ def test_a_pending_remap_under_mig_beside_a_gpu_that_answers(machine):
     return run
 
 
+@slow
 @fires("row-remap-failed")
 def test_a_failed_remap(machine):
     machine.set(rows_failed=1)
 
 
+@slow
 @fires("memory-corruption")
 def test_one_wrong_byte_is_found_with_its_address(machine):
     machine.set(corrupt_offset=0x123456789)
@@ -211,6 +234,7 @@ def test_one_wrong_byte_is_found_with_its_address(machine):
     return run
 
 
+@slow
 @fires("memory-corruption")
 def test_a_copy_that_comes_back_changed(machine):
     machine.set(corrupt_copy=70_001)
@@ -219,11 +243,13 @@ def test_a_copy_that_comes_back_changed(machine):
     return run
 
 
+@slow
 @spares("memory-corruption", verdict="unknown")
 def test_half_the_memory_is_not_a_pass(machine):
     machine.set(quota=8 << 30)
 
 
+@slow
 @fires("compute-mismatch")
 def test_one_broken_multiprocessor(machine):
     machine.set(broken_multiprocessor=5)
@@ -232,21 +258,25 @@ def test_one_broken_multiprocessor(machine):
     return run
 
 
+@slow
 @fires("compute-mismatch")
 def test_a_kernel_that_never_ran(machine):
     machine.set(skip_kernel="known_answer")
 
 
+@slow
 @spares("compute-mismatch", verdict="unknown")
 def test_multiprocessors_that_got_no_work_do_not_pass(machine):
     machine.set(scheduled_multiprocessors=6)
 
 
+@slow
 @fires("pcie-degraded", "warning")
 def test_a_narrow_link_under_load(machine):
     machine.set(pcie_width=4, delay_cuMemGetInfo_v2=200)
 
 
+@slow
 @spares("pcie-degraded")
 def test_a_link_that_narrows_at_idle_and_a_narrow_slot(machine):
     machine.gpus(2)
@@ -259,17 +289,20 @@ def test_a_link_that_narrows_at_idle_and_a_narrow_slot(machine):
     (devices / machine.pci(1)).symlink_to("../bridge/gpu")
 
 
+@slow
 @fires("thermal-throttle", "warning")
 def test_a_hot_gpu(machine):
     machine.set(clock_reasons=0x48, temperature=91)
 
 
+@slow
 @fires("power-brake")
 @pytest.mark.parametrize("reasons", [0x88, 0xA8, 0xE8])
 def test_the_power_brake_on_a_cool_gpu_is_not_heat(machine, reasons):
     machine.set(clock_reasons=reasons, temperature=39)
 
 
+@slow
 @spares("thermal-throttle", "power-brake")
 def test_the_power_cap_and_a_cold_laptop(machine):
     machine.gpus(2)
@@ -277,6 +310,7 @@ def test_the_power_cap_and_a_cold_laptop(machine):
     machine.set(1, clock_reasons=0x21)
 
 
+@slow
 @fires("gpu-init-failed", no_gpu="error", gpu_missing="error")
 def test_no_devices_were_found_has_one_cause(machine):
     machine.set(gpus=0)

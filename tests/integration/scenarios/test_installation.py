@@ -6,7 +6,7 @@ import pytest
 from tests.support.machine import FAKES
 from tests.support.scenario import fires, spares
 
-pytestmark = pytest.mark.slow
+slow = pytest.mark.slow
 
 
 @fires("no-gpu")
@@ -16,6 +16,7 @@ def test_no_gpu_and_no_driver(machine):
     machine.uninstall("libcuda.so.1")
 
 
+@slow
 @fires("no-gpu")
 def test_slurm_job_that_asked_for_none(machine):
     machine.set(gpus=0)
@@ -25,6 +26,7 @@ def test_slurm_job_that_asked_for_none(machine):
     return run
 
 
+@slow
 @spares("no-gpu", "driver-not-loaded", "uvm-node-broken")
 def test_wsl_has_no_modules_nodes_or_bus(machine):
     for path in (
@@ -42,6 +44,7 @@ def test_wsl_has_no_modules_nodes_or_bus(machine):
     return run
 
 
+@slow
 @spares("no-gpu", "container-no-gpu")
 def test_cuda_alone_can_list_and_test_a_gpu(machine):
     machine.container()
@@ -52,6 +55,7 @@ def test_cuda_alone_can_list_and_test_a_gpu(machine):
     return run
 
 
+@slow
 @fires("container-no-gpu")
 def test_container_started_without_the_gpu(machine):
     machine.container()
@@ -59,6 +63,7 @@ def test_container_started_without_the_gpu(machine):
     machine.uninstall("libcuda.so.1")
 
 
+@slow
 @fires("driver-not-loaded")
 @pytest.mark.parametrize(
     ("modules", "driver", "advice"),
@@ -77,18 +82,21 @@ def test_driver_not_loaded(machine, modules, driver, advice):
     return run
 
 
+@slow
 @fires("kernel-module-rejected")
 def test_unsigned_module_under_secure_boot(machine):
     machine.without_driver()
     machine.log("Lockdown: modprobe: unsigned module loading is restricted")
 
 
+@slow
 @spares("kernel-module-rejected")
 def test_a_tainted_kernel_and_a_rejected_stranger(machine):
     machine.log("nvidia: module verification failed: signature missing - tainting kernel")
     machine.log("Lockdown: modprobe: unsigned module loading is restricted")
 
 
+@slow
 @fires("driver-library-mismatch")
 def test_upgrade_under_a_loaded_module(machine):
     machine.set(fail_nvmlInitWithFlags=18, fail_cuInit=803)
@@ -98,6 +106,7 @@ def test_upgrade_under_a_loaded_module(machine):
     return run
 
 
+@slow
 @fires("driver-library-mismatch")
 def test_the_toolkits_stub_library(machine):
     machine.set(fail_cuInit=34)
@@ -106,16 +115,19 @@ def test_the_toolkits_stub_library(machine):
     return run
 
 
+@slow
 @spares("driver-library-mismatch")
 def test_one_stray_client_with_old_libraries(machine):
     machine.log("NVRM: API mismatch: the client 'old' (pid 5)")
 
 
+@slow
 @fires("driver-too-old")
 def test_driver_that_cannot_read_the_kernels(machine):
     machine.set(fail_cuModuleLoadData=222)
 
 
+@slow
 @spares("driver-too-old", "ghost-memory")
 def test_old_driver_that_lacks_calls_and_counts_its_reservation(machine):
     machine.install("libnvidia-ml.so.1", FAKES / "old-libnvidia-ml.so.1")
@@ -126,22 +138,26 @@ def test_old_driver_that_lacks_calls_and_counts_its_reservation(machine):
     return run
 
 
+@slow
 @spares("driver-too-old", verdict="unknown")
 def test_a_missing_ptx_compiler_is_not_the_gpus_fault(machine):
     machine.set(fail_cuModuleLoadData=221)
 
 
+@slow
 @fires("cuda-library-missing")
 def test_nvml_without_libcuda(machine):
     machine.uninstall("libcuda.so.1")
 
 
+@slow
 @spares("cuda-library-missing")
 def test_the_passive_level_needs_no_libcuda(machine):
     machine.uninstall("libcuda.so.1")
     return machine.check("--level", "passive")
 
 
+@slow
 @fires("device-permission")
 def test_nodes_closed_to_this_user(machine):
     machine.node("nvidiactl", 195, 255, errno.EACCES, errno.EACCES)
@@ -151,17 +167,20 @@ def test_nodes_closed_to_this_user(machine):
     return run
 
 
+@slow
 @fires("device-permission")
 def test_only_the_uvm_node_is_closed(machine):
     machine.node("nvidia-uvm", 239, 0, errno.EACCES, errno.EACCES)
 
 
+@slow
 @spares("device-permission", "gpu-missing", "container-lost-gpu")
 def test_a_cgroup_withholds_the_other_gpu(machine):
     machine.card(1)
     machine.node("nvidia1", 195, 1, errno.EPERM, errno.EPERM)
 
 
+@slow
 @spares("device-permission", verdict="unknown")
 def test_one_gpu_that_nvml_may_not_open(machine):
     machine.gpus(2)
@@ -171,6 +190,7 @@ def test_one_gpu_that_nvml_may_not_open(machine):
     return run
 
 
+@slow
 @fires("container-lost-gpu")
 def test_daemon_reload_took_the_device_rules(machine):
     machine.container()
@@ -178,27 +198,32 @@ def test_daemon_reload_took_the_device_rules(machine):
     machine.set(fail_nvmlInitWithFlags=999)
 
 
+@slow
 @fires("compute-prohibited")
 def test_prohibited_mode(machine):
     machine.set(compute_mode=2)
 
 
+@slow
 @spares("compute-prohibited", "exclusive-mode-busy")
 def test_exclusive_mode_while_idle(machine):
     machine.set(compute_mode=3)
 
 
+@slow
 @fires("invalid-visible-devices")
 @pytest.mark.parametrize("value", ["", "all", "0,0"])
 def test_a_value_that_hides_everything(machine, value):
     machine.env["CUDA_VISIBLE_DEVICES"] = value
 
 
+@slow
 @fires("invalid-visible-devices", "warning")
 def test_a_value_that_names_too_many(machine):
     machine.env["CUDA_VISIBLE_DEVICES"] = "0,1"
 
 
+@slow
 @spares("invalid-visible-devices", "gpu-missing")
 def test_a_value_that_picks_two_of_three(machine):
     machine.gpus(3)

@@ -3,7 +3,7 @@ import pytest
 from tests.support.machine import FAKES
 from tests.support.scenario import fires, spares
 
-pytestmark = pytest.mark.slow
+slow = pytest.mark.slow
 
 HEALTHY_MASK = 0b01_10_10_10_10  # right configuration; four times "false"
 
@@ -26,6 +26,7 @@ def blamed(run, fault="nvlink-error"):
     return [gpu["index"] for gpu in run.finding(fault)["gpus"]]
 
 
+@slow
 @fires("nvlink-error")
 @pytest.mark.parametrize(("on_the_bus", "down"), [(True, 2), (False, 18), (False, 1)])
 @pytest.mark.parametrize("options", [(), ("--gpu", "3")], ids=["all", "one"])
@@ -44,6 +45,7 @@ def test_the_same_links_down_on_every_gpu(machine, down):
     return look(machine)
 
 
+@slow
 @fires("nvlink-error", "warning")
 def test_a_bridged_gpu_is_compared_with_one_out_of_scope(machine):
     machine.gpus(4)
@@ -52,6 +54,7 @@ def test_a_bridged_gpu_is_compared_with_one_out_of_scope(machine):
     return look(machine, "--gpu", "3")
 
 
+@slow
 @spares("nvlink-error", "xid-error")
 def test_unbridged_sleeping_and_once_noisy_links(machine):
     machine.gpus(3)
@@ -62,6 +65,7 @@ def test_unbridged_sleeping_and_once_noisy_links(machine):
     machine.log("nvidia-nvswitch3: SXid (PCI:0000:10:00.0): 12028, Non-fatal, Link 32 egress")
 
 
+@slow
 @spares("nvlink-error", "fabric-manager-down")
 def test_links_under_mig(machine):
     board(machine, gpus=2)
@@ -70,17 +74,20 @@ def test_links_under_mig(machine):
     return look(machine)
 
 
+@slow
 @spares("nvlink-error")
 def test_a_model_that_is_sold_with_fewer_links(machine):
     board(machine, on_the_bus=True, name="NVIDIA A800-SXM4-80GB", nvlinks=12, nvlinks_inactive=4)
     return look(machine)
 
 
+@slow
 @spares("nvlink-error", nvlink_error="info")
 def test_a_virtual_machine_with_one_gpu_of_a_board(machine):
     board(machine, gpus=1, nvlinks_inactive=18)
 
 
+@slow
 @fires("nvlink-error")
 @pytest.mark.parametrize(
     "settings",
@@ -96,6 +103,7 @@ def test_errors_that_keep_coming(machine, settings):
     return look(machine)
 
 
+@slow
 @spares("nvlink-error")
 @pytest.mark.parametrize("burst", [11, 50_000])
 def test_one_burst_of_errors(machine, burst):
@@ -103,11 +111,13 @@ def test_one_burst_of_errors(machine, burst):
     return look(machine)
 
 
+@slow
 @fires("nvlink-error")
 def test_a_fatal_switch_error(machine):
     machine.log("nvidia-nvswitch3: SXid (PCI:0000:c1:00.0): 20034, Fatal, Link 32 LTSSM Fault Up")
 
 
+@slow
 @pytest.mark.core
 @fires("nvlink-error")
 @pytest.mark.parametrize("flipped", [0b11 << 4, 0b100 << 8], ids=["route", "configuration"])
@@ -118,12 +128,14 @@ def test_an_unhealthy_fabric_is_not_picked(machine, flipped):
     return look(machine)
 
 
+@slow
 @fires("nvlink-error", "warning")
 def test_degraded_bandwidth(machine):
     board(machine, gpus=2, fabric_health=HEALTHY_MASK ^ 0b11)
     return look(machine)
 
 
+@slow
 @fires("fabric-manager-down")
 def test_system_not_ready_is_not_cured_by_a_bare_restart(machine):
     machine.gpus(2)
@@ -134,6 +146,7 @@ def test_system_not_ready_is_not_cured_by_a_bare_restart(machine):
     return run
 
 
+@slow
 @pytest.mark.core
 @fires("fabric-manager-down")
 @pytest.mark.parametrize("library", ["libnvidia-ml.so.1", "old-libnvidia-ml.so.1"])
@@ -143,6 +156,7 @@ def test_a_registration_that_is_stuck(machine, library):
     return look(machine)
 
 
+@slow
 @fires("fabric-manager-down")
 def test_a_failed_registration_stands_though_the_gpu_itself_passes(machine):
     board(machine, gpus=2)

@@ -7,7 +7,7 @@ import pytest
 from tests.support.machine import FAKES
 from tests.support.scenario import fires, spares
 
-pytestmark = pytest.mark.slow
+slow = pytest.mark.slow
 
 NCCL_FAULTS = ("nccl-p2p-broken", "nccl-timeout", "nccl-failed", "nccl-network", "shm-too-small")
 
@@ -32,12 +32,14 @@ def test_idle_gpus_pass_by_default_with_a_small_shm_and_the_wheels_library(machi
     return run
 
 
+@slow
 @spares("nccl-failed")
 def test_no_nccl_skips_it(machine):
     machine.nccl(bad=[0], fault="hang")
     return machine.check("--no-nccl")
 
 
+@slow
 @spares("nccl-failed")
 def test_one_rank_exercises_no_link(machine):
     machine.nccl(gpus=1)
@@ -46,11 +48,13 @@ def test_one_rank_exercises_no_link(machine):
     return run
 
 
+@slow
 @spares("nccl-failed", verdict="unknown")
 def test_asked_for_but_not_found(machine):
     return machine.check("--nccl")
 
 
+@slow
 @fires("nccl-p2p-broken")
 def test_a_hang_that_only_turning_off_p2p_cures_with_its_evidence(machine):
     machine.nccl(bad=[0, 1], fault="hang", cure="NCCL_P2P_DISABLE")
@@ -73,6 +77,7 @@ def test_a_hang_that_only_turning_off_p2p_cures_with_its_evidence(machine):
     return run
 
 
+@slow
 @fires("shm-too-small")
 def test_dockers_default_shm(machine):
     message = "Error while creating shared memory segment /dev/shm/nccl-a1 (size 9637888)"
@@ -84,6 +89,7 @@ def test_dockers_default_shm(machine):
     return run
 
 
+@slow
 @fires("nccl-network")
 def test_rdma_that_cannot_pin_memory(machine):
     machine.nccl(
@@ -94,6 +100,7 @@ def test_rdma_that_cannot_pin_memory(machine):
     return run
 
 
+@slow
 @fires("nccl-network")
 def test_an_interface_that_does_not_exist(machine):
     machine.nccl()
@@ -108,12 +115,14 @@ def test_a_wrong_sum(machine):
     return run
 
 
+@slow
 @fires("nccl-failed", "warning")
 def test_a_failure_that_does_not_repeat_blames_no_transport(machine):
     machine.nccl()
     machine.set(fail_once_ncclAllReduce=2)
 
 
+@slow
 @spares("nccl-timeout", verdict="unknown")
 def test_a_start_that_outlasts_a_short_deadline(machine):
     machine.nccl(bad=[1], fault="hang_join")
@@ -122,6 +131,7 @@ def test_a_start_that_outlasts_a_short_deadline(machine):
     return run
 
 
+@slow
 @spares(*NCCL_FAULTS)
 def test_a_first_start_that_takes_over_half_of_the_time(machine):
     machine.nccl()
@@ -129,6 +139,7 @@ def test_a_first_start_that_takes_over_half_of_the_time(machine):
     return machine.check("--timeout", "14")
 
 
+@slow
 @fires("nccl-timeout")
 def test_a_hang_that_nothing_cures(machine):
     machine.nccl(bad=[1], fault="hang")
@@ -148,6 +159,7 @@ def interfere(machine, number):
     return machine.finish(process)
 
 
+@slow
 @fires("nccl-failed")
 def test_a_killed_rank_is_named(machine):
     run = interfere(machine, signal.SIGKILL)
@@ -157,6 +169,7 @@ def test_a_killed_rank_is_named(machine):
     return run
 
 
+@slow
 @fires("nccl-timeout")
 def test_a_stopped_rank_is_named(machine):
     run = interfere(machine, signal.SIGSTOP)
@@ -164,6 +177,7 @@ def test_a_stopped_rank_is_named(machine):
     return run
 
 
+@slow
 @fires("nccl-duplicate-gpu")
 def test_a_layout_is_judged_without_a_context_in_the_jobs_ordinals(machine):
     machine.nccl(gpus=4)
@@ -175,6 +189,14 @@ def test_a_layout_is_judged_without_a_context_in_the_jobs_ordinals(machine):
     return run
 
 
+def test_a_wrong_layout_fails_the_check_but_neither_the_host_nor_a_gpu(machine):
+    machine.nccl()
+    run = machine.run("check", "--ranks", "0,0")
+    assert run.code == 1 and ": the job has a fault" in run.out.splitlines()[0]
+    assert "nccl-duplicate-gpu" in run.out and "unhealthy" not in run.out
+
+
+@slow
 @fires("nccl-duplicate-gpu")
 def test_a_new_nccl_can_share(machine):
     machine.nccl(version=23007)
@@ -184,6 +206,7 @@ def test_a_new_nccl_can_share(machine):
     return run
 
 
+@slow
 @spares("nccl-duplicate-gpu")
 def test_sharing_that_is_already_switched_on(machine):
     machine.nccl(gpus=1, version=23007)
@@ -191,6 +214,7 @@ def test_sharing_that_is_already_switched_on(machine):
     return machine.check("--ranks", "0,0")
 
 
+@slow
 @fires("mig-nccl-unsupported")
 @pytest.mark.parametrize("level", ["passive", "quick"])
 def test_mig_instances_in_both_spellings(machine, level):
@@ -201,6 +225,7 @@ def test_mig_instances_in_both_spellings(machine, level):
     )
 
 
+@slow
 @spares("mig-nccl-unsupported")
 def test_one_rank_on_one_instance(machine):
     machine.nccl(gpus=1)
@@ -208,6 +233,7 @@ def test_one_rank_on_one_instance(machine):
     return machine.check("--ranks", machine.uuid(0, 2))
 
 
+@slow
 @fires("invalid-visible-devices")
 def test_more_ranks_than_gpus(machine):
     machine.nccl()
@@ -220,6 +246,7 @@ def with_a_library_too_new(machine, *options):
     return machine.check(*options)
 
 
+@slow
 @spares("nccl-failed")
 def test_a_stray_library_that_is_too_new_drains_nothing(machine):
     run = with_a_library_too_new(machine)
@@ -227,6 +254,7 @@ def test_a_stray_library_that_is_too_new_drains_nothing(machine):
     return run
 
 
+@slow
 @fires("nccl-failed")
 def test_the_same_library_fails_when_it_is_asked_for(machine):
     return with_a_library_too_new(machine, "--nccl")

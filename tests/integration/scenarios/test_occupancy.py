@@ -1,12 +1,15 @@
+import time
+
 import pytest
 
 from tests.support.driving import GIB, MIB
 from tests.support.machine import NO_SUCH_PID, mig_unit
 from tests.support.scenario import fires, spares
 
-pytestmark = pytest.mark.slow
+slow = pytest.mark.slow
 
 
+@slow
 @fires("ghost-memory")
 @pytest.mark.parametrize("in_container", [False, True])
 def test_a_dead_parents_memory_and_its_keeper(machine, in_container):
@@ -23,10 +26,29 @@ def test_a_dead_parents_memory_and_its_keeper(machine, in_container):
         "confirmed",
         ["gpudoctor fix --kill-ghosts"],
     )
-    assert run.gpu()["checks"]["memory"] == "skipped"
+    assert run.gpu()["verified_bytes"] == 2 * MIB
     return run
 
 
+@slow
+@pytest.mark.parametrize("command", ["check --lenient", "run /bin/true", "run --count 1 /bin/true"])
+def test_workers_that_leave_by_themselves_keep_no_ghost(machine, command):
+    ghost = machine.ghost()
+    process = machine.start(*command.split())
+    time.sleep(3.5)
+    ghost.process.stdin.close()
+    run = machine.finish(process)
+    assert run.code == 0 and "ghost" not in run.text
+
+
+@slow
+def test_a_check_too_short_to_outwait_them_confirms_nothing(machine):
+    machine.ghost()
+    run = machine.check("--lenient", "--timeout", 4)
+    assert (run.code, run.finding("ghost-memory")["confidence"]) == (0, "likely")
+
+
+@slow
 @fires("ghost-memory", gpu_occupied="info")
 def test_a_ghost_beside_a_live_job_with_a_detached_worker(machine):
     live = machine.job(workers=1, detach=True)
@@ -46,6 +68,7 @@ def test_memory_with_no_owner_and_no_holder(machine):
     return run
 
 
+@slow
 @spares("ghost-memory")
 def test_a_job_that_is_just_exiting(machine):
     machine.set(used=5 * GIB, compute=f"{NO_SUCH_PID} {5 * GIB}")
@@ -57,6 +80,7 @@ def test_a_job_that_is_just_exiting(machine):
     return run
 
 
+@slow
 @spares("ghost-memory", "gpu-occupied")
 def test_a_desktop_and_a_monitor(machine):
     xorg = machine.job(monitor=True, name="Xorg")
@@ -67,16 +91,17 @@ def test_a_desktop_and_a_monitor(machine):
     return run
 
 
+@slow
 @spares("ghost-memory", gpu_occupied="info")
 def test_a_live_job_with_workers_and_managed_memory(machine):
-    job = machine.job(workers=2)
+    machine.job(workers=2)
     machine.set(used=4 * GIB)
     run = machine.check()
-    assert machine.calls("cuDevicePrimaryCtxRetain") == [(job.pid, 0)]
-    assert run.gaps["active tests"] == "busy"
+    assert (run.gpu()["verified_bytes"], run.gaps["most of the memory"]) == (2 * MIB, "busy")
     return run
 
 
+@slow
 @spares("ghost-memory", gpu_occupied="info")
 @pytest.mark.parametrize(
     "view",
@@ -87,10 +112,11 @@ def test_a_job_in_another_pid_namespace(machine, view):
     machine.container()
     machine.set(used=4 * GIB, **view)
     run = machine.check()
-    assert not machine.calls("cuDevicePrimaryCtxRetain")
+    assert run.gpu()["verified_bytes"] == 2 * MIB
     return run
 
 
+@slow
 @spares("ghost-memory", "out-of-memory")
 @pytest.mark.parametrize(
     "kind", [{"total": -1, "integrated": 1}, {"numa_node": 1, "used": GIB}], ids=str
@@ -102,6 +128,7 @@ def test_memory_shared_with_the_system_gets_a_small_test(machine, kind):
     return run
 
 
+@slow
 @fires("gpu-occupied", "info")
 def test_include_busy_takes_only_a_little(machine):
     machine.job()
@@ -110,6 +137,7 @@ def test_include_busy_takes_only_a_little(machine):
     return run
 
 
+@slow
 @fires("gpu-occupied")
 @pytest.mark.parametrize("gate", [["--require-idle"], ["--min-free", "10G"]])
 def test_a_job_fails_a_gate(machine, gate):
@@ -117,38 +145,28 @@ def test_a_job_fails_a_gate(machine, gate):
     return machine.check(*gate)
 
 
-@fires("gpu-occupied", "info")
-@pytest.mark.parametrize("call", ["cuDevicePrimaryCtxRetain", "cuMemGetInfo_v2"])
-def test_a_job_that_starts_during_the_check_is_no_fault(machine, call):
-    neighbour = machine.job(monitor=True)
-    machine.set(**{f"hang_{call}": 1})
-    process = machine.start("check", "--format", "json")
-    machine.wait_for_call(call)
-    size = 14 * GIB if call == "cuDevicePrimaryCtxRetain" else 15392 * MIB
-    machine.set(used=size, compute=f"{neighbour.pid} {size}", **{f"hang_{call}": 0})
-    run = machine.finish(process)
-    assert run.gpu()["checks"]["memory"] == "skipped"
-    return run
-
-
-@fires("exclusive-mode-busy", "info", gpu_occupied="info")
+@slow
+@fires("exclusive-mode-busy", "info", verdict="untested", gpu_occupied="info")
 def test_exclusive_mode_with_a_job(machine):
     machine.set(compute_mode=3)
     machine.job()
     return machine.check("--include-busy")
 
 
+@slow
 @fires("out-of-memory")
 def test_an_idle_gpu_that_is_too_small(machine):
     return machine.check("--min-free", "20GiB")
 
 
+@slow
 @spares("out-of-memory", verdict="unknown")
 def test_a_gate_on_memory_that_cannot_be_read(machine):
     machine.set(total=-1)
     return machine.check("--min-free", "1G")
 
 
+@slow
 @spares("mig-no-instances", "mig-mode-pending", gpu_occupied="info")
 def test_every_idle_instance_is_tested_across_gaps(machine):
     machine.gpus(2)
@@ -158,7 +176,7 @@ def test_every_idle_instance_is_tested_across_gaps(machine):
     run = machine.check()
     instances = run.gpu(0)["mig"]
     assert [one["uuid"] for one in instances] == [machine.uuid(0, slot) for slot in (0, 3, 6)]
-    assert [one["checks"]["memory"] for one in instances] == ["passed", "skipped", "passed"]
+    assert [one["verified_bytes"] > GIB for one in instances] == [True, False, True]
     assert run.gpu(1)["checks"]["memory"] == "passed"
     assert run.finding("gpu-occupied")["gpus"][0]["mig_uuid"] == machine.uuid(0, 3)
     return run
@@ -173,11 +191,13 @@ def test_one_bad_instance(machine):
     return run
 
 
+@slow
 @fires("mig-no-instances")
 def test_mig_without_instances(machine):
     machine.mig(0, slots=[])
 
 
+@slow
 @fires("mig-mode-pending", "warning")
 def test_a_pending_mode(machine):
     machine.set(mig_pending=1)

@@ -4,9 +4,10 @@ import pytest
 
 from tests.support.scenario import fires, spares
 
-pytestmark = pytest.mark.slow
+slow = pytest.mark.slow
 
 
+@slow
 @spares("torch-cpu-only", "torch-arch-unsupported", "torch-failed", "driver-too-old")
 def test_a_newer_minor_version_and_an_older_chip_of_the_same_generation(machine):
     machine.set(cuda=12020, capability=89)
@@ -24,6 +25,7 @@ def test_a_cpu_build(machine):
     return run
 
 
+@slow
 @fires("driver-too-old")
 def test_a_build_too_new_for_the_driver(machine):
     machine.set(cuda=12040)
@@ -32,6 +34,7 @@ def test_a_build_too_new_for_the_driver(machine):
     return run
 
 
+@slow
 @fires("torch-arch-unsupported")
 @pytest.mark.parametrize("level", ["passive", "quick"])
 def test_an_old_gpu_needs_an_older_build(machine, level):
@@ -42,12 +45,14 @@ def test_an_old_gpu_needs_an_older_build(machine, level):
     return run
 
 
+@slow
 @spares("torch-arch-unsupported")
 def test_ptx_runs_on_a_later_generation(machine):
     machine.set(capability=120)
     return machine.check("--level", "passive", *machine.torch(architectures="sm_90a compute_90"))
 
 
+@slow
 @fires("driver-library-mismatch")
 @pytest.mark.parametrize(
     ("folder", "error"), [("stubs", "Error 34"), ("compat", "Error 804: forward")]
@@ -63,6 +68,7 @@ def test_an_interpreter_that_brings_its_own_libcuda(machine, folder, error):
     return run
 
 
+@slow
 @fires("torch-failed")
 @pytest.mark.parametrize("fault", [None, "import_error", "error"])
 def test_a_torch_that_is_missing_or_broken(machine, fault):
@@ -71,6 +77,7 @@ def test_a_torch_that_is_missing_or_broken(machine, fault):
     return machine.check("--python", sys.executable)
 
 
+@slow
 @fires("torch-failed")
 def test_a_number_in_an_error_is_not_an_error_code(machine):
     error = "CUDA out of memory. Process 18035 has 804.00 MiB memory in use."
@@ -93,6 +100,7 @@ def with_extension(machine, name, source):
     machine.env["PYTHONPATH"] += f":{machine.folder}"
 
 
+@slow
 @fires("cuda-library-conflict", torch_failed="error")
 def test_another_cudnn_that_aborts_the_convolution(machine):
     rival = with_two_cudnns(machine)
@@ -101,6 +109,7 @@ def test_another_cudnn_that_aborts_the_convolution(machine):
     return run
 
 
+@slow
 @spares("cuda-library-conflict", "extension-mismatch")
 def test_another_cudnn_that_works_and_an_extension_that_imports(machine):
     with_two_cudnns(machine)
@@ -110,12 +119,14 @@ def test_another_cudnn_that_works_and_an_extension_that_imports(machine):
     return run
 
 
+@slow
 @fires("toolkit-library-missing", torch_failed="error")
 def test_a_torch_without_its_cudnn(machine):
     error = "libcudnn.so.9: cannot open shared object file"
     return machine.check(*machine.torch(import_error=error))
 
 
+@slow
 @fires("extension-mismatch")
 @pytest.mark.parametrize(
     "source",
@@ -132,6 +143,7 @@ def test_an_extension_that_was_built_for_another_torch(machine, source):
     return run
 
 
+@slow
 @spares("extension-mismatch", verdict="unknown")
 def test_an_extension_that_never_finishes_importing_is_not_checked(machine):
     with_extension(machine, "flash_attn", "import time; time.sleep(99)")
@@ -140,6 +152,7 @@ def test_an_extension_that_never_finishes_importing_is_not_checked(machine):
     return run
 
 
+@slow
 @fires("driver-too-old")
 def test_an_install_command_keeps_torchvision_in_step_and_says_that_it_downgrades(machine):
     with_extension(machine, "torchvision", "")

@@ -8,9 +8,10 @@ import pytest
 
 from tests.support.scenario import fires, spares
 
-pytestmark = pytest.mark.slow
+slow = pytest.mark.slow
 
 
+@slow
 @spares("driver-hung")
 def test_a_wake_that_takes_over_half_of_the_time(machine):
     machine.gpus(2)
@@ -20,6 +21,7 @@ def test_a_wake_that_takes_over_half_of_the_time(machine):
     return run
 
 
+@slow
 @fires("driver-hung")
 def test_one_gpu_that_stays_away_after_the_others_have_woken(machine):
     machine.gpus(4)
@@ -28,6 +30,7 @@ def test_one_gpu_that_stays_away_after_the_others_have_woken(machine):
     return machine.check("--timeout", "6")
 
 
+@slow
 @spares("driver-hung")
 @pytest.mark.parametrize("with_workers", [False, True], ids=["ctrl-z", "scontrol suspend"])
 def test_a_check_that_is_paused_past_its_deadline(machine, with_workers):
@@ -44,6 +47,7 @@ def test_a_check_that_is_paused_past_its_deadline(machine, with_workers):
     return machine.finish(process)
 
 
+@slow
 @spares("driver-hung", verdict="unknown")
 def test_a_worker_that_someone_has_stopped(machine):
     machine.set(hang_cuCtxSynchronize=1)

@@ -1,4 +1,5 @@
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -12,7 +13,7 @@ import pytest
 from tests.support.driving import MIB, RANKS, ROOT, wait_until
 from tests.support.terminal import Terminal
 
-pytestmark = pytest.mark.slow
+slow = pytest.mark.slow
 SAMPLE = "nvmlDeviceGetUtilizationRates"
 JOB = """\
 import ctypes
@@ -44,6 +45,7 @@ class Watch:
         return self.run, self.run.report["watch"]
 
 
+@slow
 def test_peaks_for_each_gpu_and_rank_the_limit_and_the_finding(machine, tmp_path):
     machine.gpus(2)
     machine.set(utilisation=80)
@@ -67,6 +69,7 @@ def test_peaks_for_each_gpu_and_rank_the_limit_and_the_finding(machine, tmp_path
     assert machine.run("explain", machine.folder / "report.json").out == run.err
 
 
+@slow
 @pytest.mark.parametrize(
     ("mishap", "blame", "words"),
     [
@@ -75,7 +78,7 @@ def test_peaks_for_each_gpu_and_rank_the_limit_and_the_finding(machine, tmp_path
         (lambda machine: machine.xid(62, age=9000), "job", "passed a test"),
         (lambda machine: machine.xid(94, age=0), "machine", "Xid 94 came during the run"),
         (lambda machine: machine.set(ecc_uncorrected=2), "machine", "ecc-uncorrectable"),
-        (lambda machine: machine.job(), "unknown", "could be tested"),
+        (lambda machine: machine.job(), "unknown", "could be tested in full"),
     ],
 )
 def test_whose_fault_a_failure_was(machine, mishap, blame, words):
@@ -86,12 +89,14 @@ def test_whose_fault_a_failure_was(machine, mishap, blame, words):
     assert (run.code, figures["blame"]) == (9, blame) and words in figures["blame_reason"]
 
 
+@slow
 def test_one_bad_gpu_does_not_explain_a_job_that_used_none(machine):
     machine.gpus(2)
     machine.set(1, ecc_uncorrected=1)
     assert Watch(machine, "/bin/false").finish()[1]["blame"] == "unknown"
 
 
+@slow
 def test_a_ghost_that_the_job_left(machine):
     watch = Watch(machine, sys.executable, "-S", "tests/support/job.py", "--workers=1").sample()
     psutil.Process(int(watch.said)).kill()
@@ -100,6 +105,7 @@ def test_a_ghost_that_the_job_left(machine):
     assert (run.code, run.faults) == (137, {"ghost-memory": "error", "job-failed": "info"})
 
 
+@slow
 def test_signals_reach_the_job_once(machine):
     script = "trap 'echo usr1' USR1; trap 'exit 7' TERM; echo; while :; do /bin/sleep 0.05; done"
     watch = Watch(machine, "/bin/sh", "-c", script)
@@ -116,6 +122,26 @@ def test_signals_reach_the_job_once(machine):
     assert terminal.finish() == 41
 
 
+@pytest.mark.parametrize("own_group", ["", "os.setpgid(0, 0)"], ids=["our group", "its own"])
+def test_a_signal_to_the_process_group_arrives_once(machine, own_group):
+    counter = f"""if True:
+        import os, signal
+        {own_group}
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1, signal.SIGTERM])
+        print(flush=True)
+        while (number := signal.sigwait([signal.SIGUSR1, signal.SIGTERM])) != signal.SIGTERM:
+            print(number.name, flush=True)
+    """
+    process = machine.start("watch", sys.executable, "-c", counter, start_new_session=True)
+    process.stdout.readline()
+    machine.wait_for_call(SAMPLE)
+    os.killpg(process.pid, signal.SIGUSR1)
+    assert process.stdout.readline() == "SIGUSR1\n"
+    process.terminate()  # to `watch` alone, which passes it on after any second SIGUSR1
+    assert (process.stdout.read(), machine.finish(process).code) == ("", 0)
+
+
+@slow
 def test_a_hung_or_missing_driver_does_not_hold_the_job(machine):
     watch = Watch(machine, "/bin/sh", "-c", "read _; exit 0", options=("--timeout", 2))
     machine.wait_for_call(SAMPLE, 3)
@@ -126,6 +152,7 @@ def test_a_hung_or_missing_driver_does_not_hold_the_job(machine):
     assert machine.run("watch", "/bin/echo", "ran").out == "ran\n"
 
 
+@slow
 def test_in_a_container_it_says_what_it_cannot_attribute(machine):
     machine.container()
     machine.set(hide_processes=1)
@@ -134,6 +161,7 @@ def test_in_a_container_it_says_what_it_cannot_attribute(machine):
     assert "PIDs" in run.gaps["whose 3.4 GiB of GPU 0's peak was"]
 
 
+@slow
 def test_with_no_command_a_live_table_until_ctrl_c(machine):
     job = machine.job(mib=2000)
     terminal = Terminal(machine, "watch")
@@ -163,6 +191,7 @@ def traced(machine, tmp_path):
     return run
 
 
+@slow
 def test_the_trace_names_the_line_in_threads_and_children(traced):
     run, watch = traced("""\
         import ctypes, subprocess, sys, threading, torch
@@ -185,6 +214,7 @@ def test_the_trace_names_the_line_in_threads_and_children(traced):
     assert "tráin.py:3, torch.context(0)" in run.says("stray-context")
 
 
+@slow
 @pytest.mark.parametrize(
     ("spoil", "why"), [({"fail_cuptiSubscribe": 39}, "another tool"), ({}, "not found")]
 )
@@ -198,6 +228,7 @@ def test_without_cupti_it_says_so_and_the_job_runs(machine, traced, spoil, why):
     assert (run.code, watch["contexts"]) == (0, []) and why in run.gaps["the trace"]
 
 
+@slow
 def test_the_context_manager(machine):
     machine.gpus(2)
     program = (
@@ -210,6 +241,7 @@ def test_the_context_manager(machine):
     assert out == "[0, 3512] True\n"
 
 
+@slow
 @pytest.mark.parametrize(
     ("options", "code"),
     [

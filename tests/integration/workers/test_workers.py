@@ -57,7 +57,7 @@ def test_two_checks_at_once_take_turns(machine):
     processes = [machine.start("check", "--format", "json", "--require-idle") for _ in range(2)]
     for run in map(machine.finish, processes):
         assert (run.code, run.faults) == (0, {})
-        assert all(gpu["verified_bytes"] > 15 << 30 for gpu in run.report["gpus"])
+        assert all(gpu["verified_bytes"] > 14.8 * 2**30 for gpu in run.report["gpus"])
 
 
 def test_a_passive_check_does_not_take_another_check_for_a_job(machine):

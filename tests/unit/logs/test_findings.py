@@ -11,6 +11,7 @@ def test_each_sample(name):
     report = gpudoctor.explain(text)
     assert shorthand(report) == sorted(expected.split())
     is_unexplained = expected in ("job-failed~", "nccl-failed?~", "host-oom~")
+    is_unexplained |= name == "no switch to manage"
     assert (report.verdict == "unknown") == is_unexplained
     for found in report.findings:
         if found.severity != "info" and not found.caused_by:
@@ -79,3 +80,19 @@ def test_of_several_tables_the_last_with_memory_in_use_counts():
     empty = table((0, 24576), processes=NOBODY)
     assert shorthand(gpudoctor.explain("\n".join([empty, busy, ghost, empty]))) == ["ghost-memory"]
     assert shorthand(gpudoctor.explain("\n".join([ghost, busy, empty]))) == ["gpu-occupied~"]
+
+
+def test_fabric_manager_without_switches_is_harmless_only_on_cards():
+    said = "nv-fabricmanager[7]: failed with error:WARNING Nothing to do [NV_WARN_NOTHING_TO_DO]\n"
+    listing = "GPU 0: NVIDIA {} (UUID: GPU-0a1b2c3d-1111-2222-3333-444455556666)\n"
+    assert gpudoctor.explain(said + listing.format("GeForce RTX 4090")).exit_code == 0
+    assert gpudoctor.explain(said + listing.format("A100-SXM4-80GB")).verdict == "unknown"
+    (found,) = gpudoctor.explain(f"{said}CUDA error 802: system not yet initialized\n").findings
+    assert found.id == "fabric-manager-down" and "lspci" in found.commands[0]
+
+
+def test_a_card_that_another_driver_has_is_only_a_suspicion():
+    report = gpudoctor.explain("NVRM: The NVIDIA probe routine was not called for 1 device(s).")
+    assert [(one.id, one.confidence) for one in report.findings] == [
+        ("driver-not-loaded", "possible")
+    ]

@@ -189,3 +189,32 @@ def test_a_dump_runs_no_code_and_a_damaged_one_is_said(tmp_path, monkeypatch):
     monkeypatch.setattr("gpudoctor.logs.flight_recorder.LARGEST_DUMP", 1000)
     with pytest.raises(gpudoctor.UsageError, match="dump of over"):
         of_dumps(DONE)
+
+
+def gloo_dump(launched, retired):
+    """As torch 2.13 writes it: no entry is ever completed, and the group's ranks have no name."""
+    saved = pickle.loads(dump(2, launched, 0))
+    saved["pg_config"] = {"": {"ranks": "[0, 1]"}}
+    for one in saved["entries"]:
+        one |= {"profiling_name": "gloo:all_reduce", "retired": one["collective_seq_id"] <= retired}
+    return pickle.dumps(saved, protocol=2)
+
+
+def test_gloo_has_finished_what_it_has_retired():
+    assert named(of_dumps(gloo_dump(5, 5), gloo_dump(5, 5))) == []
+    assert named(of_dumps(gloo_dump(5, 4), gloo_dump(4, 4))) == [("job-hung", [1])]
+    assert named(of_dumps(gloo_dump(5, 4), None)) == [("rank-died", [1])]
+
+
+def test_a_dump_of_an_older_torch_is_called_old_and_not_damaged():
+    saved = pickle.loads(DONE)
+    for one in saved["entries"]:
+        one["seq_id"] = one.pop("collective_seq_id")
+    report = of_dumps(DONE, pickle.dumps(saved, protocol=2), DONE)
+    assert "before 2.4" in str(report.not_checked)
+
+
+def test_nccl_2_24_gives_missing_ranks_as_bare_numbers():
+    status = "#0-0 (0123456789abcdef) INCOMPLETE\n  Missing communicator data from 2 ranks\n"
+    standing = read_text(f"{status}  The missing ranks: 3,5\n")
+    assert [rank.number for rank in standing.culprits] == [3, 5]

@@ -61,3 +61,10 @@ def test_the_option_wins_over_the_variable(monkeypatch, tmp_path):
     assert (find_policy(FIRST_VERSION).gpus, find_policy("")) == (2, None)
     with pytest.raises(UsageError, match="absent: cannot read the policy"):
         find_policy(None)
+
+
+@pytest.mark.parametrize("data", [b"", b"\n", codecs.BOM_UTF8])
+def test_an_empty_file_is_no_policy(tmp_path, data):
+    (file := tmp_path / "policy.toml").write_bytes(data)
+    with pytest.raises(UsageError, match="the policy is empty"):
+        find_policy(file)
