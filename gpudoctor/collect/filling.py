@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from gpudoctor.collect.device_tests import allocation_limit
 from gpudoctor.collect.occupancy import newcomer
 from gpudoctor.collect.session import Session
-from gpudoctor.criteria.load import CALLER_HAS_STARTED
+from gpudoctor.criteria.load import CALLER_HAS_STARTED, HAS_AN_MPS_SERVER
 from gpudoctor.model.gpu import Target
 from gpudoctor.model.results import ActiveTest
 from gpudoctor.workers.client import Worker
@@ -21,6 +21,8 @@ else:
 _MOST_TRIES = 3
 _CONTEXT_SECONDS = 0.5  # after which a job's context is made, and NVML shows it
 _INTERVAL = 0.03
+# Our own context makes an MPS daemon start its server.
+_LEAVES_A_LITTLE = {"caller": CALLER_HAS_STARTED, "mps": HAS_AN_MPS_SERVER}
 
 
 class Filling:
@@ -64,6 +66,6 @@ class Filling:
         until = pool.within(patience, share=0.2)
         while not (who := newcomer(self._session, self._target, contexts)) and pool.now() < until:
             time.sleep(_INTERVAL)
-        if who == "caller":
-            test.plan, test.why = "bounded", CALLER_HAS_STARTED
+        if who and who != "job":
+            test.plan, test.why = "bounded", _LEAVES_A_LITTLE[who]
         return who == "job"

@@ -79,7 +79,7 @@ def look_until_settled(session: Session, target: Target) -> Usage:
 
 def newcomer(
     session: Session, target: Target, contexts: int = 1
-) -> Literal["job", "caller"] | None:
+) -> Literal["job", "caller", "mps"] | None:
     """Who has come to an idle device on which we now have that many contexts."""
     now = Target(target.gpu, replace(target.device))
     usage = look(session, now)
@@ -91,7 +91,9 @@ def newcomer(
         is_taken = bool(others) or hidden
     else:  # we cannot find ourselves in the list, so that many unnamed entries are taken to be us
         is_taken = len(others) > contexts or any(client.name for client in others)
-    return "job" if is_taken else "caller" if usage.caller else None
+    if is_taken:
+        return "job"
+    return "caller" if usage.caller else "mps" if usage.mps else None
 
 
 def lock_name(target: Target) -> str:

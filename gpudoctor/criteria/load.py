@@ -7,6 +7,7 @@ from gpudoctor.model.readings import Unavailable, got
 from gpudoctor.model.results import ActiveTest
 
 CALLER_HAS_STARTED = "the gate's block started CUDA"
+HAS_AN_MPS_SERVER = "an MPS server is on it"
 JOB_HAS_STARTED = "a job has just started"
 
 
@@ -30,7 +31,7 @@ def plan_test(evidence: Evidence, target: Target, usage: Usage) -> ActiveTest:
     if usage.desktop:
         return ActiveTest("bounded", "it drives a display")
     if usage.mps:
-        return ActiveTest("bounded", "an MPS server is on it")
+        return ActiveTest("bounded", HAS_AN_MPS_SERVER)
     if gpu.shares_system_memory or evidence.host.tegra:
         return ActiveTest("bounded", "it shares system memory")
     if got(target.device.memory) is None:

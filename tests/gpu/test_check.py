@@ -65,7 +65,7 @@ def test_a_holder_in_another_pid_namespace(gpu):
     gpu.job(mib=4096)
     run = gpu.check(prefix=["unshare", "-pf", "--mount-proc"])
     assert (run.code, run.faults) == (0, {"gpu-occupied": "info"})
-    assert run.gpu()["checks"]["memory"] == "skipped"
+    assert run.gpu()["verified_bytes"] == 2 * MIB
 
 
 @needs_root
@@ -78,7 +78,7 @@ def test_an_idle_gpu_from_another_pid_namespace(gpu):
 def test_a_full_card(gpu, options):
     gpu.job(leave_mib=64)
     run = gpu.check(*options)
-    assert (run.code, run.faults) == (0, {"gpu-occupied": "info"})
+    assert (run.code, run.verdict, run.faults) == (3, "untested", {"gpu-occupied": "info"})
     assert "no room" in run.says("gpu-occupied")
 
 

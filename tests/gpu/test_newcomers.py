@@ -49,7 +49,6 @@ def jobs(gpu, tmp_path):
 
 @pytest.mark.parametrize(("level", "count"), [("quick", 132), ("full", 44), ("stress", 24)])
 def test_no_job_fails_and_no_check_raises_an_alarm(gpu, jobs, level, count):
-    count //= int(os.environ.get("FEWER_JOBS", 1))
     alone = gpu.check(*LEVELS[level])
     assert (alone.code, alone.faults) == (0, {})
     failed, alarms, outcomes = [], [], Counter()
@@ -70,6 +69,33 @@ def test_no_job_fails_and_no_check_raises_an_alarm(gpu, jobs, level, count):
     print(f"{level}, {alone.seconds:.2f} s alone: {dict(outcomes)}")
     assert (failed, alarms) == ([], [])
     assert any(why == "a job has just started" or displaced for _, _, why, displaced in outcomes)
+
+
+def test_nor_while_a_second_check_waits_for_the_first_ones_memory_to_be_wiped(gpu, jobs):
+    seconds, failed = gpu.check().seconds, []
+    for number in range(30):
+        checks = [gpu.start("check", "--format", "json") for _ in range(2)]
+        time.sleep(seconds * (0.9 + 1.2 * number / 30))
+        if (codes := jobs[number % 2].step()) != [b"0", b"0"]:
+            failed.append((number, codes))
+        runs = list(map(gpu.finish, checks))
+        jobs[number % 2].step()
+        assert all(set(run.faults.values()) <= {"info"} for run in runs)
+    assert failed == []
+
+
+def test_nor_does_a_torch_script(gpu):
+    script = "import torch; print(flush=True); input(); torch.ones(60 << 28, device='cuda').sum()"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "env": gpu.env}
+    scripts = [subprocess.Popen([sys.executable, "-c", script], **pipes) for _ in range(12)]
+    assert all(one.stdout.readline() for one in scripts)
+    seconds = gpu.check().seconds
+    for number, one in enumerate(scripts):
+        check = gpu.start("check", "--format", "json")
+        time.sleep(seconds * (0.3 + 0.6 * number / len(scripts)))
+        one.communicate(b"\n")
+        assert one.returncode == 0, number
+        assert set(gpu.finish(check).faults.values()) <= {"info"}
 
 
 def test_a_monitor_and_a_process_that_only_starts_the_driver_cost_no_coverage(gpu):
