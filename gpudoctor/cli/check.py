@@ -52,7 +52,7 @@ def command(
     """Test each GPU, and name the fault if there is one.
 
     Exits 0 if healthy or only degraded, 1 if unhealthy, 2 on wrong usage, and 3 if it could not
-    tell.
+    tell or could test no GPU.
     """
     request = build_request(gpus=gpus or None, **given)
     if distributed:

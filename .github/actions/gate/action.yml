@@ -14,7 +14,7 @@ inputs:
   require-idle:
     description: If true, fail where a GPU has a job on it.
   strict:
-    description: If true, fail on warnings too.
+    description: If true, fail on warnings and on untested GPUs too.
   lenient:
     description: If true, fail only on a confirmed error.
   ignore:
@@ -28,7 +28,7 @@ inputs:
     default: python3
 outputs:
   verdict:
-    description: healthy, degraded, unhealthy or unknown.
+    description: healthy, untested, degraded, unhealthy or unknown.
     value: ${{ steps.gate.outputs.verdict }}
   gpus:
     description: With count, the picked GPUs, for CUDA_VISIBLE_DEVICES.
