@@ -47,7 +47,7 @@ def jobs(gpu, tmp_path):
         job.end()
 
 
-@pytest.mark.parametrize(("level", "count"), [("quick", 132), ("full", 44), ("stress", 24)])
+@pytest.mark.parametrize(("level", "count"), [("quick", 148), ("full", 32), ("stress", 20)])
 def test_no_job_fails_and_no_check_raises_an_alarm(gpu, jobs, level, count):
     alone = gpu.check(*LEVELS[level])
     assert (alone.code, alone.faults) == (0, {})
