@@ -16,7 +16,7 @@ from gpudoctor.diagnosis.rules import RULES
 from gpudoctor.model.codec import fields_of
 from gpudoctor.model.errors import NOT_STARTED
 from gpudoctor.model.fleet import FleetReport
-from gpudoctor.model.report import Verdict, exit_code
+from gpudoctor.model.report import Verdict, exit_code, proves_too_little
 from gpudoctor.model.request import Request
 from gpudoctor.remediation.outcome import NOT_REPAIRED, REPAIRED, UNVERIFIED
 from gpudoctor.report.formats.prometheus import _HELP
@@ -74,7 +74,9 @@ def keys(kind, path):
 def exit_codes():
     for verdict in get_args(Verdict):
         for gate in ({}, {"strict": True}, {"lenient": True}):
-            yield f"exit {verdict} {' '.join(gate)}: {exit_code(verdict, [], Request(**gate))}"
+            request = Request(**gate)
+            unproved = proves_too_little(int(verdict == "untested"), 2, "quick", request)
+            yield f"exit {verdict} {' '.join(gate)}: {exit_code(verdict, [], request, unproved)}"
     yield f"exit fix: {REPAIRED} {NOT_REPAIRED} {UNVERIFIED}; not started: {NOT_STARTED}"
 
 

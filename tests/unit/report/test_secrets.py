@@ -64,7 +64,7 @@ def test_a_token_is_known_by_its_shape(token):
 @pytest.mark.parametrize(
     "text",
     [
-        "max_tokens=4096 eos_token_id=2 --tokenizer gpt2 use_auth_token=True PWD=/work/a1b2c3d4",
+        "max_tokens=4096 eos_token_id=2 --tokenizer gpt2 use_auth_token=True PWD=/data/a1b2c3d4",
         "KeyError: 'model.layers.0.weight'; Missing key(s) in state_dict; key=layer1.weight",
         "SyntaxError: invalid token: expected a name",
         "module verification failed: signature and/or required key missing - tainting kernel",
