@@ -9,7 +9,7 @@ from gpudoctor.fleet.merge import Whole, merge
 from gpudoctor.fleet.node_report import host_name
 from gpudoctor.model.distributed import REDUCED_BYTES, JobEvidence
 from gpudoctor.model.fleet import Collective, FleetReport, JobRecord, Node, RankCheck
-from gpudoctor.model.report import verdict_of, worst
+from gpudoctor.model.report import machine_verdict, worst
 from gpudoctor.model.secrets import mask_all
 
 
@@ -29,8 +29,7 @@ def judge_job(record: JobRecord) -> tuple[list[Node], Whole]:
         for host in at_fault or [None]:
             (nodes[host].findings if host else whole.findings).append(finding)
     for node in nodes.values():
-        machines = (found for found in node.findings if not found.of_the_job)
-        node.verdict = worst(node.verdict, verdict_of(machines, unsure=False))
+        node.verdict = worst(node.verdict, machine_verdict(node.findings))
     return list(nodes.values()), whole
 
 

@@ -15,7 +15,7 @@ from gpudoctor.model.report import (
     GpuRef,
     Severity,
     Verdict,
-    verdict_of,
+    machine_verdict,
     worst,
 )
 from gpudoctor.text.decoding import decode_text
@@ -78,8 +78,7 @@ def parse_node(document: dict[str, Any], host: str | None = None) -> Node:
     ):
         node.verdict, node.reason = "unknown", "its report covers no live GPU"
     untested = node.untested > 0 and node.level not in (None, "passive")
-    machines = (found for found in findings if not found.of_the_job)
-    node.verdict = worst(node.verdict, verdict_of(machines, False, untested))
+    node.verdict = worst(node.verdict, machine_verdict(findings, untested))
     node.reason = (
         (node.reason or "its report gives no verdict") if node.verdict == "unknown" else None
     )

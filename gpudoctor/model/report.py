@@ -206,6 +206,11 @@ def verdict_of(findings: Iterable[Finding], unsure: bool, untested: bool = False
     return "degraded" if "warning" in severities else "untested" if untested else "healthy"
 
 
+def machine_verdict(findings: Iterable[Finding], untested: bool = False) -> Verdict:
+    """What the findings say of the machine. A fault of the job does not count against it."""
+    return verdict_of((found for found in findings if not found.of_the_job), False, untested)
+
+
 def common_facts(several: list[Facts]) -> Facts:
     first, *others = several
     return {

@@ -41,19 +41,8 @@ _IN_OUR_COMMANDS = ("//download.pytorch.org/", "~/.cache/torch/", "/torch/")
 _PACKAGES = ("site-packages", "dist-packages")
 _USUAL_FOLDERS = {
     *("", ".", "..", "~", "home", "root", "opt", "mnt", "tmp", "var", "run", "scratch", "data"),
-    *(
-        "bin",
-        "lib",
-        "lib64",
-        "stubs",
-        "compat",
-        "envs",
-        "venv",
-        ".venv",
-        ".local",
-        ".cache",
-        "logs",
-    ),
+    *("bin", "lib", "lib64", "stubs", "compat"),
+    *("envs", "venv", ".venv", ".local", ".cache", "logs"),
 }
 
 

@@ -2,7 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 
-from gpudoctor.model.report import Finding, GpuReport, MigReport, Report, Verdict, verdict_of
+from gpudoctor.model.report import (
+    Finding,
+    GpuReport,
+    MigReport,
+    Report,
+    Verdict,
+    machine_verdict,
+    verdict_of,
+)
 from gpudoctor.text.units import list_text
 
 
@@ -34,7 +42,7 @@ def verdict_words(report: Report) -> str:
 
 def job_fault_words(verdict: Verdict, findings: Sequence[Finding]) -> str | None:
     """None unless it is a fault of the job that decided the verdict."""
-    machines = verdict_of((one for one in findings if not one.of_the_job), unsure=False)
+    machines = machine_verdict(findings)
     if verdict not in ("unhealthy", "degraded") or verdict == machines:
         return None
     if verdict != verdict_of(findings, unsure=False):

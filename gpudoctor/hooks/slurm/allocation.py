@@ -11,6 +11,7 @@ from gpudoctor.model.readings import got
 from gpudoctor.model.report import Report
 
 _TO_ASK_SLURM = 1.0  # seconds
+_UNMATCHED = "its numbers cannot be matched to the GPUs here"
 
 
 class Allocation(NamedTuple):
@@ -57,11 +58,11 @@ def job_devices(
     if not numbers:
         return JobDevices(named)
     if any(gpu.partitioned or not gpu.uuid for gpu in gpus):
-        return JobDevices(named, "its numbers cannot be matched to the GPUs here")
+        return JobDevices(named, _UNMATCHED)
     if len(numbers) + len(named) == len(gpus):  # all that are here, or all that its cgroup shows
         return JobDevices([str(gpu.uuid) for gpu in gpus])
     if evidence.host.slurm_job or max(numbers) >= len(gpus):
-        return JobDevices(named, "its numbers cannot be matched to the GPUs here")
+        return JobDevices(named, _UNMATCHED)
     if _configured_gpus(settings, memory) != len(gpus):
         return JobDevices(named, "the node's Gres is not known to count every GPU here")
     orders = {"nvml": gpus}
