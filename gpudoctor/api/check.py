@@ -7,12 +7,12 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from gpudoctor import __version__
+from gpudoctor.checker import run_check
 from gpudoctor.launch.background import BackgroundCheck, Outcome, outcome_of
 from gpudoctor.launch.gate import as_gate
 from gpudoctor.model.errors import UnhealthyError
 from gpudoctor.model.request import Level
-from gpudoctor.options.request import Devices, build_request
-from gpudoctor.pipeline import run_check
+from gpudoctor.settings.request import Devices, build_request
 
 if TYPE_CHECKING:
     from gpudoctor.model.report import Report

@@ -3,7 +3,7 @@
 import os
 
 from gpudoctor.model.watch import GpuUse, ProcessUse
-from gpudoctor.options.request import build_request
+from gpudoctor.settings.request import build_request
 from gpudoctor.watch.sampler import Sampler
 from gpudoctor.watch.summary import figures_of
 

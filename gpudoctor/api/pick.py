@@ -6,17 +6,17 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 
+from gpudoctor.checker import run_check
 from gpudoctor.launch.candidates import candidate
 from gpudoctor.launch.chooser import Candidate, Chooser
-from gpudoctor.launch.foregone import first_look
 from gpudoctor.launch.picker import Picker
+from gpudoctor.launch.single_check import first_look
 from gpudoctor.launch.trials import try_function
 from gpudoctor.model.errors import UsageError
 from gpudoctor.model.request import Level
-from gpudoctor.options.pick import Wanted, build_wanted, trial_seconds
-from gpudoctor.options.request import build_request
-from gpudoctor.pipeline import run_check
 from gpudoctor.report.untested import notice
+from gpudoctor.settings.pick import Wanted, build_wanted, trial_seconds
+from gpudoctor.settings.request import build_request
 from gpudoctor.system import leases
 from gpudoctor.system.procfs import read_text
 from gpudoctor.system.rank_env import local_rank

@@ -12,7 +12,7 @@ from gpudoctor.catalog.code_names import code_in, code_named, error_codes
 from gpudoctor.catalog.kernel_events import address_in
 from gpudoctor.catalog.messages import CATALOG, kind_of_code
 from gpudoctor.catalog.messages.entry import Phrase
-from gpudoctor.model.distributed import JobEvidence
+from gpudoctor.model.distributed import DistributedEvidence
 from gpudoctor.model.host import LogLine
 from gpudoctor.model.logs import Message, Phase
 from gpudoctor.text.chunk import LogChunk
@@ -214,7 +214,7 @@ def _phase(chunk: LogChunk, start: int, end: int) -> Phase:
     return next((phase for phase, sign in _PHASES.items() if re.search(sign, before)), "unknown")
 
 
-def rank_messages(job: JobEvidence) -> list[Message]:
+def rank_messages(job: DistributedEvidence) -> list[Message]:
     """One of each kind, from what the ranks printed when they all ran together."""
     speakers = defaultdict(list)
     for result in job.rounds[0].results if job.rounds else []:

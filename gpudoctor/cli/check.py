@@ -4,12 +4,12 @@ from typing import Any
 
 import click
 
+from gpudoctor.checker import run_check
 from gpudoctor.cli import options
 from gpudoctor.cli.output import Output, complain, output_options
 from gpudoctor.cli.progress import stress_bar
 from gpudoctor.model.errors import UsageError
-from gpudoctor.options.request import build_request
-from gpudoctor.pipeline import run_check
+from gpudoctor.settings.request import build_request
 
 
 @click.command("check")

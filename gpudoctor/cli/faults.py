@@ -9,7 +9,7 @@ from gpudoctor.cli.options import fault_ids
 from gpudoctor.cli.output import emit
 from gpudoctor.diagnosis.rules import RULES
 from gpudoctor.model.errors import UsageError
-from gpudoctor.options.request import known_fault
+from gpudoctor.settings.request import known_fault
 from gpudoctor.text.terminal import wrap
 from gpudoctor.text.units import list_text
 

@@ -12,11 +12,11 @@ from gpudoctor.cli.options import bundle
 from gpudoctor.cli.output import emit
 from gpudoctor.model.errors import UsageError
 from gpudoctor.model.host import Holder
-from gpudoctor.options.quantities import parse_devices, parse_duration, parse_list
-from gpudoctor.options.request import DEFAULT_TIMEOUT
 from gpudoctor.remediation.flow import Fix
 from gpudoctor.remediation.repair import Consent, Repair
 from gpudoctor.remediation.repairs import REPAIRS
+from gpudoctor.settings.quantities import parse_devices, parse_duration, parse_list
+from gpudoctor.settings.request import DEFAULT_TIMEOUT
 from gpudoctor.text.terminal import escape_control, wrap
 
 

@@ -15,8 +15,8 @@ from gpudoctor.fleet.saved import merge_files, report_files
 from gpudoctor.model.errors import UsageError
 from gpudoctor.model.fleet import Node
 from gpudoctor.model.request import Request
-from gpudoctor.options.quantities import parse_duration
-from gpudoctor.options.request import build_request
+from gpudoctor.settings.quantities import parse_duration
+from gpudoctor.settings.request import build_request
 from gpudoctor.system.extras import require_extra
 from gpudoctor.system.own_command import OWN_COMMAND
 

@@ -9,9 +9,9 @@ from gpudoctor.cli import options
 from gpudoctor.cli.output import emit
 from gpudoctor.model.errors import UsageError
 from gpudoctor.model.history import KnownGpu
-from gpudoctor.options.policy import find_policy
-from gpudoctor.options.request import history_file
 from gpudoctor.report.episodes import render_history
+from gpudoctor.settings.policy import find_policy
+from gpudoctor.settings.request import history_file
 from gpudoctor.text.terminal import escape_control
 from gpudoctor.text.units import count_text
 

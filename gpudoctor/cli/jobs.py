@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import click
 
+from gpudoctor.checker import run_check
 from gpudoctor.cli import options
 from gpudoctor.cli.output import Output, output_options
 from gpudoctor.model.errors import UsageError
-from gpudoctor.options.quantities import parse_duration
-from gpudoctor.options.request import DEFAULT_TIMEOUT, build_request
-from gpudoctor.pipeline import run_check
+from gpudoctor.settings.quantities import parse_duration
+from gpudoctor.settings.request import DEFAULT_TIMEOUT, build_request
 
 
 @click.command("jobs")

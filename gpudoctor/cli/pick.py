@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from gpudoctor.checker import run_check
 from gpudoctor.cli import options
 from gpudoctor.cli.output import emit, tell
 from gpudoctor.cli.progress import status_line
-from gpudoctor.launch.foregone import first_look
+from gpudoctor.launch.single_check import first_look
 from gpudoctor.model.errors import NotEnoughGpusError, UsageError
-from gpudoctor.options.pick import build_wanted, trial_seconds
-from gpudoctor.options.request import build_request
-from gpudoctor.pipeline import run_check
+from gpudoctor.settings.pick import build_wanted, trial_seconds
+from gpudoctor.settings.request import build_request
 from gpudoctor.text.terminal import wrap
 
 if TYPE_CHECKING:

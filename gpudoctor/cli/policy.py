@@ -2,13 +2,13 @@
 
 import click
 
+from gpudoctor.checker import run_check
 from gpudoctor.cli import options
 from gpudoctor.cli.output import emit, tell
 from gpudoctor.cli.progress import stress_bar
-from gpudoctor.launch.learned_policy import as_policy, is_a_model
 from gpudoctor.model.request import Level
-from gpudoctor.options.request import build_request
-from gpudoctor.pipeline import run_check
+from gpudoctor.settings.learned_policy import as_policy, is_a_model
+from gpudoctor.settings.request import build_request
 
 
 @click.command("policy")

@@ -10,8 +10,8 @@ from gpudoctor.cli.progress import status_line
 from gpudoctor.launch.command import become, callers_environment, keep_leases, locate
 from gpudoctor.launch.gate import as_gate, check_until_free
 from gpudoctor.model.errors import NOT_STARTED, NotEnoughGpusError, UsageError
-from gpudoctor.options.quantities import parse_wait
-from gpudoctor.options.request import build_request
+from gpudoctor.settings.quantities import parse_wait
+from gpudoctor.settings.request import build_request
 from gpudoctor.system.leases import HOLDER_VARIABLE, identity
 
 if TYPE_CHECKING:

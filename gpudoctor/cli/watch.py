@@ -4,12 +4,12 @@ import os
 
 import click
 
+from gpudoctor.checker import run_check
 from gpudoctor.cli import options
 from gpudoctor.cli.output import Output, complain, output_options, tell
 from gpudoctor.model.errors import UsageError
-from gpudoctor.options.quantities import parse_duration
-from gpudoctor.options.request import build_request
-from gpudoctor.pipeline import run_check
+from gpudoctor.settings.quantities import parse_duration
+from gpudoctor.settings.request import build_request
 from gpudoctor.system.extras import require_extra
 from gpudoctor.system.files import check_writable, write_file
 from gpudoctor.watch.sampler import Sampler

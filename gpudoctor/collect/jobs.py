@@ -4,6 +4,7 @@ import time
 from collections import deque
 from typing import TYPE_CHECKING, TypeVar
 
+from gpudoctor.collectives.frames import doing, own_line
 from gpudoctor.criteria.jobs import (
     is_abandoned,
     is_spinning,
@@ -17,7 +18,6 @@ from gpudoctor.criteria.jobs import (
 from gpudoctor.model.codec import ShapeError
 from gpudoctor.model.job_replies import Activity, Counters, JobList, RasReply, Rates, Stack
 from gpudoctor.model.jobs import GpuLoad, LiveJob, Member
-from gpudoctor.progress.frames import doing, own_line
 from gpudoctor.workers.client import PendingCall, Worker
 from gpudoctor.workers.pool import WorkerPool
 from gpudoctor.workers.remote import RemoteModule

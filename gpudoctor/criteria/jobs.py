@@ -3,8 +3,8 @@
 from collections import Counter
 from typing import Literal, NamedTuple
 
+from gpudoctor.model.collectives import Rank, Standing
 from gpudoctor.model.jobs import GpuLoad, JobState, LiveJob, Member
-from gpudoctor.model.progress import Rank, Standing
 
 LEAST_STILL = 2.0  # seconds, before standing still means anything
 _IDLE_CORES, _SPINNING_CORES = 0.05, 0.7

@@ -18,7 +18,7 @@ from gpudoctor.criteria.gpu_tests import GpuTest, tests_at
 from gpudoctor.criteria.occupancy import Usage, usage_of
 from gpudoctor.criteria.waking import SECONDS_TO_WAKE, gpus_to_wake
 from gpudoctor.diagnosis.citation import cite
-from gpudoctor.diagnosis.outdated import curing_load, is_cured, still_standing
+from gpudoctor.diagnosis.superseded import curing_load, is_cured, still_standing
 from gpudoctor.diagnosis.weight import Gravity, State, weigh
 from gpudoctor.model.evidence import Evidence, Stall
 from gpudoctor.model.gpu import RECOVERY_NONE, RECOVERY_REBOOT, Gpu, Target

@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from gpudoctor import __version__
+from gpudoctor.checker import run_check
 from gpudoctor.criteria.pairing import SLOW, first_pairs, second_pairs
 from gpudoctor.distributed.rank_env import RankEnv
 from gpudoctor.distributed.store import Store, StoreLost
@@ -18,7 +19,7 @@ from gpudoctor.fleet.node_report import host_name, parse_node
 from gpudoctor.model.distributed import (
     REDUCED_BYTES,
     Backend,
-    JobEvidence,
+    DistributedEvidence,
     JobRank,
     RankResult,
     Round,
@@ -26,7 +27,6 @@ from gpudoctor.model.distributed import (
 from gpudoctor.model.evidence import Evidence
 from gpudoctor.model.fleet import FleetReport, JobRecord, Node, RankCheck
 from gpudoctor.model.request import Request
-from gpudoctor.pipeline import run_check
 from gpudoctor.system.clock import now_text
 from gpudoctor.workers.pool import WorkerPool
 
@@ -62,7 +62,7 @@ class Coordinator:
         self._request, self._env, self._show = request, env, show
         self._pool = WorkerPool(request.timeout)
         self._store = Store(self._pool, env, request.python or sys.executable)
-        self._job = JobEvidence([JobRank(number) for number in range(env.ranks)])
+        self._job = DistributedEvidence([JobRank(number) for number in range(env.ranks)])
         self._checks: dict[int, Node] = {}
         self._evidence = Evidence(request, now_text(), env.host, __version__, job=self._job)
 

@@ -7,7 +7,7 @@ from gpudoctor.diagnosis.analysis.distributed import job_gaps
 from gpudoctor.diagnosis.engine.verdict import diagnose
 from gpudoctor.fleet.merge import Whole, merge
 from gpudoctor.fleet.node_report import host_name
-from gpudoctor.model.distributed import REDUCED_BYTES, JobEvidence
+from gpudoctor.model.distributed import REDUCED_BYTES, DistributedEvidence
 from gpudoctor.model.fleet import Collective, FleetReport, JobRecord, Node, RankCheck
 from gpudoctor.model.report import machine_verdict, worst
 from gpudoctor.model.secrets import mask_all
@@ -20,7 +20,7 @@ def report_on_job(record: JobRecord) -> FleetReport:
 
 def judge_job(record: JobRecord) -> tuple[list[Node], Whole]:
     mask_all(record)
-    job = record.evidence.job or JobEvidence([])
+    job = record.evidence.job or DistributedEvidence([])
     hosts = {rank: host_name(host) for rank, host in job.hosts.items()}
     nodes = _nodes(job, hosts, record.checks)
     whole = Whole([], list(job_gaps(job, record.evidence.request)), _collective(job))
@@ -33,7 +33,9 @@ def judge_job(record: JobRecord) -> tuple[list[Node], Whole]:
     return list(nodes.values()), whole
 
 
-def _nodes(job: JobEvidence, hosts: dict[int, str], checks: list[RankCheck]) -> dict[str, Node]:
+def _nodes(
+    job: DistributedEvidence, hosts: dict[int, str], checks: list[RankCheck]
+) -> dict[str, Node]:
     """Each host, with what its ranks' own checks found."""
     nodes = {host: Node(host, "healthy") for host in hosts.values()}
     gpus = defaultdict(set)
@@ -59,7 +61,7 @@ def _nodes(job: JobEvidence, hosts: dict[int, str], checks: list[RankCheck]) -> 
     return nodes
 
 
-def _collective(job: JobEvidence) -> Collective | None:
+def _collective(job: DistributedEvidence) -> Collective | None:
     if not job.rounds:
         return None
     seconds, size = job.rounds[0].seconds(job.joined), REDUCED_BYTES[job.backend]

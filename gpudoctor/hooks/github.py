@@ -5,19 +5,19 @@ import secrets
 import sys
 from typing import Any
 
+from gpudoctor.checker import run_check
 from gpudoctor.launch.chooser import Chooser
-from gpudoctor.launch.foregone import first_look
 from gpudoctor.launch.gate import as_gate, check_until_free
 from gpudoctor.launch.picker import Picker
+from gpudoctor.launch.single_check import first_look
 from gpudoctor.model.errors import NotEnoughGpusError, UsageError
 from gpudoctor.model.report import Report
-from gpudoctor.options.pick import build_wanted
-from gpudoctor.options.quantities import parse_wait
-from gpudoctor.options.request import build_request
-from gpudoctor.pipeline import run_check
 from gpudoctor.report.formats import markdown
 from gpudoctor.report.untested import notice
 from gpudoctor.report.wording import next_step, subject
+from gpudoctor.settings.pick import build_wanted
+from gpudoctor.settings.quantities import parse_wait
+from gpudoctor.settings.request import build_request
 from gpudoctor.text.terminal import escape_control
 
 

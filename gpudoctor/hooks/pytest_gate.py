@@ -10,7 +10,7 @@ import pytest
 
 from gpudoctor.model.errors import NOT_STARTED, UsageError
 from gpudoctor.model.report import NO_ERROR
-from gpudoctor.options.quantities import parse_size
+from gpudoctor.settings.quantities import parse_size
 from gpudoctor.system.own_command import OWN_COMMAND
 from gpudoctor.text.units import count_text, list_text, plural
 

@@ -6,9 +6,9 @@ from dataclasses import replace
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from gpudoctor.checker import run_check
 from gpudoctor.model.codec import decode, encode
 from gpudoctor.model.request import Request
-from gpudoctor.pipeline import run_check
 from gpudoctor.workers.pool import WorkerPool
 
 if TYPE_CHECKING:

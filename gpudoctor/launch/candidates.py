@@ -9,7 +9,7 @@ from gpudoctor.launch.chooser import Candidate
 from gpudoctor.model.gpu import COMPUTE_EXCLUSIVE, Target
 from gpudoctor.model.readings import got
 from gpudoctor.model.report import Finding, Report, Verdict
-from gpudoctor.options.pick import Wanted
+from gpudoctor.settings.pick import Wanted
 from gpudoctor.text.units import list_text, size_text
 
 

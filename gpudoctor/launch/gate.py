@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from gpudoctor.checker import run_check
 from gpudoctor.model.request import Request
-from gpudoctor.pipeline import run_check
 from gpudoctor.system.rank_env import local_rank, local_ranks
 
 if TYPE_CHECKING:

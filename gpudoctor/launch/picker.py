@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from gpudoctor.checker import run_check
 from gpudoctor.collect.occupancy import lease_holder, lock_name
 from gpudoctor.launch.candidates import (
     Refusal,
@@ -19,12 +20,11 @@ from gpudoctor.launch.candidates import (
     refusal_for,
 )
 from gpudoctor.launch.chooser import Candidate, Chooser
-from gpudoctor.launch.foregone import has_tested
+from gpudoctor.launch.single_check import has_tested
 from gpudoctor.model.errors import NotEnoughGpusError, UsageError
 from gpudoctor.model.gpu import Target
 from gpudoctor.model.report import Report, exit_code
-from gpudoctor.options.pick import Wanted
-from gpudoctor.pipeline import run_check
+from gpudoctor.settings.pick import Wanted
 from gpudoctor.system import leases
 from gpudoctor.system.gpu_lock import gpu_locks
 from gpudoctor.text.terminal import escape_control

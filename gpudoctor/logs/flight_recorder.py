@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from gpudoctor.collectives.dumps import Dumps
 from gpudoctor.model.codec import ShapeError
 from gpudoctor.model.errors import UsageError
 from gpudoctor.model.job_replies import Dump
-from gpudoctor.progress.dumps import Dumps
 from gpudoctor.workers.client import Worker
 from gpudoctor.workers.pool import WorkerPool
 from gpudoctor.workers.remote import RemoteModule

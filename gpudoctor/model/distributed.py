@@ -52,7 +52,7 @@ class Round:
 
 
 @record
-class JobEvidence:
+class DistributedEvidence:
     ranks: list[JobRank]
     backend: Backend = "nccl"
     rounds: list[Round] = field(default_factory=list)  # every fit rank, then two rounds of pairs

@@ -3,7 +3,7 @@
 from dataclasses import field
 from typing import Literal
 
-from gpudoctor.model.distributed import JobEvidence
+from gpudoctor.model.distributed import DistributedEvidence
 from gpudoctor.model.gpu import Gpu, Target
 from gpudoctor.model.history import History
 from gpudoctor.model.host import Host
@@ -116,7 +116,7 @@ class Evidence:
     interrupted: bool = False
     text: LogEvidence | None = None
     watch: WatchEvidence | None = None
-    job: JobEvidence | None = None
+    job: DistributedEvidence | None = None
     jobs: list[LiveJob] = field(default_factory=list)  # a check looks only at neglected ones
     history: Reading[History] = reading("history")
     # The GPU tests that its version had, so that a later one does not count as missing.

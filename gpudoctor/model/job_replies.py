@@ -2,8 +2,8 @@
 
 from dataclasses import field
 
+from gpudoctor.model.collectives import Standing
 from gpudoctor.model.jobs import LiveJob
-from gpudoctor.model.progress import Standing
 from gpudoctor.model.record import record
 
 

@@ -3,7 +3,7 @@
 from dataclasses import field
 from typing import Literal
 
-from gpudoctor.model.progress import Standing
+from gpudoctor.model.collectives import Standing
 from gpudoctor.model.record import record
 
 JobState = Literal["running", "idle", "stopped", "orphaned", "hung"]

@@ -8,13 +8,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Protocol
 
+from gpudoctor.checker import run_check
 from gpudoctor.criteria.visible_devices import find_by_id
 from gpudoctor.model.errors import UsageError
 from gpudoctor.model.host import Holder
 from gpudoctor.model.readings import got
 from gpudoctor.model.report import Report
 from gpudoctor.model.request import Level, Request
-from gpudoctor.pipeline import run_check
 from gpudoctor.remediation.choose import Chosen, make_plans, smallest_repairs
 from gpudoctor.remediation.execute import Executor, Problem
 from gpudoctor.remediation.outcome import (

@@ -1,1 +1,1 @@
-"""Text in and out: decoding, cleaning, units and terminals. It knows nothing of GPUs."""
+"""Text in and out: decoding, units, terminals, secrets, and the prefixes of a log's lines."""

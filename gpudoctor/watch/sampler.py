@@ -6,11 +6,11 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from gpudoctor.checker import run_check
 from gpudoctor.model.readings import Unavailable, got
 from gpudoctor.model.replies import DeviceSample, SampleReply
 from gpudoctor.model.report import Report
 from gpudoctor.model.request import Request
-from gpudoctor.pipeline import run_check
 from gpudoctor.text.units import GIB
 from gpudoctor.watch.stats import DeviceStats, Sample, Stats
 from gpudoctor.workers.client import PendingCall, Worker

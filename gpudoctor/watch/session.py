@@ -13,9 +13,9 @@ from gpudoctor.model.errors import UsageError
 from gpudoctor.model.request import Request
 from gpudoctor.model.watch import WatchEvidence
 from gpudoctor.system.procfs import process
+from gpudoctor.watch.alerts import Alerts
 from gpudoctor.watch.job import Job
 from gpudoctor.watch.live import live_table, redraw
-from gpudoctor.watch.lookout import Lookout
 from gpudoctor.watch.output import JobOutput
 from gpudoctor.watch.sampler import Sampler
 from gpudoctor.watch.summary import Recording, figures_of
@@ -45,15 +45,15 @@ def watch_job(
         job = Job(path, arguments, environment, output.streams)
         output.start()
         sampler = Sampler(request, job.pid, seconds)
-        lookout = Lookout(sampler, tell, redactor)
+        alerts = Alerts(sampler, tell, redactor)
         status, said = job.wait(), None
         _outlast_hangups()
         job.unblock()
-        troubled = lookout.stop(has_succeeded=status == 0 and not job.interrupted)
+        troubled = alerts.stop(has_succeeded=status == 0 and not job.interrupted)
         with suppress(KeyboardInterrupt):
             sampler.stop()
             said = output.finish()
-        watch = WatchEvidence(figures_of(sampler), job.interrupted, growth=lookout.growth())
+        watch = WatchEvidence(figures_of(sampler), job.interrupted, growth=alerts.growth())
         watch.figures.exit_code, watch.unread = status, output.unread
         if trace:
             watch.figures.contexts, watch.untraced = read_traces(folder, sampler.stats)
@@ -69,7 +69,7 @@ def watch_running(
         raise UsageError(f"--pid: there is no process {pid}")
     sampler, live, shown = Sampler(request, pid, seconds), sys.stderr.isatty(), 0
     notices: list[str] = []
-    lookout = Lookout(sampler, notices.append, redactor)
+    alerts = Alerts(sampler, notices.append, redactor)
     with suppress(KeyboardInterrupt):
         signal.signal(signal.SIGTERM, _stop_watching)
         if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup
@@ -88,9 +88,9 @@ def watch_running(
     _outlast_hangups()
     if live:
         redraw([], shown)
-    troubled = lookout.stop(has_succeeded=False)
+    troubled = alerts.stop(has_succeeded=False)
     sampler.stop()
-    return Recording(sampler, WatchEvidence(figures_of(sampler), growth=lookout.growth()), troubled)
+    return Recording(sampler, WatchEvidence(figures_of(sampler), growth=alerts.growth()), troubled)
 
 
 def _start_of(pid: int) -> int | None:

@@ -3,13 +3,13 @@
 from dataclasses import replace
 from typing import NamedTuple
 
+from gpudoctor.checker import run_check
 from gpudoctor.diagnosis.engine.verdict import diagnose
 from gpudoctor.model.evidence import Evidence
 from gpudoctor.model.jobs import LiveJob
 from gpudoctor.model.report import Report
 from gpudoctor.model.request import Request
 from gpudoctor.model.watch import Watched, WatchEvidence
-from gpudoctor.pipeline import run_check
 from gpudoctor.watch.sampler import Sampler
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 
-from gpudoctor.progress.ras_json import read_json
+from gpudoctor.collectives.ras_json import read_json
 from tests.benchmarks.measure import Figure, race
 from tests.support.ddp import past_step_five, torchrun
 from tests.support.driving import COMMAND, clean_environment

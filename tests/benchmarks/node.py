@@ -6,8 +6,8 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
+from gpudoctor.checker import add_history
 from gpudoctor.diagnosis.engine.verdict import diagnose
-from gpudoctor.pipeline import add_history
 from gpudoctor.report.load import parse_report
 from gpudoctor.system.clock import time_text
 from tests.benchmarks.measure import Figure

@@ -8,6 +8,7 @@ regular expressions beside them against squashed text. The keys are saved in rep
 from gpudoctor.catalog.messages import (
     building,
     cuda,
+    environment,
     frameworks,
     harmless,
     host_memory,
@@ -17,7 +18,6 @@ from gpudoctor.catalog.messages import (
     nvml,
     schedulers,
     services,
-    setting,
     software,
     tools,
 )
@@ -37,7 +37,7 @@ CATALOG: dict[str, Entry] = {
     **host_memory.MESSAGES,
     **nccl.MESSAGES,
     **harmless.MESSAGES,
-    **setting.MESSAGES,
+    **environment.MESSAGES,
     # The vaguest, which count only where nothing else is known.
     "nccl-warning": Entry(
         ("NCCL WARN",),

@@ -9,7 +9,7 @@ from gpudoctor.criteria.nccl import SLOWEST_START
 from gpudoctor.criteria.pairing import SLOW, bad_groups, culprits
 from gpudoctor.diagnosis.context import Context
 from gpudoctor.diagnosis.rule import Claim, Claims
-from gpudoctor.model.distributed import JobEvidence, Round
+from gpudoctor.model.distributed import DistributedEvidence, Round
 from gpudoctor.model.report import Action, NotChecked
 from gpudoctor.model.request import Request
 from gpudoctor.text.units import list_text, plural
@@ -42,7 +42,7 @@ def job_claims(context: Context, fault: str) -> Claims:
             yield from _claims(job, trouble)
 
 
-def _claims(job: JobEvidence, trouble: _Trouble) -> Claims:
+def _claims(job: DistributedEvidence, trouble: _Trouble) -> Claims:
     claim = Claim(
         f"{trouble.what}.", action="fix-setup", seen=list(trouble.seen), advice=trouble.advice
     )
@@ -64,7 +64,7 @@ def _claims(job: JobEvidence, trouble: _Trouble) -> Claims:
         )
 
 
-def _troubles(job: JobEvidence) -> Iterator[_Trouble]:
+def _troubles(job: DistributedEvidence) -> Iterator[_Trouble]:
     if job.lost:
         what = "Rank 0, or the store at MASTER_ADDR, cannot be reached"
         advice = "Check that rank 0 started, and that MASTER_PORT is open."
@@ -83,7 +83,7 @@ def _troubles(job: JobEvidence) -> Iterator[_Trouble]:
         yield trouble
 
 
-def _collective_trouble(job: JobEvidence) -> _Trouble | None:
+def _collective_trouble(job: DistributedEvidence) -> _Trouble | None:
     whole, *pairings = job.rounds
     silent = {
         result.rank for one in job.rounds for result in one.results if result.outcome == "silent"
@@ -127,7 +127,7 @@ def _collective_trouble(job: JobEvidence) -> _Trouble | None:
     return None
 
 
-def _may_be_slow(job: JobEvidence) -> bool:
+def _may_be_slow(job: DistributedEvidence) -> bool:
     """Whether all that went wrong is a start that outlasted a short wait, beside no quicker one."""
     unfinished = [
         result for one in job.rounds for result in one.results if result.outcome != "passed"
@@ -151,7 +151,7 @@ def _outcome_of(one: Round, group: list[int]) -> str:
     return f"{who}: rank {worst.rank} {mishap}".strip()
 
 
-def job_gaps(job: JobEvidence, request: Request) -> Iterator[NotChecked]:
+def job_gaps(job: DistributedEvidence, request: Request) -> Iterator[NotChecked]:
     if _may_be_slow(job):
         why = "the ranks had not joined when time ran out; try --timeout 8m"
         yield NotChecked("the collective", why, essential=True)

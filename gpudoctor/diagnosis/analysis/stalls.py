@@ -14,8 +14,8 @@ from gpudoctor.criteria.jobs import (
 from gpudoctor.diagnosis.citation import cite
 from gpudoctor.diagnosis.context import Context
 from gpudoctor.diagnosis.rule import Claim, Claims
+from gpudoctor.model.collectives import Rank, Standing
 from gpudoctor.model.jobs import LiveJob, Member
-from gpudoctor.model.progress import Rank, Standing
 from gpudoctor.text.units import count_text, duration_text, list_text
 
 SURE_AFTER = 120.0  # seconds; saving a checkpoint looks like a hang for a while

@@ -5,7 +5,7 @@ import os
 from gpudoctor.hooks.slurm.drain import Memory, Settings, say
 from gpudoctor.hooks.slurm.health import health_check
 from gpudoctor.hooks.slurm.job import job_hook
-from gpudoctor.options.request import build_request
+from gpudoctor.settings.request import build_request
 
 __all__ = ["Settings", "run_hook"]
 

@@ -3,6 +3,7 @@
 import re
 import time
 
+from gpudoctor.checker import run_check
 from gpudoctor.diagnosis.rules import RULES
 from gpudoctor.hooks.slurm.drain import (
     MARK,
@@ -17,7 +18,6 @@ from gpudoctor.hooks.slurm.scontrol import SlurmNode, read_node, scontrol
 from gpudoctor.model.readings import Unavailable, got
 from gpudoctor.model.report import NO_ERROR, Report
 from gpudoctor.model.request import Request
-from gpudoctor.pipeline import run_check
 
 _MECHANISMS = ("row_remaps", "retired_pages")
 

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 
+from gpudoctor.checker import run_check
 from gpudoctor.criteria.occupancy import usage_of
 from gpudoctor.diagnosis.context import ref
 from gpudoctor.hooks.slurm.allocation import absent_device, allocation_of, job_devices
@@ -21,7 +22,6 @@ from gpudoctor.hooks.slurm.drain import (
 )
 from gpudoctor.model.report import Finding, Report
 from gpudoctor.model.request import Request
-from gpudoctor.pipeline import run_check
 from gpudoctor.report.untested import notice
 from gpudoctor.system.procfs import read_guarded, read_text
 

@@ -3,9 +3,9 @@
 import re
 from contextlib import suppress
 
+from gpudoctor.collectives.ras_json import read_json
+from gpudoctor.collectives.ras_text import read_text
 from gpudoctor.logs.parser import Found, Parser
-from gpudoctor.progress.ras_json import read_json
-from gpudoctor.progress.ras_text import read_text
 from gpudoctor.text.chunk import LogChunk
 from gpudoctor.text.quote import Quote
 

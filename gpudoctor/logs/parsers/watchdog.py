@@ -3,9 +3,9 @@
 import re
 from collections import defaultdict
 
+from gpudoctor.collectives.lags import MOST_NAMED, lag_in, operation_name, standing_of
 from gpudoctor.logs.parser import Found, Parser
-from gpudoctor.model.progress import Rank, Standing
-from gpudoctor.progress.lags import MOST_NAMED, lag_in, operation_name, standing_of
+from gpudoctor.model.collectives import Rank, Standing
 from gpudoctor.text.chunk import Joined, LogChunk
 from gpudoctor.text.quote import Quote
 

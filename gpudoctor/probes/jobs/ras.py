@@ -8,11 +8,11 @@ import time
 from contextlib import suppress
 from typing import NamedTuple
 
-from gpudoctor.model.progress import Standing
+from gpudoctor.collectives.ras_json import read_json
+from gpudoctor.collectives.ras_text import read_text as read_status
+from gpudoctor.model.collectives import Standing
 from gpudoctor.probes.jobs.lineage import variables
 from gpudoctor.probes.records import RasReply
-from gpudoctor.progress.ras_json import read_json
-from gpudoctor.progress.ras_text import read_text as read_status
 from gpudoctor.system.procfs import process, read_text
 from gpudoctor.workers.server import calling
 

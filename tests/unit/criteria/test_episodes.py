@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gpudoctor.checker import add_history
 from gpudoctor.diagnosis.engine.verdict import diagnose
-from gpudoctor.pipeline import add_history
 from gpudoctor.system.clock import time_text
 from gpudoctor.text.units import DAY, HOUR
 from tests.support.evidence import healthy, log

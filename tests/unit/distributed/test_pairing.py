@@ -10,7 +10,7 @@ from gpudoctor.distributed.rank_env import first_host
 from gpudoctor.fleet.job import report_on_job
 from gpudoctor.fleet.saved import merge_files
 from gpudoctor.model.codec import encode
-from gpudoctor.model.distributed import JobEvidence, JobRank, RankResult, Round
+from gpudoctor.model.distributed import DistributedEvidence, JobRank, RankResult, Round
 from gpudoctor.model.evidence import Evidence
 from gpudoctor.model.fleet import JobRecord, Node, RankCheck
 from gpudoctor.model.request import Request
@@ -63,7 +63,7 @@ def report_of(bad, mishap, whole=None, absent=()):
     ranks = [JobRank(rank, host, rank not in absent, gpus=[host]) for rank, host in hosts.items()]
     checks = [RankCheck(rank, Node(hosts[rank], "healthy")) for rank in hosts if rank not in absent]
     played = [whole or play([list(hosts)], bad, mishap), *rounds(hosts, bad, mishap)]
-    evidence = Evidence(Request(), "", "n0", job=JobEvidence(ranks, rounds=played))
+    evidence = Evidence(Request(), "", "n0", job=DistributedEvidence(ranks, rounds=played))
     return report_on_job(JobRecord(evidence, checks))
 
 

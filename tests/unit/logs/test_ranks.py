@@ -11,9 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gpudoctor
+from gpudoctor.collectives.ras_json import read_json
+from gpudoctor.collectives.ras_text import read_text
 from gpudoctor.logs.explainer import Explainer
-from gpudoctor.progress.ras_json import read_json
-from gpudoctor.progress.ras_text import read_text
 from tests.support.archives import tarred
 from tests.support.ras import as_json, as_text, dump
 

@@ -1,8 +1,8 @@
 import pytest
 
 from gpudoctor.diagnosis.engine.verdict import diagnose
+from gpudoctor.model.collectives import Rank, Standing
 from gpudoctor.model.jobs import GpuLoad, LiveJob, Member
-from gpudoctor.model.progress import Rank, Standing
 from gpudoctor.model.watch import Growth, Watched, WatchEvidence
 from tests.support.evidence import healthy, untested, weights, xid
 from tests.support.rules import judges

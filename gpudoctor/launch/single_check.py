@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from gpudoctor.model.request import Request
-from gpudoctor.options.pick import Wanted
+from gpudoctor.settings.pick import Wanted
 
 if TYPE_CHECKING:
     from gpudoctor.model.report import Report

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpudoctor.model.errors import UsageError
-from gpudoctor.options.quantities import parse_devices, parse_duration, parse_size
+from gpudoctor.settings.quantities import parse_devices, parse_duration, parse_size
 
 
 @pytest.mark.parametrize("text", ["1.5G", "1.5GiB", "1.5 gb", " 1.5g ", "1536M", "1610612736"])

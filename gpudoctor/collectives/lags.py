@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Mapping
 from typing import Generic, TypeVar
 
-from gpudoctor.model.progress import Rank, Standing
+from gpudoctor.model.collectives import Rank, Standing
 from gpudoctor.model.record import record
 
 K = TypeVar("K", bound=Hashable)  # what tells one rank from another in every group

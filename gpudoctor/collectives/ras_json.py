@@ -5,8 +5,8 @@ import re
 import zlib
 from typing import Any
 
-from gpudoctor.model.progress import Rank, Standing
-from gpudoctor.progress.lags import Lag, lag_in, missing, operation_name, standing_of
+from gpudoctor.collectives.lags import Lag, lag_in, missing, operation_name, standing_of
+from gpudoctor.model.collectives import Rank, Standing
 
 Key = tuple[str, int, int]  # host, PID and device
 _IN_PROGRESS = 7  # among ncclResult_t

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from gpudoctor.model.errors import UsageError
 from gpudoctor.model.request import Request
-from gpudoctor.options.quantities import parse_duration, parse_size, parse_wait
+from gpudoctor.settings.quantities import parse_duration, parse_size, parse_wait
 
 _TRIAL_SECONDS = 60.0
 

@@ -3,10 +3,10 @@
 from collections import defaultdict
 from statistics import median
 
+from gpudoctor.collectives.frames import own_line
+from gpudoctor.collectives.lags import MOST_NAMED, Lag, lag_in, missing, operation_name, standing_of
+from gpudoctor.model.collectives import Rank, Standing
 from gpudoctor.model.job_replies import Dump, GroupTrace
-from gpudoctor.model.progress import Rank, Standing
-from gpudoctor.progress.frames import own_line
-from gpudoctor.progress.lags import MOST_NAMED, Lag, lag_in, missing, operation_name, standing_of
 
 _SAME_ON_EVERY_RANK = ("all-reduce", "broadcast", "reduce")  # in shape
 _NOTICEABLE = 0.1  # seconds; torch sees only this often that a collective has ended

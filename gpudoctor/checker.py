@@ -24,7 +24,7 @@ def run_check(
         if request.history:
             import_module("gpudoctor.diagnosis.analysis.sightings")
             with suppress(ImportError):
-                import_module("gpudoctor.history.keeper")
+                import_module("gpudoctor.history.update")
         meanwhile()
 
     evidence = collect(request, prepare, progress)
@@ -42,7 +42,7 @@ def add_history(evidence: "Evidence", path: str) -> None:
     from gpudoctor.model.readings import Unavailable
 
     try:
-        from gpudoctor.history.keeper import remember
+        from gpudoctor.history.update import remember
     except ImportError:  # as in one that pyenv has built without the headers
         evidence.history = Unavailable("unsupported", "this Python has no sqlite3")
     else:

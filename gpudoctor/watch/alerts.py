@@ -27,7 +27,7 @@ _WORTH_SAYING, _WORTH_SAYING_IF_BUSY = 8.0, 60.0
 _MARGIN = "gpudoctor: "
 
 
-class Lookout:
+class Alerts:
     def __init__(
         self, sampler: Sampler, tell: Callable[[str], None], redactor: "Redactor | None"
     ) -> None:
@@ -37,7 +37,7 @@ class Lookout:
         self._loading: set[int] = set()  # PIDs that were reading as fast as they grew
         self._stop = threading.Event()
         self._pool = WorkerPool(float("inf"))
-        self._thread = threading.Thread(target=self._run, name="gpudoctor lookout", daemon=True)
+        self._thread = threading.Thread(target=self._run, name="gpudoctor alerts", daemon=True)
         self._thread.start()
 
     def stop(self, has_succeeded: bool) -> list[LiveJob]:

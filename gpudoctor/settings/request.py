@@ -6,8 +6,8 @@ from typing import get_args
 
 from gpudoctor.model.errors import UsageError
 from gpudoctor.model.request import Level, Policy, Request
-from gpudoctor.options.policy import PolicyFile, find_policy
-from gpudoctor.options.quantities import parse_devices, parse_duration, parse_list, parse_size
+from gpudoctor.settings.policy import PolicyFile, find_policy
+from gpudoctor.settings.quantities import parse_devices, parse_duration, parse_list, parse_size
 
 Devices = str | int | Iterable[str | int]
 DEFAULT_TIMEOUT = 30.0

@@ -4,8 +4,8 @@ import re
 import zlib
 from collections import defaultdict
 
-from gpudoctor.model.progress import Rank, Standing
-from gpudoctor.progress.lags import Lag, missing, operation_name, standing_of
+from gpudoctor.collectives.lags import Lag, missing, operation_name, standing_of
+from gpudoctor.model.collectives import Rank, Standing
 
 Key = tuple[str, int, str]  # host, PID and device
 Counts = dict[int, tuple[int, list[Key]]]  # by count: how many ranks have it, and those named

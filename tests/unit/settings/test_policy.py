@@ -3,8 +3,8 @@ import codecs
 import pytest
 
 from gpudoctor.model.errors import UsageError
-from gpudoctor.options.policy import find_policy
-from gpudoctor.options.request import build_request
+from gpudoctor.settings.policy import find_policy
+from gpudoctor.settings.request import build_request
 from tests.support.driving import ROOT
 
 FIRST_VERSION = ROOT / "tests/fixtures/policy-v1.toml"

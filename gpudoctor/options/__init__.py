@@ -1,1 +1,0 @@
-"""Options as people give them, to checked requests."""
