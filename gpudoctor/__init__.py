@@ -5,7 +5,6 @@ The names in `__all__` are the whole public API. Importing this loads no driver 
 
 TYPE_CHECKING = False  # importing `typing` would come before the command can take Ctrl-C quietly
 
-__version__ = "0.1.0"
 __all__ = [
     "Candidate",
     "Chooser",
@@ -32,7 +31,9 @@ if TYPE_CHECKING:
     from gpudoctor.api.pick import Lease, pick
     from gpudoctor.launch.chooser import Candidate, Chooser
     from gpudoctor.model.errors import NotEnoughGpusError, UnhealthyError, UsageError
-    from gpudoctor.model.report import Finding, Report
+    from gpudoctor.model.report import Finding
+    from gpudoctor.report.printable import Report
+    from gpudoctor.version import __version__
 
 _HOMES = {
     "api.check": ("check", "gate", "require_healthy"),
@@ -41,7 +42,9 @@ _HOMES = {
     "api.pick": ("Lease", "pick"),
     "launch.chooser": ("Candidate", "Chooser"),
     "model.errors": ("NotEnoughGpusError", "UnhealthyError", "UsageError"),
-    "model.report": ("Finding", "Report"),
+    "model.report": ("Finding",),
+    "report.printable": ("Report",),
+    "version": ("__version__",),
 }
 
 

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from gpudoctor import __version__
 from gpudoctor.checker import run_check
 from gpudoctor.launch.background import BackgroundCheck, Outcome, outcome_of
 from gpudoctor.launch.gate import as_gate
@@ -15,7 +14,8 @@ from gpudoctor.model.request import Level
 from gpudoctor.settings.request import Devices, build_request
 
 if TYPE_CHECKING:
-    from gpudoctor.model.report import Report
+    from gpudoctor.model import report as model
+    from gpudoctor.report.printable import Report
 
 
 def check(
@@ -42,7 +42,7 @@ def check(
     A fault is a finding in the report, never an exception. Wrong arguments raise `UsageError`.
     The driver is called only in child processes, so this is safe before a fork or beside torch.
     """
-    return run_check(build_request(**locals()))
+    return _printable(run_check(build_request(**locals())))
 
 
 def require_healthy(**options: Any) -> "Report":
@@ -52,7 +52,7 @@ def require_healthy(**options: Any) -> "Report":
     """
     report = run_check(as_gate(build_request(**options)))
     _conclude(outcome_of(report))
-    return report
+    return _printable(report)
 
 
 @contextmanager
@@ -62,7 +62,7 @@ def gate(**options: Any) -> Iterator[None]:
     If the block or its child starts CUDA, the test gives the memory back at once, and goes on
     with a little.
     """
-    with BackgroundCheck(as_gate(build_request(**options)), __version__) as background:
+    with BackgroundCheck(as_gate(build_request(**options))) as background:
         try:
             yield
         except Exception:
@@ -74,6 +74,13 @@ def gate(**options: Any) -> Iterator[None]:
 
 def _conclude(outcome: Outcome) -> None:
     if outcome.failure:
-        raise UnhealthyError(str(outcome.failure), outcome.failure)
+        report = _printable(outcome.failure)
+        raise UnhealthyError(str(report), report)
     if outcome.notice:
         print(f"gpudoctor: {outcome.notice}", file=sys.stderr)
+
+
+def _printable(report: "model.Report") -> "Report":
+    from gpudoctor.report.printable import printable  # the workers start before the model loads
+
+    return printable(report)

@@ -4,7 +4,7 @@ from io import BufferedReader, BytesIO
 
 from gpudoctor.logs.explainer import Explainer
 from gpudoctor.model.errors import UsageError
-from gpudoctor.model.report import Report
+from gpudoctor.report.printable import Report, printable
 
 
 def explain(text: str | bytes) -> Report:
@@ -19,4 +19,4 @@ def explain(text: str | bytes) -> Report:
         explainer.add("", BufferedReader(BytesIO(data)))
     except UsageError as error:
         raise UsageError(f"the text: {error}") from None
-    return explainer.report()
+    return printable(explainer.report())

@@ -9,11 +9,10 @@ from typing import Any
 
 import click
 
-from gpudoctor import __version__
-from gpudoctor.cli import INTERRUPTED
 from gpudoctor.cli.examples import EXAMPLES, epilog
 from gpudoctor.cli.output import complain
 from gpudoctor.model.errors import NOT_STARTED, CannotRunError, UsageError
+from gpudoctor.version import __version__
 
 _COMMANDS = list(filter(None, EXAMPLES))
 _USAGE, _UNKNOWN = 2, 3
@@ -76,7 +75,7 @@ def _dispatch() -> int:
             error.show()
         status = _USAGE
     except click.Abort:
-        return INTERRUPTED
+        raise KeyboardInterrupt from None
     except CannotRunError as error:
         complain(error)
         return error.status

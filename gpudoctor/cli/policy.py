@@ -7,6 +7,7 @@ from gpudoctor.cli import options
 from gpudoctor.cli.output import emit, tell
 from gpudoctor.cli.progress import stress_bar
 from gpudoctor.model.request import Level
+from gpudoctor.report.formats.table import render_table
 from gpudoctor.settings.learned_policy import as_policy, is_a_model
 from gpudoctor.settings.request import build_request
 
@@ -23,7 +24,7 @@ def command(level: Level, timeout: str | None) -> int:
     with stress_bar(request.duration) as progress:
         report = run_check(request, progress=progress)
     if not is_a_model(report):
-        tell(str(report), "", "No policy is learned from a node that has not passed.")
+        tell(render_table(report), "No policy is learned from a node that has not passed.")
         return report.exit_code or 1
     emit(as_policy(report))
     return 0

@@ -5,7 +5,6 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from gpudoctor import __version__
 from gpudoctor.collect.inventory import take_inventory
 from gpudoctor.collect.node import NodeLook
 from gpudoctor.collect.occupancy import look_until_settled
@@ -21,6 +20,7 @@ from gpudoctor.model.readings import got
 from gpudoctor.model.replies import LinkCount
 from gpudoctor.model.request import Progress, Request
 from gpudoctor.system.clock import now_text
+from gpudoctor.version import __version__
 from gpudoctor.workers.abandoned import describe
 from gpudoctor.workers.client import PendingCall, Worker
 from gpudoctor.workers.pool import WorkerPool

@@ -9,7 +9,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from gpudoctor import __version__
 from gpudoctor.checker import run_check
 from gpudoctor.criteria.pairing import SLOW, first_pairs, second_pairs
 from gpudoctor.distributed.rank_env import RankEnv
@@ -28,6 +27,7 @@ from gpudoctor.model.evidence import Evidence
 from gpudoctor.model.fleet import FleetReport, JobRecord, Node, RankCheck
 from gpudoctor.model.request import Request
 from gpudoctor.system.clock import now_text
+from gpudoctor.version import __version__
 from gpudoctor.workers.pool import WorkerPool
 
 # Shares of the timeout.

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from gpudoctor import __version__
 from gpudoctor.fleet.oddities import oddities
 from gpudoctor.model.fleet import Collective, FleetReport, Node, SharedFinding
 from gpudoctor.model.report import (
@@ -21,6 +20,7 @@ from gpudoctor.model.secrets import mask_all
 from gpudoctor.report.hosts import fold
 from gpudoctor.system.clock import epoch_seconds, now_text
 from gpudoctor.text.units import HOUR
+from gpudoctor.version import __version__
 
 _SEVERITIES = ("error", "warning", "info")
 _DIFFERS = "The step differs from node to node. On each, this gives its own:"

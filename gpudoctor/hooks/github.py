@@ -13,6 +13,7 @@ from gpudoctor.launch.single_check import first_look
 from gpudoctor.model.errors import NotEnoughGpusError, UsageError
 from gpudoctor.model.report import Report
 from gpudoctor.report.formats import markdown
+from gpudoctor.report.formats.table import render_table
 from gpudoctor.report.untested import notice
 from gpudoctor.report.wording import next_step, subject
 from gpudoctor.settings.pick import build_wanted
@@ -71,7 +72,7 @@ def main() -> int:
         _annotate("error", "gpudoctor", str(error))
         return 2
     token = secrets.token_hex()  # a process's name must not be taken for a command
-    print(f"::stop-commands::{token}\n{report}\n::{token}::")
+    print(f"::stop-commands::{token}\n{render_table(report)}::{token}::")
     summary, verdict = markdown.render(report), report.verdict
     for found in report.causes:
         advice, commands = next_step(found)

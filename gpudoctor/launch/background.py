@@ -1,7 +1,6 @@
 """A check in a process of its own, so that it takes no time from the caller's interpreter."""
 
 import os
-import sys
 from dataclasses import replace
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -29,10 +28,10 @@ def outcome_of(report: "Report") -> Outcome:
 
 
 class BackgroundCheck:
-    def __init__(self, request: Request, version: str) -> None:
+    def __init__(self, request: Request) -> None:
         self._request, self._pool = request, WorkerPool(request.timeout + _TO_START_AND_END)
         asked = encode(replace(request, caller=os.getpid()))
-        self._pending = self._pool.spawn("gate").start(_check, asked, version)
+        self._pending = self._pool.spawn("gate").start(_check, asked)
 
     def __enter__(self) -> "BackgroundCheck":
         return self
@@ -56,9 +55,8 @@ class BackgroundCheck:
         return Outcome(decode(Report, reply["report"], "report"), "")
 
 
-def _check(reply: SimpleNamespace, asked: dict[str, Any], version: str) -> None:
-    """Runs in the worker, where the package is a bare module."""
-    vars(sys.modules["gpudoctor"])["__version__"] = version
+def _check(reply: SimpleNamespace, asked: dict[str, Any]) -> None:
+    """Runs in the worker."""
     from gpudoctor.model.gpu import COMPUTE_EXCLUSIVE
 
     report = run_check(decode(Request, asked, "request"))

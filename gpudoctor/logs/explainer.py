@@ -7,7 +7,6 @@ from io import BufferedReader
 from posixpath import basename
 from typing import TYPE_CHECKING
 
-from gpudoctor import __version__
 from gpudoctor.diagnosis.engine.verdict import diagnose
 from gpudoctor.logs.embedded import ReportFinder
 from gpudoctor.logs.input import Input
@@ -21,6 +20,7 @@ from gpudoctor.model.report import Report
 from gpudoctor.report.load import parse_report
 from gpudoctor.system.clock import now_text
 from gpudoctor.text.units import count_text, list_text
+from gpudoctor.version import __version__
 
 if TYPE_CHECKING:
     from gpudoctor.logs.flight_recorder import DumpReader

@@ -165,16 +165,6 @@ class Report:
         document: dict[str, Any] = encode(self)
         return document
 
-    def __str__(self) -> str:
-        """The table that the command prints."""
-        from gpudoctor.report.formats.table import render_table
-
-        return render_table(self).rstrip()
-
-    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
-        """IPython's and Jupyter's hook."""
-        printer.text(str(self))
-
 
 def proves_too_little(untested: int, devices: int, level: str, request: Request) -> bool:
     """Whether that many untested devices fail a check. They stop a job only under --strict."""

@@ -1,6 +1,5 @@
 """Evidence in, report out."""
 
-from gpudoctor import __version__
 from gpudoctor.diagnosis.analysis.figures import figures
 from gpudoctor.diagnosis.analysis.jobs import job_gaps, job_rows
 from gpudoctor.diagnosis.analysis.watch import watch_figures, watch_gaps
@@ -27,6 +26,7 @@ from gpudoctor.model.report import (
     verdict_of,
 )
 from gpudoctor.model.secrets import mask_all
+from gpudoctor.version import __version__
 
 
 def diagnose(evidence: Evidence) -> Report:

@@ -5,7 +5,6 @@ import inspect
 import os
 import re
 
-import gpudoctor
 from gpudoctor.remediation import healer, installed
 from gpudoctor.remediation.holders import own_service
 from gpudoctor.remediation.installed import HEALER_FILE, UNIT_FILE
@@ -104,7 +103,7 @@ def _script(planning: Planning, plan: Plan, services: list[str]) -> str:
         **tools,
         "module": "nvidia_uvm" if isinstance(file, str) else file.name,
         "services": services,
-        "home": os.path.dirname(os.path.realpath(gpudoctor.__file__)),
+        "home": os.path.dirname(os.path.dirname(os.path.realpath(healer.__file__))),
     }
     line = f"SETTINGS: dict[str, Any] = {settings!a}"
     return _SETTINGS.sub(lambda _: line, inspect.getsource(healer), count=1)
