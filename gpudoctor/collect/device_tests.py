@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
 from gpudoctor.collect.occupancy import newcomer
 from gpudoctor.collect.session import Session
@@ -13,12 +12,8 @@ from gpudoctor.model.readings import got
 from gpudoctor.model.results import ActiveTest, CudaFailure
 from gpudoctor.text.units import MIB
 from gpudoctor.workers.client import PendingCall, Worker
-from gpudoctor.workers.remote import RemoteModule
+from gpudoctor.workers.remote import cuda_device
 
-if TYPE_CHECKING:
-    from gpudoctor.probes.cuda import device as cuda_device
-else:
-    cuda_device = RemoteModule("cuda.device")
 _LIMITS = {"bounded": 128 * MIB, "tiny": 2 * MIB}
 
 

@@ -1,18 +1,11 @@
 """Whether the compiled extensions of the job's interpreter import."""
 
-from typing import TYPE_CHECKING
-
 from gpudoctor.catalog.matching import messages_in
 from gpudoctor.collect.session import Session, Unanswered, in_parallel
 from gpudoctor.model.gpu import Target
 from gpudoctor.model.torch_build import Extension, TorchBuild
 from gpudoctor.workers.client import PendingCall, Worker
-from gpudoctor.workers.remote import RemoteModule
-
-if TYPE_CHECKING:
-    from gpudoctor.probes.torch import extension as torch_extension
-else:
-    torch_extension = RemoteModule("torch.extension")
+from gpudoctor.workers.remote import torch_extension
 
 _COMPLAINTS = ("extension-unfit", "extension-skipped", "toolkit-missing", "mixed-libraries")
 

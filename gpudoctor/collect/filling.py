@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from gpudoctor.collect.device_tests import allocation_limit
 from gpudoctor.collect.occupancy import newcomer
@@ -11,12 +10,7 @@ from gpudoctor.criteria.load import CALLER_HAS_STARTED, HAS_AN_MPS_SERVER
 from gpudoctor.model.gpu import Target
 from gpudoctor.model.results import ActiveTest
 from gpudoctor.workers.client import Worker
-from gpudoctor.workers.remote import RemoteModule
-
-if TYPE_CHECKING:
-    from gpudoctor.probes.cuda import memory as cuda_memory
-else:
-    cuda_memory = RemoteModule("cuda.memory")
+from gpudoctor.workers.remote import cuda_memory
 
 _MOST_TRIES = 3
 _CONTEXT_SECONDS = 0.5  # after which a job's context is made, and NVML shows it

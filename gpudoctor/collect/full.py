@@ -3,7 +3,6 @@
 import threading
 import time
 from functools import partial
-from typing import TYPE_CHECKING
 
 from gpudoctor.collect.device_tests import finish_full, opened
 from gpudoctor.collect.filling import Filling
@@ -13,12 +12,7 @@ from gpudoctor.criteria.speed import shortfalls
 from gpudoctor.model.gpu import Target
 from gpudoctor.model.readings import got
 from gpudoctor.workers.client import Worker
-from gpudoctor.workers.remote import RemoteModule
-
-if TYPE_CHECKING:
-    from gpudoctor.probes.nvml import health as nvml_health
-else:
-    nvml_health = RemoteModule("nvml.health")
+from gpudoctor.workers.remote import nvml_health
 
 _WIPE_RATE = 250e9  # bytes a second; an H200 does about 400e9
 

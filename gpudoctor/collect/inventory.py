@@ -2,7 +2,6 @@
 
 import uuid
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from gpudoctor.collect.session import Session, Unanswered, in_parallel
 from gpudoctor.collect.startup import start_cuda
@@ -14,14 +13,7 @@ from gpudoctor.model.host import Host
 from gpudoctor.model.readings import Unavailable, error_code, got
 from gpudoctor.text.units import list_text
 from gpudoctor.workers.client import PendingCall
-from gpudoctor.workers.remote import RemoteModule
-
-if TYPE_CHECKING:
-    from gpudoctor.probes.kernel import devices as kernel_devices
-    from gpudoctor.probes.nvml import inventory as nvml_inventory
-else:
-    kernel_devices = RemoteModule("kernel.devices")
-    nvml_inventory = RemoteModule("nvml.inventory")
+from gpudoctor.workers.remote import kernel_devices, nvml_inventory
 
 _NVML_LIBRARY_NOT_FOUND = 12
 _TO_TEST = 3.0  # seconds

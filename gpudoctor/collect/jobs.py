@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from gpudoctor.collectives.frames import doing, own_line
 from gpudoctor.criteria.jobs import (
@@ -20,18 +20,7 @@ from gpudoctor.model.job_replies import Activity, Counters, JobList, RasReply, R
 from gpudoctor.model.jobs import GpuLoad, LiveJob, Member
 from gpudoctor.workers.client import PendingCall, Worker
 from gpudoctor.workers.pool import WorkerPool
-from gpudoctor.workers.remote import RemoteModule
-
-if TYPE_CHECKING:
-    from gpudoctor.probes.jobs import processes as jobs_processes
-    from gpudoctor.probes.jobs import ras as jobs_ras
-    from gpudoctor.probes.jobs import stack as jobs_stack
-    from gpudoctor.probes.nvml import sampling as nvml_sampling
-else:
-    jobs_processes = RemoteModule("jobs.processes")
-    jobs_ras = RemoteModule("jobs.ras")
-    jobs_stack = RemoteModule("jobs.stack")
-    nvml_sampling = RemoteModule("nvml.sampling")
+from gpudoctor.workers.remote import jobs_processes, jobs_ras, jobs_stack, nvml_sampling
 
 T = TypeVar("T")
 Held = dict[int, dict[int, int]]  # bytes by PID, and then by GPU

@@ -1,19 +1,10 @@
 """The node's own parts. The verdict can do without them, so they never hold up a check."""
 
-from typing import TYPE_CHECKING
-
 from gpudoctor.collect.session import Session, stall_of
 from gpudoctor.model.host import Host
 from gpudoctor.model.readings import Reason, Unavailable
 from gpudoctor.workers.client import PendingCall
-from gpudoctor.workers.remote import RemoteModule
-
-if TYPE_CHECKING:
-    from gpudoctor.probes.node import counters as node_counters
-    from gpudoctor.probes.node import survey as node_survey
-else:
-    node_counters = RemoteModule("node.counters")
-    node_survey = RemoteModule("node.survey")
+from gpudoctor.workers.remote import node_counters, node_survey
 
 _LONGEST_READ = 1.0
 _TO_REPLY = 2.0  # beyond that, on a machine that is short of CPU

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from gpudoctor.collect.session import Session, in_parallel
 from gpudoctor.criteria.occupancy import Usage, ghost_patience, usage_of
@@ -11,12 +11,7 @@ from gpudoctor.model.gpu import NVML_GPU_IS_LOST, LeaseHolder, Target
 from gpudoctor.model.readings import error_code, got
 from gpudoctor.system import leases
 from gpudoctor.system.procfs import process
-from gpudoctor.workers.remote import RemoteModule
-
-if TYPE_CHECKING:
-    from gpudoctor.probes.nvml import inventory as nvml_inventory
-else:
-    nvml_inventory = RemoteModule("nvml.inventory")
+from gpudoctor.workers.remote import nvml_inventory
 
 _EXIT_PATIENCE = 4.0  # more, for memory that is still draining, or a process that is still exiting
 _LOCK_PATIENCE = 10.0

@@ -3,7 +3,6 @@
 import threading
 from contextlib import suppress
 from itertools import cycle, permutations
-from typing import TYPE_CHECKING
 
 from gpudoctor.collect.session import Session, Unanswered, stall_of
 from gpudoctor.collect.startup import start_cuda
@@ -13,14 +12,8 @@ from gpudoctor.model.nccl import PeerCopy
 from gpudoctor.model.readings import got
 from gpudoctor.model.results import ActiveTest
 from gpudoctor.workers.client import PendingCall, Worker
-from gpudoctor.workers.remote import RemoteModule
+from gpudoctor.workers.remote import cuda_device, cuda_peers
 
-if TYPE_CHECKING:
-    from gpudoctor.probes.cuda import device as cuda_device
-    from gpudoctor.probes.cuda import peers as cuda_peers
-else:
-    cuda_device = RemoteModule("cuda.device")
-    cuda_peers = RemoteModule("cuda.peers")
 _PEER_PATIENCE = 5.0
 _REPEATS_UNDER_LOAD = 25
 

@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING
 
 from gpudoctor.collect.device_tests import finish_test, own_worker
 from gpudoctor.collect.filling import Filling
@@ -22,16 +21,7 @@ from gpudoctor.model.readings import got
 from gpudoctor.model.results import ActiveTest
 from gpudoctor.system.gpu_lock import gpu_locks
 from gpudoctor.workers.client import PendingCall, Worker
-from gpudoctor.workers.remote import RemoteModule
-
-if TYPE_CHECKING:
-    from gpudoctor.probes.cuda import compute as cuda_compute
-    from gpudoctor.probes.cuda import device as cuda_device
-    from gpudoctor.probes.nvml import health as nvml_health
-else:
-    cuda_compute = RemoteModule("cuda.compute")
-    cuda_device = RemoteModule("cuda.device")
-    nvml_health = RemoteModule("nvml.health")
+from gpudoctor.workers.remote import cuda_compute, cuda_device, nvml_health
 
 _CROWDED_OUT = (2, 46)  # out of memory; device taken in exclusive mode
 

@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from gpudoctor.catalog.kernel_events import NODE_PHRASES, NODE_PREFIXES
 from gpudoctor.catalog.messages.kernel import LINE_PREFIXES
@@ -14,14 +14,7 @@ from gpudoctor.model.host import Host
 from gpudoctor.model.readings import Reason, Unavailable, got
 from gpudoctor.workers.client import PendingCall, Worker
 from gpudoctor.workers.pool import WorkerPool
-from gpudoctor.workers.remote import RemoteModule
-
-if TYPE_CHECKING:
-    from gpudoctor.probes.kernel import holders as kernel_holders
-    from gpudoctor.probes.kernel import log as kernel_log
-else:
-    kernel_holders = RemoteModule("kernel.holders")
-    kernel_log = RemoteModule("kernel.log")
+from gpudoctor.workers.remote import kernel_holders, kernel_log
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -3,7 +3,6 @@
 import os
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from gpudoctor.collect.inventory import take_inventory
 from gpudoctor.collect.node import NodeLook
@@ -24,20 +23,13 @@ from gpudoctor.version import __version__
 from gpudoctor.workers.abandoned import describe
 from gpudoctor.workers.client import PendingCall, Worker
 from gpudoctor.workers.pool import WorkerPool
-from gpudoctor.workers.remote import RemoteModule
-
-if TYPE_CHECKING:
-    from gpudoctor.probes.kernel import devices as kernel_devices
-    from gpudoctor.probes.kernel import sleep as kernel_sleep
-    from gpudoctor.probes.nvml import health as nvml_health
-    from gpudoctor.probes.nvml import inventory as nvml_inventory
-    from gpudoctor.probes.nvml import links as nvml_links
-else:
-    kernel_devices = RemoteModule("kernel.devices")
-    kernel_sleep = RemoteModule("kernel.sleep")
-    nvml_health = RemoteModule("nvml.health")
-    nvml_inventory = RemoteModule("nvml.inventory")
-    nvml_links = RemoteModule("nvml.links")
+from gpudoctor.workers.remote import (
+    kernel_devices,
+    kernel_sleep,
+    nvml_health,
+    nvml_inventory,
+    nvml_links,
+)
 
 _LAST_WORDS = 0.2  # past the deadline, for the log line that explains a hang
 

@@ -10,16 +10,11 @@ from gpudoctor.workers import spares
 from gpudoctor.workers.abandoned import find_abandoned
 from gpudoctor.workers.client import PendingCall, Worker
 from gpudoctor.workers.pool import WorkerPool
-from gpudoctor.workers.remote import RemoteModule
+from gpudoctor.workers.remote import cuda_device, nvml_library
 
 if TYPE_CHECKING:
     from gpudoctor.model.evidence import Driver
     from gpudoctor.model.host import Host
-    from gpudoctor.probes.cuda import device as cuda_device
-    from gpudoctor.probes.nvml import library as nvml_library
-else:
-    cuda_device = RemoteModule("cuda.device")
-    nvml_library = RemoteModule("nvml.library")
 
 
 class Started(NamedTuple):

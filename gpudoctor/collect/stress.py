@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from typing import TYPE_CHECKING
 
 from gpudoctor.catalog.kernel_events import parse_events
 from gpudoctor.catalog.xids import UNLISTED, XIDS
@@ -18,16 +17,7 @@ from gpudoctor.model.readings import got
 from gpudoctor.model.request import Progress
 from gpudoctor.model.results import ActiveTest, Stress
 from gpudoctor.workers.client import PendingCall, Worker
-from gpudoctor.workers.remote import RemoteModule
-
-if TYPE_CHECKING:
-    from gpudoctor.probes.cuda import load as cuda_load
-    from gpudoctor.probes.cuda import stress as cuda_stress
-    from gpudoctor.probes.nvml import health as nvml_health
-else:
-    cuda_load = RemoteModule("cuda.load")
-    cuda_stress = RemoteModule("cuda.stress")
-    nvml_health = RemoteModule("nvml.health")
+from gpudoctor.workers.remote import cuda_load, cuda_stress, nvml_health
 
 Round = Callable[[float], PendingCall[ActiveTest]]  # starts one, of that many seconds
 _ROUND = 0.5

@@ -1,7 +1,5 @@
 """What follows the quick test, on the devices that passed it and are still idle."""
 
-from typing import TYPE_CHECKING
-
 from gpudoctor.collect.full import test_memory_and_copies
 from gpudoctor.collect.nccl.plan import may_be_due, test_nccl
 from gpudoctor.collect.occupancy import lock_name, lock_patience, still_idle
@@ -15,14 +13,7 @@ from gpudoctor.model.readings import got
 from gpudoctor.model.request import Progress
 from gpudoctor.system.gpu_lock import gpu_locks
 from gpudoctor.workers.client import PendingCall
-from gpudoctor.workers.remote import RemoteModule
-
-if TYPE_CHECKING:
-    from gpudoctor.probes.nccl import host as nccl_host
-    from gpudoctor.probes.nvml import health as nvml_health
-else:
-    nccl_host = RemoteModule("nccl.host")
-    nvml_health = RemoteModule("nvml.health")
+from gpudoctor.workers.remote import nccl_host, nvml_health
 
 _LAST_LOOK = 0.5  # seconds needed to read the counters again
 _TORCH_SHARE = 1 / 4  # of a stress test's time, where torch works

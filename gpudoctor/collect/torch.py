@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from gpudoctor.collect.extensions import Extensions
 from gpudoctor.collect.session import Session, Unanswered, in_parallel
@@ -17,18 +17,7 @@ from gpudoctor.model.results import ActiveTest, TorchResult
 from gpudoctor.model.torch_build import TorchBuild
 from gpudoctor.text.secrets import mask_secrets
 from gpudoctor.workers.client import PendingCall, Worker
-from gpudoctor.workers.remote import RemoteModule
-
-if TYPE_CHECKING:
-    from gpudoctor.probes.torch import job as torch_job
-    from gpudoctor.probes.torch import layers as torch_layers
-    from gpudoctor.probes.torch import tensor_cores as torch_tensor_cores
-    from gpudoctor.probes.torch import toolkit as torch_toolkit
-else:
-    torch_job = RemoteModule("torch.job")
-    torch_layers = RemoteModule("torch.layers")
-    torch_toolkit = RemoteModule("torch.toolkit")
-    torch_tensor_cores = RemoteModule("torch.tensor_cores")
+from gpudoctor.workers.remote import torch_job, torch_layers, torch_tensor_cores, torch_toolkit
 
 _BURST = 0.3  # seconds of products at the full level
 

@@ -2,25 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from gpudoctor.criteria.units import slips, unreached, wrong_answers
 from gpudoctor.model.readings import got
 from gpudoctor.model.request import Level
 from gpudoctor.model.results import ActiveTest, CopyResult, GpuTestResult, MemoryResult
 from gpudoctor.text.units import count_text, list_text, size_text
-from gpudoctor.workers.remote import RemoteModule
-
-if TYPE_CHECKING:
-    from gpudoctor.probes.cuda import compute as cuda_compute
-    from gpudoctor.probes.cuda import copies as cuda_copies
-    from gpudoctor.probes.cuda import load as cuda_load
-    from gpudoctor.probes.cuda import memory as cuda_memory
-else:
-    cuda_compute = RemoteModule("cuda.compute")
-    cuda_copies = RemoteModule("cuda.copies")
-    cuda_load = RemoteModule("cuda.load")
-    cuda_memory = RemoteModule("cuda.memory")
+from gpudoctor.workers.remote import cuda_compute, cuda_copies, cuda_load, cuda_memory
 
 _COUNTING_STOPS = 1_000_000  # as in memory.ptx
 

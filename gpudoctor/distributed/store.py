@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from gpudoctor.catalog.nccl_warnings import first_warnings
 from gpudoctor.distributed.rank_env import RankEnv
@@ -15,12 +15,7 @@ from gpudoctor.model.errors import UsageError
 from gpudoctor.model.replies import AllReduce, Interpreter, StoreValues
 from gpudoctor.workers.client import PendingCall, Worker
 from gpudoctor.workers.pool import WorkerPool
-from gpudoctor.workers.remote import RemoteModule
-
-if TYPE_CHECKING:
-    from gpudoctor.probes.torch import collective as torch_collective
-else:
-    torch_collective = RemoteModule("torch.collective")
+from gpudoctor.workers.remote import torch_collective
 
 T = TypeVar("T")
 _POLL = 0.05

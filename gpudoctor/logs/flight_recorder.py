@@ -5,7 +5,6 @@ import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from gpudoctor.collectives.dumps import Dumps
 from gpudoctor.model.codec import ShapeError
@@ -13,12 +12,7 @@ from gpudoctor.model.errors import UsageError
 from gpudoctor.model.job_replies import Dump
 from gpudoctor.workers.client import Worker
 from gpudoctor.workers.pool import WorkerPool
-from gpudoctor.workers.remote import RemoteModule
-
-if TYPE_CHECKING:
-    from gpudoctor.probes.jobs import flight_recorder as jobs_flight_recorder
-else:
-    jobs_flight_recorder = RemoteModule("jobs.flight_recorder")
+from gpudoctor.workers.remote import jobs_flight_recorder
 
 LARGEST_DUMP = 64 << 20
 _PATIENCE = 30.0

@@ -4,7 +4,6 @@ import threading
 import time
 from collections import defaultdict
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from gpudoctor.checker import run_check
 from gpudoctor.model.readings import Unavailable, got
@@ -15,12 +14,7 @@ from gpudoctor.text.units import GIB
 from gpudoctor.watch.stats import DeviceStats, Sample, Stats
 from gpudoctor.workers.client import PendingCall, Worker
 from gpudoctor.workers.pool import WorkerPool
-from gpudoctor.workers.remote import RemoteModule
-
-if TYPE_CHECKING:
-    from gpudoctor.probes.nvml import sampling as nvml_sampling
-else:
-    nvml_sampling = RemoteModule("nvml.sampling")
+from gpudoctor.workers.remote import nvml_sampling
 
 _SHORTEST_INTERVAL, _INTERVAL_A_DEVICE = 0.2, 0.06
 _THOROUGH_EVERY = 5

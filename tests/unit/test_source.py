@@ -3,25 +3,22 @@
 import ast
 import re
 
+from gpudoctor.workers import remote
 from tests.support.driving import ROOT
 
 TREES = {path: ast.parse(path.read_text()) for path in sorted((ROOT / "gpudoctor").rglob("*.py"))}
 
 
 def test_each_remote_module_names_the_module_that_mypy_checks():
-    for path, tree in TREES.items():
-        checked, remote = {}, {}
-        for block in (node for node in tree.body if isinstance(node, ast.If)):
-            for node in block.body:
-                if isinstance(node, ast.ImportFrom) and node.module.startswith("gpudoctor.probes."):
-                    package = node.module.removeprefix("gpudoctor.probes.")
-                    checked |= {
-                        one.asname: f"{package}.{one.name}" for one in node.names if one.asname
-                    }
-            for node in block.orelse:
-                if isinstance(node, ast.Assign):
-                    remote[node.targets[0].id] = node.value.args[0].value
-        assert checked == remote, path
+    imports = [
+        (name.asname, f"{node.module}.{name.name}")
+        for node in ast.walk(TREES[ROOT / "gpudoctor/workers/remote.py"])
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("gpudoctor.probes.")
+        for name in node.names
+    ]
+    assert imports
+    for alias, module in imports:
+        assert getattr(remote, alias).start.__module__ == module
 
 
 def test_each_host_probe_and_format_has_the_functions_that_are_called_by_name():

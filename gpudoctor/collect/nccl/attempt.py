@@ -1,21 +1,12 @@
 """One NCCL attempt: a killable process for each rank, taken through each step together."""
 
-from typing import TYPE_CHECKING
-
 from gpudoctor.catalog.nccl_warnings import first_warnings
 from gpudoctor.collect.session import Session
 from gpudoctor.model.nccl import Attempt, Nccl, NcclRank
 from gpudoctor.model.replies import NcclStep
 from gpudoctor.system.cuda_env import FAST_CONTEXT
 from gpudoctor.workers.client import PendingCall
-from gpudoctor.workers.remote import RemoteModule
-
-if TYPE_CHECKING:
-    from gpudoctor.probes.nccl import host as nccl_host
-    from gpudoctor.probes.nccl import rank as nccl_rank
-else:
-    nccl_host = RemoteModule("nccl.host")
-    nccl_rank = RemoteModule("nccl.rank")
+from gpudoctor.workers.remote import nccl_host, nccl_rank
 
 _ENVIRONMENT = {
     **FAST_CONTEXT,

@@ -3,19 +3,13 @@
 import os
 import sys
 import tempfile
-from typing import TYPE_CHECKING
 
 from gpudoctor.collect.nccl.attempt import placement
 from gpudoctor.collect.session import Session, stall_of
 from gpudoctor.model.nccl import Gloo
 from gpudoctor.model.readings import Reading, Unavailable
 from gpudoctor.model.replies import AllReduce
-from gpudoctor.workers.remote import RemoteModule
-
-if TYPE_CHECKING:
-    from gpudoctor.probes.torch import job as torch_job
-else:
-    torch_job = RemoteModule("torch.job")
+from gpudoctor.workers.remote import torch_job
 
 
 def try_gloo(session: Session, layout: list[str]) -> Reading[Gloo]:

@@ -1,7 +1,6 @@
 """Whether NCCL is due, on which ranks, and what to try if it fails."""
 
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from gpudoctor.collect.inventory import at_ordinal
 from gpudoctor.collect.nccl.attempt import AttemptRunner
@@ -16,12 +15,7 @@ from gpudoctor.model.gpu import Target
 from gpudoctor.model.nccl import MULTI_RANK, Nccl
 from gpudoctor.text.units import count_text
 from gpudoctor.workers.client import PendingCall
-from gpudoctor.workers.remote import RemoteModule
-
-if TYPE_CHECKING:
-    from gpudoctor.probes.nccl import host as nccl_host
-else:
-    nccl_host = RemoteModule("nccl.host")
+from gpudoctor.workers.remote import nccl_host
 
 _PATIENCE = 3.0  # the first collective also sets up every connection
 
