@@ -4,7 +4,7 @@ import json
 import textwrap
 from pathlib import Path
 
-from gpudoctor.diagnosis.rules import RULES
+from gpudoctor.diagnosis.subjects import RULES
 from gpudoctor.report.schema import report_schema
 
 

@@ -22,7 +22,7 @@ def run_check(
         # The rules take as long to import as the driver takes to start, so do both at once.
         import_module("gpudoctor.diagnosis.engine.verdict")
         if request.history:
-            import_module("gpudoctor.diagnosis.analysis.sightings")
+            import_module("gpudoctor.diagnosis.history.sightings")
             with suppress(ImportError):
                 import_module("gpudoctor.history.update")
         meanwhile()
@@ -37,8 +37,8 @@ def run_check(
 
 def add_history(evidence: "Evidence", path: str) -> None:
     """Keep what this check has seen, and add what the earlier ones saw."""
-    from gpudoctor.diagnosis.analysis.sightings import has_latched, sightings
     from gpudoctor.diagnosis.engine.verdict import diagnose
+    from gpudoctor.diagnosis.history.sightings import has_latched, sightings
     from gpudoctor.model.readings import Unavailable
 
     try:

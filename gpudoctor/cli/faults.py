@@ -7,7 +7,7 @@ import click
 from gpudoctor.catalog.xids import UNLISTED, XIDS
 from gpudoctor.cli.options import fault_ids
 from gpudoctor.cli.output import emit
-from gpudoctor.diagnosis.rules import RULES
+from gpudoctor.diagnosis.subjects import RULES
 from gpudoctor.model.errors import UsageError
 from gpudoctor.settings.request import known_fault
 from gpudoctor.text.terminal import wrap

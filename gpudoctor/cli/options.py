@@ -20,7 +20,7 @@ def bundle(*options: Callable[[Any], Any]) -> Callable[[F], F]:
 
 
 def fault_ids(_: click.Context, __: click.Parameter, typed: str) -> list[str]:
-    from gpudoctor.diagnosis.rules import RULES
+    from gpudoctor.diagnosis.subjects import RULES
 
     return [fault for fault in RULES if fault.startswith(typed)]
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from gpudoctor.collect.device_tests import allocation_limit
 from gpudoctor.collect.occupancy import newcomer
 from gpudoctor.collect.session import Session
-from gpudoctor.criteria.load import CALLER_HAS_STARTED, HAS_AN_MPS_SERVER
+from gpudoctor.diagnosis.occupancy.load import CALLER_HAS_STARTED, HAS_AN_MPS_SERVER
 from gpudoctor.model.gpu import Target
 from gpudoctor.model.results import ActiveTest
 from gpudoctor.workers.client import Worker

@@ -7,8 +7,8 @@ from functools import partial
 from gpudoctor.collect.device_tests import finish_full, opened
 from gpudoctor.collect.filling import Filling
 from gpudoctor.collect.session import Session, in_parallel
-from gpudoctor.criteria.gpu_tests import GpuTest, in_running_order
-from gpudoctor.criteria.speed import shortfalls
+from gpudoctor.diagnosis.gpu.active_tests import GpuTest, in_running_order
+from gpudoctor.diagnosis.gpu.speed import shortfalls
 from gpudoctor.model.gpu import Target
 from gpudoctor.model.readings import got
 from gpudoctor.workers.client import Worker

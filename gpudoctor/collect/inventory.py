@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from gpudoctor.collect.session import Session, Unanswered, in_parallel
 from gpudoctor.collect.startup import start_cuda
-from gpudoctor.criteria.visible_devices import find_by_id, select_visible, uuid_digits
+from gpudoctor.diagnosis.driver.visible_devices import find_by_id, select_visible, uuid_digits
 from gpudoctor.model.errors import UsageError
 from gpudoctor.model.evidence import CudaDevice, Driver, Evidence, Visibility
 from gpudoctor.model.gpu import NVML_NO_PERMISSION, Gpu, Target

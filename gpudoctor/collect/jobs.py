@@ -5,7 +5,7 @@ from collections import deque
 from typing import TypeVar
 
 from gpudoctor.collectives.frames import doing, own_line
-from gpudoctor.criteria.jobs import (
+from gpudoctor.diagnosis.jobs.state import (
     is_abandoned,
     is_spinning,
     is_stopped,

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Literal
 
 from gpudoctor.collect.session import Session, in_parallel
-from gpudoctor.criteria.occupancy import Usage, ghost_patience, usage_of
+from gpudoctor.diagnosis.occupancy.usage import Usage, ghost_patience, usage_of
 from gpudoctor.model.gpu import NVML_GPU_IS_LOST, LeaseHolder, Target
 from gpudoctor.model.readings import error_code, got
 from gpudoctor.system import leases

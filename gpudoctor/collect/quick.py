@@ -12,9 +12,9 @@ from gpudoctor.collect.occupancy import (
     look_until_settled,
 )
 from gpudoctor.collect.session import Session, Unanswered
-from gpudoctor.criteria.gpu_tests import GpuTest, in_running_order
-from gpudoctor.criteria.load import JOB_HAS_STARTED, plan_test
-from gpudoctor.criteria.visible_devices import uuid_digits
+from gpudoctor.diagnosis.driver.visible_devices import uuid_digits
+from gpudoctor.diagnosis.gpu.active_tests import GpuTest, in_running_order
+from gpudoctor.diagnosis.occupancy.load import JOB_HAS_STARTED, plan_test
 from gpudoctor.model.evidence import Driver
 from gpudoctor.model.gpu import Target
 from gpudoctor.model.readings import got

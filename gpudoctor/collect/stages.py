@@ -10,8 +10,8 @@ from gpudoctor.collect.occupancy import look_until_settled
 from gpudoctor.collect.quick import QuickTest
 from gpudoctor.collect.session import Session, Unanswered, in_parallel, let_steps_end
 from gpudoctor.collect.startup import Started
-from gpudoctor.criteria.gpu_tests import GPU_TESTS
-from gpudoctor.criteria.occupancy import usage_of
+from gpudoctor.diagnosis.gpu.active_tests import GPU_TESTS
+from gpudoctor.diagnosis.occupancy.usage import usage_of
 from gpudoctor.model.evidence import Driver, Evidence
 from gpudoctor.model.gpu import Gpu
 from gpudoctor.model.host import Host

@@ -11,7 +11,7 @@ from gpudoctor.collect.occupancy import newcomer
 from gpudoctor.collect.peers import PeerTraffic
 from gpudoctor.collect.session import Session, Unanswered, in_parallel
 from gpudoctor.collect.torch import TorchJob
-from gpudoctor.criteria.load import JOB_HAS_STARTED
+from gpudoctor.diagnosis.occupancy.load import JOB_HAS_STARTED
 from gpudoctor.model.gpu import POWER_BRAKE, Gpu, Target
 from gpudoctor.model.readings import got
 from gpudoctor.model.request import Progress

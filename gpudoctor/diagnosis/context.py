@@ -14,10 +14,10 @@ from gpudoctor.catalog.kernel_events import (
 )
 from gpudoctor.catalog.matching import kernel_messages, rank_messages
 from gpudoctor.catalog.messages import CATALOG
-from gpudoctor.criteria.gpu_tests import GpuTest, tests_at
-from gpudoctor.criteria.occupancy import Usage, usage_of
-from gpudoctor.criteria.waking import SECONDS_TO_WAKE, gpus_to_wake
 from gpudoctor.diagnosis.citation import cite
+from gpudoctor.diagnosis.driver.waking import SECONDS_TO_WAKE, gpus_to_wake
+from gpudoctor.diagnosis.gpu.active_tests import GpuTest, tests_at
+from gpudoctor.diagnosis.occupancy.usage import Usage, usage_of
 from gpudoctor.diagnosis.superseded import curing_load, is_cured, still_standing
 from gpudoctor.diagnosis.weight import Gravity, State, weigh
 from gpudoctor.model.evidence import Evidence, Stall

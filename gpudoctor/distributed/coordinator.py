@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from gpudoctor.checker import run_check
-from gpudoctor.criteria.pairing import SLOW, first_pairs, second_pairs
+from gpudoctor.diagnosis.nccl.pairing import SLOW, first_pairs, second_pairs
 from gpudoctor.distributed.rank_env import RankEnv
 from gpudoctor.distributed.store import Store, StoreLost
 from gpudoctor.fleet.job import report_on_job

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from dataclasses import replace
 
-from gpudoctor.diagnosis.analysis.distributed import job_gaps
 from gpudoctor.diagnosis.engine.verdict import diagnose
+from gpudoctor.diagnosis.nccl.distributed import job_gaps
 from gpudoctor.fleet.merge import Whole, merge
 from gpudoctor.fleet.node_report import host_name
 from gpudoctor.model.distributed import REDUCED_BYTES, DistributedEvidence

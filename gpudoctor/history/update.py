@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 
-from gpudoctor.criteria.counters import latest_counts
-from gpudoctor.criteria.episodes import episode_of
+from gpudoctor.diagnosis.history.episodes import episode_of
+from gpudoctor.diagnosis.node.counters import latest_counts
 from gpudoctor.history.store import Store, Unusable, copied, opened
 from gpudoctor.model.evidence import Evidence
 from gpudoctor.model.history import Episode, History, KnownGpu, Sighting

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from gpudoctor.criteria.occupancy import CONTEXT_SIZE, Usage, usage_of
 from gpudoctor.diagnosis.context import ref
 from gpudoctor.diagnosis.engine.verdict import findings_against
+from gpudoctor.diagnosis.occupancy.usage import CONTEXT_SIZE, Usage, usage_of
 from gpudoctor.launch.chooser import Candidate
 from gpudoctor.model.gpu import COMPUTE_EXCLUSIVE, Target
 from gpudoctor.model.readings import got

@@ -2,7 +2,7 @@
 
 import os
 
-from gpudoctor.criteria.occupancy import usage_of
+from gpudoctor.diagnosis.occupancy.usage import usage_of
 from gpudoctor.model.report import Report
 from gpudoctor.system.procfs import process
 from gpudoctor.system.rank_env import local_rank

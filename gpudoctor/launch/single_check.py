@@ -25,7 +25,7 @@ def first_look(wanted: Wanted) -> Request:
 
 def has_tested(look: "Report", uuids: list[str], visible: str) -> bool:
     """Whether the look tested just these, and CUDA took them in the order that `visible` names."""
-    from gpudoctor.criteria.visible_devices import uuid_digits
+    from gpudoctor.diagnosis.driver.visible_devices import uuid_digits
     from gpudoctor.model.readings import got
 
     evidence = look.evidence

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 from gpudoctor.checker import run_check
-from gpudoctor.criteria.visible_devices import find_by_id
+from gpudoctor.diagnosis.driver.visible_devices import find_by_id
 from gpudoctor.model.errors import UsageError
 from gpudoctor.model.host import Holder
 from gpudoctor.model.readings import got

@@ -2,7 +2,7 @@
 
 import re
 
-from gpudoctor.criteria.ghosts import is_display_server
+from gpudoctor.diagnosis.occupancy.ghosts import is_display_server
 from gpudoctor.model.host import Holder
 from gpudoctor.remediation.plan import Command, EndProcess, Plan
 from gpudoctor.remediation.repair import Consent, Planning

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from gpudoctor.criteria.episodes import repeats
+from gpudoctor.diagnosis.history.episodes import repeats
 from gpudoctor.model.history import Episode, KnownGpu
 from gpudoctor.text.terminal import wrap
 from gpudoctor.text.units import count_text

@@ -4,8 +4,8 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import NamedTuple
 
-from gpudoctor.criteria.load import plan_test
-from gpudoctor.criteria.occupancy import usage_of
+from gpudoctor.diagnosis.occupancy.load import plan_test
+from gpudoctor.diagnosis.occupancy.usage import usage_of
 from gpudoctor.model.gpu import Target
 from gpudoctor.model.readings import NOT_COLLECTED, Unavailable
 from gpudoctor.model.report import NO_ERROR, GpuReport, MigReport, Report

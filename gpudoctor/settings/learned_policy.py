@@ -1,10 +1,10 @@
 """A policy that describes one good node."""
 
 from gpudoctor.catalog.figures import FIGURES
-from gpudoctor.diagnosis.analysis.policy import comparable, gpus_on_the_node, links_up
-from gpudoctor.diagnosis.analysis.port_states import cannot_count, usual_ports
-from gpudoctor.diagnosis.analysis.ports import Ports
 from gpudoctor.diagnosis.context import Context
+from gpudoctor.diagnosis.policy.expectations import comparable, gpus_on_the_node, links_up
+from gpudoctor.diagnosis.rdma.port_states import cannot_count, usual_ports
+from gpudoctor.diagnosis.rdma.ports import Ports
 from gpudoctor.model.report import NO_ERROR, Report
 from gpudoctor.text.terminal import escape_control
 from gpudoctor.text.units import list_text

@@ -112,7 +112,7 @@ class _Reader:
 
 
 def _faults() -> dict[str, Kind]:
-    from gpudoctor.diagnosis.rules import RULES
+    from gpudoctor.diagnosis.subjects import RULES
 
     return dict.fromkeys(RULES, _SEVERITY)
 

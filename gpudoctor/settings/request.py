@@ -110,7 +110,7 @@ def _interpreter(name: str) -> str:
 def known_fault(name: str) -> str:
     from difflib import get_close_matches
 
-    from gpudoctor.diagnosis.rules import RULES
+    from gpudoctor.diagnosis.subjects import RULES
 
     fault = name.strip().lower().replace("_", "-")
     if fault not in RULES:

@@ -7,9 +7,9 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from gpudoctor.collect.jobs import Held, JobLook
-from gpudoctor.criteria.jobs import is_busy_alone, most_often_behind, trouble_of
-from gpudoctor.diagnosis.analysis.watch import growth_text
 from gpudoctor.diagnosis.engine.verdict import diagnose
+from gpudoctor.diagnosis.jobs.state import is_busy_alone, most_often_behind, trouble_of
+from gpudoctor.diagnosis.jobs.watch import growth_text
 from gpudoctor.model.jobs import LiveJob
 from gpudoctor.model.watch import Growth
 from gpudoctor.text.terminal import wrap

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from gpudoctor.criteria.visible_devices import uuid_digits
+from gpudoctor.diagnosis.driver.visible_devices import uuid_digits
 from gpudoctor.model.watch import TracedContext
 from gpudoctor.system.procfs import list_numbers, read_text
 from gpudoctor.watch.stats import Stats

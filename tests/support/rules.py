@@ -7,7 +7,7 @@ from importlib import import_module
 from unittest.mock import patch
 
 from gpudoctor.diagnosis.engine.verdict import diagnose
-from gpudoctor.diagnosis.rules import RULES
+from gpudoctor.diagnosis.subjects import RULES
 from gpudoctor.model.codec import fields_of
 from gpudoctor.model.gpu import Device, Gpu
 from gpudoctor.model.host import Host
@@ -77,7 +77,8 @@ def _watching_reads():
 
     def read(subject, name):
         if judging and (path := _READINGS.get((type(subject) is Host, name))):
-            rule, directly = judging[-1], "/rules/" in sys._getframe(1).f_code.co_filename
+            rule = judging[-1]
+            directly = sys._getframe(1).f_code.co_filename == rule.judge.__code__.co_filename
             if path not in ((*rule.reads, *rule.consults) if directly else DECLARED):
                 undeclared.add((rule.id if directly else "some rule", path))
         return object.__getattribute__(subject, name)

@@ -12,7 +12,7 @@ import click
 import gpudoctor
 from gpudoctor.catalog.messages import CATALOG
 from gpudoctor.cli.group import group
-from gpudoctor.diagnosis.rules import RULES
+from gpudoctor.diagnosis.subjects import RULES
 from gpudoctor.model.codec import fields_of
 from gpudoctor.model.errors import NOT_STARTED
 from gpudoctor.model.fleet import FleetReport

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from gpudoctor.collect.nccl.attempt import AttemptRunner
 from gpudoctor.collect.session import Session, in_parallel
-from gpudoctor.criteria.nccl import SLOWEST_START, may_be_slow
+from gpudoctor.diagnosis.nccl.attempts import SLOWEST_START, may_be_slow
 from gpudoctor.model.nccl import Nccl
 
 _P2P, _SHM = {"NCCL_P2P_DISABLE": "1"}, {"NCCL_SHM_DISABLE": "1"}

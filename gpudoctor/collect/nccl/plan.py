@@ -8,8 +8,8 @@ from gpudoctor.collect.nccl.bisect import Bisection
 from gpudoctor.collect.nccl.gloo import try_gloo
 from gpudoctor.collect.occupancy import still_idle
 from gpudoctor.collect.session import Session, Unanswered
-from gpudoctor.criteria.nccl import SLOWEST_START, library_misfits, rejected_layout
-from gpudoctor.criteria.visible_devices import find_by_id
+from gpudoctor.diagnosis.driver.visible_devices import find_by_id
+from gpudoctor.diagnosis.nccl.attempts import SLOWEST_START, library_misfits, rejected_layout
 from gpudoctor.model.evidence import Evidence
 from gpudoctor.model.gpu import Target
 from gpudoctor.model.nccl import MULTI_RANK, Nccl

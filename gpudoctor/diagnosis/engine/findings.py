@@ -6,13 +6,13 @@ from typing import TypeVar
 
 from gpudoctor.catalog.kernel_events import Event
 from gpudoctor.catalog.messages import CATALOG
-from gpudoctor.diagnosis.analysis.messages import codes_of
-from gpudoctor.diagnosis.analysis.stalls import is_during
 from gpudoctor.diagnosis.citation import citations
 from gpudoctor.diagnosis.context import Context
 from gpudoctor.diagnosis.engine.message_claims import guesses, place, with_messages
+from gpudoctor.diagnosis.jobs.claims import is_during
+from gpudoctor.diagnosis.messages import codes_of
 from gpudoctor.diagnosis.rule import Claim, Rule
-from gpudoctor.diagnosis.rules import RULES
+from gpudoctor.diagnosis.subjects import RULES
 from gpudoctor.model.jobs import LiveJob
 from gpudoctor.model.logs import Message
 from gpudoctor.model.report import Facts, Finding, common_facts

@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from gpudoctor.catalog.kernel_events import address_in
 from gpudoctor.catalog.messages import CATALOG, VAGUE
 from gpudoctor.catalog.messages.entry import Decider
-from gpudoctor.diagnosis.analysis.messages import code_meanings, is_decided, showing, suspects_of
-from gpudoctor.diagnosis.analysis.setting import decider_for
 from gpudoctor.diagnosis.citation import Citation, citations, cite
 from gpudoctor.diagnosis.context import Context, ref
+from gpudoctor.diagnosis.environment import decider_for
+from gpudoctor.diagnosis.messages import code_meanings, is_decided, showing, suspects_of
 from gpudoctor.diagnosis.rule import Claim, Rule
-from gpudoctor.diagnosis.rules import RULES
+from gpudoctor.diagnosis.subjects import RULES
 from gpudoctor.diagnosis.weight import Gravity
 from gpudoctor.model.logs import Message
 from gpudoctor.model.report import Finding

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from gpudoctor.catalog.kernel_events import Event
-from gpudoctor.criteria.counters import LIMITS
-from gpudoctor.diagnosis.analysis.port_states import cannot_count
-from gpudoctor.diagnosis.analysis.ports import Ports, usual_active
 from gpudoctor.diagnosis.citation import citations
 from gpudoctor.diagnosis.context import Context
-from gpudoctor.diagnosis.rules import RULES
+from gpudoctor.diagnosis.node.counters import LIMITS
+from gpudoctor.diagnosis.rdma.port_states import cannot_count
+from gpudoctor.diagnosis.rdma.ports import Ports, usual_active
+from gpudoctor.diagnosis.subjects import RULES
 from gpudoctor.model.codec import fields_of
 from gpudoctor.model.host import Host
 from gpudoctor.model.readings import NOT_COLLECTED, Unavailable, got

@@ -6,15 +6,15 @@ from itertools import chain
 from typing import Any
 
 from gpudoctor.catalog.units import unit_text
-from gpudoctor.criteria.waking import SECONDS_TO_WAKE
-from gpudoctor.diagnosis.analysis.policy import policy_gaps
 from gpudoctor.diagnosis.context import Context
-from gpudoctor.diagnosis.engine.checks import nvml_result
+from gpudoctor.diagnosis.driver.hangs import KEEP_AWAKE
+from gpudoctor.diagnosis.driver.waking import SECONDS_TO_WAKE
 from gpudoctor.diagnosis.engine.node_checks import node_gaps
 from gpudoctor.diagnosis.engine.suite_checks import nccl_result, test_results
 from gpudoctor.diagnosis.engine.text_gaps import text_gaps
-from gpudoctor.diagnosis.rules import RULES
-from gpudoctor.diagnosis.rules.hangs import KEEP_AWAKE
+from gpudoctor.diagnosis.gpu.checks import nvml_result
+from gpudoctor.diagnosis.policy.expectations import policy_gaps
+from gpudoctor.diagnosis.subjects import RULES
 from gpudoctor.model.codec import fields_of
 from gpudoctor.model.gpu import Gpu, Target
 from gpudoctor.model.host import Host

@@ -1,15 +1,15 @@
 """Outcomes of the tests beyond the quick one. A test that was not due has no outcome at all."""
 
-from gpudoctor.criteria.nccl import rejected_layout
-from gpudoctor.diagnosis.analysis.nccl import analyse
-from gpudoctor.diagnosis.analysis.torch_fit import lacks_kernels, mismatched_library, too_new
 from gpudoctor.diagnosis.context import Context
-from gpudoctor.diagnosis.engine.checks import (
+from gpudoctor.diagnosis.gpu.checks import (
     CheckResult,
     gpu_test_results,
     judged,
     missing_suite_result,
 )
+from gpudoctor.diagnosis.nccl.attempts import rejected_layout
+from gpudoctor.diagnosis.nccl.failure import analyse
+from gpudoctor.diagnosis.software.torch_fit import lacks_kernels, mismatched_library, too_new
 from gpudoctor.model.gpu import Target
 from gpudoctor.model.readings import got
 from gpudoctor.text.units import duration_text

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from gpudoctor.diagnosis.analysis.endings import job_ending, killed_a_job
-from gpudoctor.diagnosis.analysis.setting import framework
 from gpudoctor.diagnosis.context import Context
+from gpudoctor.diagnosis.environment import framework
+from gpudoctor.diagnosis.jobs.endings import job_ending, killed_a_job
 from gpudoctor.model.logs import LogEvidence
 from gpudoctor.model.report import Finding
 from gpudoctor.text.units import list_text

@@ -1,15 +1,15 @@
 """Evidence in, report out."""
 
-from gpudoctor.diagnosis.analysis.figures import figures
-from gpudoctor.diagnosis.analysis.jobs import job_gaps, job_rows
-from gpudoctor.diagnosis.analysis.watch import watch_figures, watch_gaps
 from gpudoctor.diagnosis.context import Context, ref
-from gpudoctor.diagnosis.engine.checks import nvml_result
 from gpudoctor.diagnosis.engine.findings import find
 from gpudoctor.diagnosis.engine.node_checks import node_checks
 from gpudoctor.diagnosis.engine.not_checked import find_gaps
 from gpudoctor.diagnosis.engine.suite_checks import test_results
-from gpudoctor.diagnosis.rules import RULES
+from gpudoctor.diagnosis.gpu.checks import nvml_result
+from gpudoctor.diagnosis.gpu.figures import figures
+from gpudoctor.diagnosis.jobs.listing import job_gaps, job_rows
+from gpudoctor.diagnosis.jobs.watch import watch_figures, watch_gaps
+from gpudoctor.diagnosis.subjects import RULES
 from gpudoctor.model.evidence import Evidence
 from gpudoctor.model.gpu import Gpu, Target
 from gpudoctor.model.readings import got

@@ -4,7 +4,7 @@ import re
 import time
 
 from gpudoctor.checker import run_check
-from gpudoctor.diagnosis.rules import RULES
+from gpudoctor.diagnosis.subjects import RULES
 from gpudoctor.hooks.slurm.drain import (
     MARK,
     Memory,

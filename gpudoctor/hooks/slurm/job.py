@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from gpudoctor.checker import run_check
-from gpudoctor.criteria.occupancy import usage_of
 from gpudoctor.diagnosis.context import ref
+from gpudoctor.diagnosis.occupancy.usage import usage_of
 from gpudoctor.hooks.slurm.allocation import absent_device, allocation_of, job_devices
 from gpudoctor.hooks.slurm.drain import (
     BY_HAND,

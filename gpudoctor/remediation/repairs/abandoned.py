@@ -1,6 +1,6 @@
 """--kill-abandoned"""
 
-from gpudoctor.criteria.jobs import is_abandoned, is_stopped
+from gpudoctor.diagnosis.jobs.state import is_abandoned, is_stopped
 from gpudoctor.model.host import Holder
 from gpudoctor.model.jobs import LiveJob
 from gpudoctor.model.readings import got

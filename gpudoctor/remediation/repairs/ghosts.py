@@ -1,7 +1,7 @@
 """--kill-ghosts"""
 
-from gpudoctor.criteria.ghosts import ghost_keepers
-from gpudoctor.criteria.occupancy import usage_of
+from gpudoctor.diagnosis.occupancy.ghosts import ghost_keepers
+from gpudoctor.diagnosis.occupancy.usage import usage_of
 from gpudoctor.model.gpu import Target
 from gpudoctor.model.readings import got
 from gpudoctor.model.report import Finding, Report

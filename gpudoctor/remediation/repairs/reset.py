@@ -1,6 +1,6 @@
 """--reset-gpu"""
 
-from gpudoctor.criteria.occupancy import usage_of
+from gpudoctor.diagnosis.occupancy.usage import usage_of
 from gpudoctor.model.gpu import Gpu
 from gpudoctor.model.readings import got
 from gpudoctor.model.report import Finding, Report

@@ -2,8 +2,8 @@
 
 import shlex
 
-from gpudoctor.diagnosis.analysis.xids import reload_cannot_cure
 from gpudoctor.diagnosis.context import Context
+from gpudoctor.diagnosis.gpu.xid_claims import reload_cannot_cure
 from gpudoctor.model.host import Host
 from gpudoctor.model.readings import got
 from gpudoctor.model.report import Finding, Report

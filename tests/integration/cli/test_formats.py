@@ -2,7 +2,7 @@ import json
 
 from junitparser import JUnitXml
 
-from gpudoctor.criteria.gpu_tests import tests_at as gpu_tests_at
+from gpudoctor.diagnosis.gpu.active_tests import tests_at as gpu_tests_at
 from gpudoctor.report.formats import FORMATS
 
 

@@ -3,7 +3,7 @@ import time
 
 import pytest
 
-from gpudoctor.criteria.gpu_tests import GPU_TESTS
+from gpudoctor.diagnosis.gpu.active_tests import GPU_TESTS
 from tests.support.driving import GIB
 from tests.support.scenario import fires, spares
 from tests.support.terminal import Terminal

@@ -11,7 +11,7 @@ from gpudoctor.catalog.matching import all_phrases, hits_of
 from gpudoctor.catalog.messages import CATALOG
 from gpudoctor.catalog.messages.kernel import LINE_PREFIXES
 from gpudoctor.catalog.xids import XIDS
-from gpudoctor.diagnosis.rules import RULES
+from gpudoctor.diagnosis.subjects import RULES
 from gpudoctor.text.chunk import LogChunk
 from gpudoctor.text.signs import squash
 from tests.support.driving import ROOT

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpudoctor.criteria.visible_devices import select_visible
+from gpudoctor.diagnosis.driver.visible_devices import select_visible
 from gpudoctor.model.gpu import Gpu, MigInstance
 
 DIGITS = "0a1b2c3d-1111-2222-3333-444455556666"

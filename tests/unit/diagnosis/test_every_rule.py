@@ -4,10 +4,10 @@ from dataclasses import replace
 import pytest
 
 import gpudoctor
-from gpudoctor.criteria.gpu_tests import GPU_TESTS, GpuTest
 from gpudoctor.diagnosis.engine.verdict import diagnose
+from gpudoctor.diagnosis.gpu.active_tests import GPU_TESTS, GpuTest
 from gpudoctor.diagnosis.rule import HEADINGS, Claim, rule
-from gpudoctor.diagnosis.rules import RULES
+from gpudoctor.diagnosis.subjects import RULES
 from gpudoctor.model.readings import Unavailable
 from gpudoctor.model.results import GpuTestResult
 from tests.support.evidence import healthy, saved_evidence
@@ -54,7 +54,7 @@ def test_a_finding_with_a_subject_fails_its_node_check_and_no_gpu(monkeypatch):
 
 def test_a_registered_gpu_test_needs_no_field_or_rule_of_its_own(monkeypatch):
     tests = (*GPU_TESTS, GpuTest("new", "quick", print, "compute-mismatch"))
-    monkeypatch.setattr("gpudoctor.criteria.gpu_tests.GPU_TESTS", tests)
+    monkeypatch.setattr("gpudoctor.diagnosis.gpu.active_tests.GPU_TESTS", tests)
     evidence = healthy()
     older = diagnose(evidence)
     assert older.verdict == "healthy" and "new" not in older.gpus[0].checks

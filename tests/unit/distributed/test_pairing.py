@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpudoctor.criteria.pairing import culprits, first_pairs, second_pairs
+from gpudoctor.diagnosis.nccl.pairing import culprits, first_pairs, second_pairs
 from gpudoctor.distributed.rank_env import first_host
 from gpudoctor.fleet.job import report_on_job
 from gpudoctor.fleet.saved import merge_files

@@ -1,1 +1,0 @@
-"""Judgements that collection and diagnosis must share. No I/O."""

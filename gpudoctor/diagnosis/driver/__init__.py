@@ -1,0 +1,1 @@
+"""The driver: whether it is installed, may be reached, and lets CUDA start."""

@@ -1,0 +1,1 @@
+"""The GPU itself: its tests, memory errors, links, heat, speed and Xids."""

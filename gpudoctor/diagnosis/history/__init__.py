@@ -1,0 +1,1 @@
+"""What earlier checks saw: sightings, episodes and GPUs that keep failing."""

@@ -1,0 +1,1 @@
+"""Jobs that hang, die or fail: live, watched or in a log."""

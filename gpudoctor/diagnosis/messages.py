@@ -1,0 +1,76 @@
+"""Which faults a message can mean, narrowed by the rest of the evidence."""
+
+from gpudoctor.catalog.code_names import ErrorCode, error_codes
+from gpudoctor.catalog.messages import CATALOG, OF_VICTIMS
+from gpudoctor.diagnosis.context import Context
+from gpudoctor.diagnosis.driver.cuda_errors import (
+    CudaError,
+    Faults,
+    allocator_ran_out,
+    causes_of,
+    without_the_disproved,
+)
+from gpudoctor.model.logs import Message
+from gpudoctor.model.readings import got
+
+
+def suspects_of(context: Context, message: Message) -> Faults:
+    entry = CATALOG[message.kind]
+    if entry.cuda:
+        return causes_of(context, CudaError(entry.cuda, message.phase, logged=entry))
+    if _is_superseded(context, message.kind) or _follows_a_bug(context, message):
+        return ()
+    if message.kind in ("nccl-duplicate", "nccl-usage"):
+        if any(gpu.partitioned for gpu in context.gpus):
+            return ("mig-nccl-unsupported",)
+        if context.messages_of("nccl-duplicate"):
+            return ("nccl-duplicate-gpu",)
+    if message.kind == "cuda-unavailable" and context.gpus:
+        suspects = ("torch-cpu-only", "driver-too-old", "uvm-bad-state", "container-no-gpu")
+        return without_the_disproved(context, suspects)
+    return without_the_disproved(context, entry.faults)
+
+
+def _is_superseded(context: Context, kind: str) -> bool:
+    if kind == "too-large":
+        return allocator_ran_out(context)
+    if kind == "nvml-other":
+        return context.nvml_failure.is_logged
+    if kind == "rival-driver":
+        return bool(got(context.driver.version))
+    return context.shows(*CATALOG[kind].unless)
+
+
+def _follows_a_bug(context: Context, message: Message) -> bool:
+    """The other ranks complain when one dies of its own exception."""
+    bug = context.ending("bug")
+    return bool(bug and message.kind in OF_VICTIMS and not message.quote.comes_before(bug.quote))
+
+
+def codes_of(message: Message) -> list[tuple[str, ErrorCode]]:
+    """Each library's code that has no entry of its own."""
+    return [
+        (library, code)
+        for library in ("cuda", "nvml")
+        if (number := message.facts.get(f"{library}_error"))
+        for code in error_codes(library).values()
+        if str(code.number) == number
+    ]
+
+
+def code_meanings(message: Message) -> list[str]:
+    return [f"That is {library.upper()} {code}." for library, code in codes_of(message)]
+
+
+def is_decided(context: Context, message: Message) -> bool:
+    """A message that was only ever a suspicion stays one, even with a single suspect."""
+    suspects = suspects_of(context, message)
+    return len(suspects) == 1 and suspects != CATALOG[message.kind].suspects
+
+
+def showing(context: Context, fault: str) -> list[Message]:
+    return [
+        message
+        for message in context.messages
+        if suspects_of(context, message) == (fault,) and is_decided(context, message)
+    ]

@@ -1,0 +1,1 @@
+"""The host's memory, processors and drives, and the PCIe path to each device."""

@@ -1,0 +1,308 @@
+"""Rules about who has the GPU's memory."""
+
+from gpudoctor.catalog.messages import CATALOG
+from gpudoctor.diagnosis.citation import cite
+from gpudoctor.diagnosis.context import Context, ref
+from gpudoctor.diagnosis.gpu.commands import reset_command
+from gpudoctor.diagnosis.jobs.watch import neighbours
+from gpudoctor.diagnosis.messages import showing
+from gpudoctor.diagnosis.occupancy.allocations import PREALLOCATION, blamed, working
+from gpudoctor.diagnosis.occupancy.ghosts import ghost_keepers
+from gpudoctor.diagnosis.occupancy.usage import CONTEXT_SIZE, Usage, ghost_patience
+from gpudoctor.diagnosis.rule import Claim, Claims, Remedy, rule
+from gpudoctor.model.gpu import COMPUTE_EXCLUSIVE, Target
+from gpudoctor.model.readings import got
+from gpudoctor.text.units import GIB, list_text, plural, size_text
+
+
+@rule(
+    "ghost-memory",
+    reads=("device.memory", "device.clients", "host.holders"),
+    caused_by=("gpu-fell-off-bus",),
+    action="end-processes",
+    consults=("gpu.utilisation",),
+)
+def ghost_memory(context: Context) -> Claims:
+    """GPU memory is held for a process that has exited.
+
+    What was seen: For ten seconds NVML listed a dead PID, or for one second memory that no process
+    explains where every process is visible. The driver's reservation, a desktop, a monitor, a live
+    job's forked workers and a job in another PID namespace are not ghosts.
+    Why it matters: A forked child, often a DataLoader worker, keeps its dead parent's handles and
+    so all its memory. nvidia-smi shows the memory, but no process to kill.
+    What to do: Run `gpudoctor fix --kill-ghosts`. With no holder to be found, reset the GPU.
+    When this is wrong: Workers may still leave by themselves. A check whose timeout is too short to
+    wait for that calls it only likely.
+    Sources: Measured on driver 580.
+    """
+    for target, usage in context.usages.items():
+        if usage.dead or (usage.unowned and not target.gpu.use_is_pasted):
+            yield _ghost_claim(context, target, usage)
+        elif target.gpu.use_is_pasted and (usage.unowned or _is_unlisted(target, usage)):
+            yield _pasted_ghost(context, target, usage)
+
+
+def _is_unlisted(target: Target, usage: Usage) -> bool:
+    clients = got(target.device.clients)
+    sized = clients is not None and all(client.memory is not None for client in clients)
+    return sized and usage.unexplained > GIB
+
+
+def _unlisted_holders(context: Context) -> list[str]:
+    listed = {client.pid for one in context.targets for client in got(one.device.clients) or []}
+    return [
+        holder.label
+        for holder in context.host.all_holders
+        if holder.pid not in listed and holder.pins_uvm and not holder.name.startswith("nvidia-")
+    ]
+
+
+def _is_pasted_ghost(context: Context, target: Target, usage: Usage) -> bool:
+    """fuser shows holders that nvidia-smi does not, and nothing is running."""
+    load = got(target.gpu.utilisation)
+    still = not (usage.jobs or load)
+    return (
+        target.gpu.use_is_pasted
+        and still
+        and _is_unlisted(target, usage)
+        and bool(_unlisted_holders(context))
+    )
+
+
+def _pasted_ghost(context: Context, target: Target, usage: Usage) -> Claim:
+    """The process box does not account for the memory, but it may not show every process."""
+    holders = _unlisted_holders(context)
+    claim = Claim(
+        f"{size_text(usage.unexplained)} is in use, but no listed process owns it.",
+        [ref(target)],
+        action="end-processes",
+        advice="In a container, live jobs are unlisted too. On the host, this ends only ghosts:",
+        commands=["gpudoctor fix --kill-ghosts"],
+        severity="info",
+        confidence="possible",
+    )
+    if holders:
+        claim.seen.append(f"{list_text(holders)} may hold it.")
+    if usage.unowned or _is_pasted_ghost(context, target, usage):
+        claim.severity, claim.confidence = "error", "likely"
+    return claim
+
+
+def _ghost_claim(context: Context, target: Target, usage: Usage) -> Claim:
+    amount = size_text(usage.ghost_bytes) if usage.ghost_bytes else "Memory"
+    stuck = any(client.state == "exiting" for client in usage.dead)
+    summary = f"{amount} is in use, but no process owns it."
+    if usage.dead:
+        many = len(usage.dead) > 1
+        fate = "cannot finish exiting" if stuck else "have exited" if many else "has exited"
+        pids = list_text(client.pid for client in usage.dead)
+        summary = (
+            f"{amount} is still held for {plural('PID', len(usage.dead))} {pids}, which {fate}."
+        )
+    certain, doubtful = ghost_keepers(context.evidence, target)
+    has_stayed = target.device.watched >= ghost_patience(context.evidence, target, usage)
+    shown = bool(certain or usage.dead) and not stuck
+    claim = Claim(
+        summary,
+        [ref(target)],
+        action="end-processes",
+        commands=["gpudoctor fix --kill-ghosts"],
+        facts={"bytes": usage.ghost_bytes},
+        confidence="confirmed" if shown and has_stayed else "likely",
+    )
+    node, scan = f"/dev/nvidia{target.gpu.minor}", got(context.host.holders)
+    if certain:
+        claim.seen.append(f"{list_text(h.label for h in certain)} inherited its handles to {node}.")
+    if doubtful:
+        claim.seen.append(
+            f"{list_text(h.label for h in doubtful)} may hold it, or serve a live job."
+        )
+    if certain or target.gpu.use_is_pasted:
+        return claim
+    if doubtful:
+        claim.advice = "See whose they are before you end them:"
+        claim.commands = [f"ps -fp {','.join(str(holder.pid) for holder in doubtful)}"]
+    elif stuck:
+        claim.action, claim.commands = "reboot", []
+        claim.advice = "Signals will not help. If it is still there in a minute, reboot."
+    elif not context.host.root and not (scan and scan.complete):
+        claim.seen.append("Other users' processes could not be searched for its holder.")
+        claim.commands = ['sudo "$(command -v gpudoctor)" fix --kill-ghosts']
+    else:
+        unsearched = "" if scan and scan.complete else ", though not all could be searched"
+        claim.seen.append(f"No process was found that holds it{unsearched}.")
+        claim.action, claim.commands = "reset-gpu", [reset_command(target.gpu)]
+    return claim
+
+
+def shortfall_of(context: Context, target: Target, usage: Usage) -> str | None:
+    memory, wanted = got(target.device.memory), context.request.min_free
+    if memory is None or wanted is None:
+        return None
+    free = memory.free + sum(tester.memory or 0 for tester in usage.testers)
+    return (
+        f"{size_text(free)} is free, but --min-free is {size_text(wanted)}"
+        if free < wanted
+        else None
+    )
+
+
+def _users(target: Target, usage: Usage) -> str:
+    users = [
+        (f"{size_text(job.memory)} by " if job.memory else "")
+        + (f"the caller itself, {job.label}" if job.is_caller else job.label)
+        for job in sorted(usage.jobs, key=lambda job: -(job.memory or 0))
+    ]
+    if usage.in_use and not users:
+        users = [f"{size_text(usage.unexplained)} by a process that cannot be seen from here"]
+    if target.gpu.use_is_pasted:  # its reader will look for every row of the process box
+        drawing = (one for one in got(target.device.clients) or [] if one.kind == "graphics")
+        users += [f"graphics by {client.label}" for client in drawing]
+    users += [f"leased to {holder.label}" for holder in target.device.leases]
+    return f"{target.label}: {list_text(users, most=4)}."
+
+
+def _occupied_claim(context: Context, target: Target, usage: Usage, summary: str) -> Claim:
+    claim = Claim(summary, [ref(target)], action="none", seen=[_users(target, usage)])
+    if context.request.require_idle:
+        claim.seen.append("--require-idle was given.")
+    if shortfall := shortfall_of(context, target, usage):
+        claim.seen.append(f"{target.label}: {shortfall}.")
+    if len(claim.seen) > 1:
+        _stops_a_job(claim)
+    return claim
+
+
+def _stops_a_job(claim: Claim) -> None:
+    claim.severity, claim.action = "error", "end-processes"
+    claim.advice = "Wait for that job, have its owner end it, or use another GPU."
+
+
+def _is_in_the_table(context: Context, usage: Usage, claim: Claim) -> bool:
+    listed = {one.pid for job in context.evidence.jobs for one in job.members}
+    is_listed = bool(usage.jobs) and all(client.pid in listed for client in usage.jobs)
+    return context.request.jobs and is_listed and usage.unexplained < GIB and not claim.severity
+
+
+def _neighbours_seen(context: Context) -> list[str]:
+    return [
+        f"PID {use.pid} ({use.name or '?'}) held {size_text(use.peak_bytes)} of GPU {use.gpu}."
+        for use in neighbours(context)[:4]
+    ]
+
+
+def _crowded_out(context: Context) -> Claims:
+    """The error has no figures, but the samples do. The neighbour may have gone since."""
+    watch, text = context.evidence.watch, context.evidence.text
+    if not (watch and text) or any(one.total for one in text.allocations):
+        return
+    errors = [
+        message
+        for message in context.messages
+        if CATALOG[message.kind].cuda == 2 or message.kind in ("too-large", "library-cannot-start")
+    ]
+    held = sum(use.peak_bytes for use in neighbours(context))
+    own = max((use.peak_bytes for use in watch.figures.processes if use.in_job), default=0)
+    least = min((use.total_bytes or 0 for use in watch.figures.gpus), default=0)
+    if errors and held > max(own, least / 2):
+        yield Claim(
+            f"The job ran out of memory because others had {size_text(held)} of the GPU.",
+            action="end-processes",
+            seen=[cite(errors[0]), *_neighbours_seen(context)],
+            advice="Use a free GPU, or see whose they are:",
+            commands=["gpudoctor jobs"],
+            severity="error",
+            confidence="likely",
+        )
+
+
+_GPU_OCCUPIED_REMEDIES = {
+    "taken-at-start": Remedy(
+        "end-processes",
+        advice="Lower --gpu-memory-utilization, or see what has the memory:",
+        command="gpudoctor check",
+    ),
+}
+
+
+@rule(
+    "gpu-occupied",
+    "info",
+    reads=("device.memory", "device.clients"),
+    follows=("ghost-memory",),
+    remedies=_GPU_OCCUPIED_REMEDIES,
+    action="end-processes",
+    consults=("gpu.utilisation", "gpu.display"),
+)
+def gpu_occupied(context: Context) -> Claims:
+    """A job is using the GPU.
+
+    What was seen: A live compute process, memory that one in another PID namespace must hold, or
+    another job's lease.
+    Why it matters: The GPU gets at most a tiny test. With no room for a context, even a small
+    tensor fails with "out of memory". It is an error under `--require-idle` or `--min-free`, in
+    `run` when there is no room, and in a log where it made the job run out of memory.
+    What to do: Wait, or use another GPU. `--include-busy` runs a larger test beside the job.
+    When this is wrong: From inside a container, a ghost on the host looks like a live job.
+    Sources: Measured on driver 580.
+    """
+    for target, usage in context.usages.items():
+        if usage.occupied and not _is_pasted_ghost(context, target, usage):
+            memory, summary = got(target.device.memory), "A job is using the GPU."
+            full = memory is not None and memory.free < CONTEXT_SIZE
+            if full:
+                summary = "A job has filled the GPU: there is no room for another CUDA context."
+            claim = _occupied_claim(context, target, usage, summary)
+            if memory and full:
+                claim.seen.append(f"{target.label} has {size_text(memory.free)} free.")
+                if context.request.needs_room:
+                    _stops_a_job(claim)
+            if showing(context, "gpu-occupied") and memory and memory.nearly_full:
+                claim.summary = "Another job has filled the GPU."
+                _stops_a_job(claim)
+            if not _is_in_the_table(context, usage, claim):
+                yield claim
+    yield from _crowded_out(context)
+    for allocation, others in blamed(context, "gpu-occupied"):
+        advice = "Use a free GPU, or see whose they are, and whether they are ghosts:"
+        is_jax_sized = others >= 0.74 * allocation.total  # it takes three quarters
+        if is_jax_sized or context.shows("uses-jax", "uses-tensorflow"):
+            advice = f"{PREALLOCATION} {advice}"
+        yield Claim(
+            f"The job ran out of memory because others had about {size_text(others)} of "
+            f"the GPU's {size_text(allocation.total)}.",
+            action="end-processes",
+            seen=[*working(allocation), *_neighbours_seen(context)],
+            advice=advice,
+            commands=["gpudoctor check"],
+            severity="error",
+            confidence="confirmed" if allocation.own or allocation.processes else "likely",
+        )
+
+
+@rule(
+    "exclusive-mode-busy",
+    "info",
+    reads=("gpu.compute_mode",),
+    caused_by=("gpu-occupied",),
+    action="end-processes",
+    consults=("device.memory",),
+)
+def exclusive_mode_busy(context: Context) -> Claims:
+    """The GPU admits one process at a time, and has one.
+
+    What was seen: The exclusive-process compute mode, and a job on the GPU.
+    Why it matters: A second process gets "device busy or unavailable", however much memory is
+    free. It is an error under `--require-idle` or `--min-free`, and in `run`.
+    What to do: Wait, or use another GPU.
+    When this is wrong: Under MPS the one process is the server, which admits more clients.
+    Sources: nvml.h.
+    """
+    for target, usage in context.usages.items():
+        if usage.in_use and got(target.gpu.compute_mode) == COMPUTE_EXCLUSIVE and not usage.mps:
+            summary = "The GPU is in exclusive mode and taken, so a second process cannot use it."
+            claim = _occupied_claim(context, target, usage, summary)
+            wanted = context.request.min_free or context.request.needs_room
+            if wanted or showing(context, "exclusive-mode-busy"):  # none of its memory can be had
+                _stops_a_job(claim)
+            yield claim

@@ -1,0 +1,1 @@
+"""What a site's policy expects of a node."""

@@ -1,0 +1,128 @@
+"""Holding the evidence against a site's policy."""
+
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+
+from gpudoctor.catalog.figures import FIGURES
+from gpudoctor.diagnosis.context import Context, ref
+from gpudoctor.diagnosis.gpu.commands import reset_command
+from gpudoctor.diagnosis.gpu.figures import figures
+from gpudoctor.diagnosis.rule import Claim, Claims
+from gpudoctor.model.gpu import Gpu, Target
+from gpudoctor.model.readings import Unavailable, got
+from gpudoctor.model.request import Policy
+from gpudoctor.text.units import count_text, list_text
+
+
+def _policy(context: Context) -> Policy:
+    return context.request.policy or Policy()
+
+
+def _source(context: Context) -> list[str]:
+    return [f"The policy is {_policy(context).path}."]
+
+
+def gpus_on_the_node(context: Context) -> int | None:
+    """None where some may rightly be hidden. CUDA_VISIBLE_DEVICES hides none from NVML."""
+    count, nodes = got(context.driver.gpu_count), got(context.host.nodes) or {}
+    if count is None or context.host.confined or any(node.refusal for node in nodes.values()):
+        return None
+    return count - context.driver.lost_gpus
+
+
+def missing_gpus(context: Context) -> Claims:
+    expected, found = _policy(context).gpus, gpus_on_the_node(context)
+    if context.request.expect_gpus is None and expected and found is not None and found < expected:
+        yield Claim(
+            f"The node has {count_text(found, 'GPU')}, but the policy expects {expected}.",
+            action="inspect-hardware",
+            seen=_source(context),
+            advice="Reboot, after looking for the reason:",
+            commands=["sudo dmesg | grep NVRM"],
+            facts={"expected": expected, "found": found},
+        )
+
+
+def links_up(gpu: Gpu) -> int | None:
+    """None if it is not known, or if MIG has turned them off."""
+    if gpu.partitioned or not got(gpu.answered):
+        return None
+    if isinstance(gpu.nvlinks, Unavailable):
+        return 0 if gpu.nvlinks.unavailable == "unsupported" else None
+    return len(gpu.nvlinks.up)
+
+
+def missing_links(context: Context, gpu: Gpu) -> Claims:
+    expected, up, fabric = _policy(context).nvlinks, links_up(gpu), got(gpu.fabric)
+    if expected and up is not None and up < expected:
+        yield Claim(
+            f"{count_text(up, 'NVLink')} up, but the policy expects {expected}.",
+            [ref(gpu)],
+            action="reset-gpu",
+            seen=_source(context),
+            advice="If they stay down after a reset, have the bridge or the baseboard inspected:",
+            commands=[reset_command(gpu)],
+            confidence="likely" if fabric and fabric.is_registering else "confirmed",
+            facts={"expected": expected, "links_up": up},
+        )
+
+
+def other_driver(context: Context) -> Claims:
+    pattern, version = _policy(context).driver, got(context.driver.version)
+    if pattern and version and not fnmatchcase(f"{version}.", f"{pattern}.*"):
+        yield Claim(
+            f"The driver is {version}, but the policy expects {pattern}.",
+            action="fix-setup",
+            seen=_source(context),
+            advice="Install the site's driver, or change the policy.",
+            facts={"expected": pattern, "found": version},
+        )
+
+
+def comparable(context: Context, target: Target) -> dict[str, float]:
+    """Less the figures of a part: a MIG instance's, or NCCL's among only some of the GPUs."""
+    found, nccl = {} if target.instance else figures(context, target), context.evidence.nccl
+    everyone = max(_policy(context).gpus or 0, len(context.driver.uuids))
+    if nccl and len(set(nccl.layout)) < everyone:
+        found.pop("nccl_bus_rate", None)
+    return found
+
+
+def below_floors(context: Context, rates: bool) -> Claims:
+    for name, floor in _policy(context).floors.items():
+        if name not in FIGURES or name.endswith("_rate") != rates:
+            continue
+        for target in context.targets:
+            figure, measured = FIGURES[name], comparable(context, target).get(name, floor)
+            if measured < floor:
+                yield Claim(
+                    f"The {figure.label} is under the policy's floor of {figure.text(floor)}.",
+                    [ref(target)],
+                    action="inspect-hardware",
+                    seen=[f"{target.label}: {figure.text(measured)}.", *_source(context)],
+                    advice="Look at clocks, power limits, heat and links, then test again:",
+                    commands=["nvidia-smi -q -d PERFORMANCE,POWER", "nvidia-smi topo -m"],
+                    severity="error",
+                    facts={"figure": name, "measured": measured, "baseline": floor},
+                )
+
+
+def policy_gaps(context: Context) -> Iterator[tuple[str, str, Target | None]]:
+    policy, request = _policy(context), context.request
+    on_the_bus = max(len(context.cards), got(context.driver.gpu_count) or 0)
+    unseen = gpus_on_the_node(context) is None and on_the_bus < (policy.gpus or 0)
+    if unseen and context.gpus and request.expect_gpus is None:
+        yield "the policy's GPU count", "this job may see only part of the node", None
+    if policy.driver and context.gpus and got(context.driver.version) is None:
+        yield "the policy's driver", "its version is not known", None
+    for gpu in context.gpus if policy.nvlinks else []:
+        if links_up(gpu) is None:
+            why = "MIG turns them off" if gpu.partitioned else "they could not be read"
+            yield "the policy's NVLinks", why, Target(gpu, gpu)
+    for target in context.targets if policy.floors else []:
+        measured = comparable(context, target)
+        if left := [name for name in policy.floors if name not in measured]:
+            if request.deep:
+                yield f"the policy's floor for {list_text(left)}", "not measured", target
+            else:
+                yield "the policy's floors", "they take --level full", target

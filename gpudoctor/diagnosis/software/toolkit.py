@@ -1,0 +1,132 @@
+"""Rules about the CUDA toolkit's libraries, which come with the job and not with the driver."""
+
+import re
+import shlex
+
+from gpudoctor.catalog.messages.entry import CHECK_TORCH
+from gpudoctor.diagnosis.context import Context
+from gpudoctor.diagnosis.environment import framework, may_be_torch
+from gpudoctor.diagnosis.rule import Claim, Claims, Remedy, rule
+from gpudoctor.diagnosis.software.breakage import breakage
+from gpudoctor.diagnosis.software.torch_fit import job_torch, with_install
+from gpudoctor.model.logs import Message
+from gpudoctor.text.units import list_text
+
+_WHEELS_ON_THE_PATH = (
+    'export LD_LIBRARY_PATH=$(python -c "import glob, nvidia; '
+    "print(*glob.glob(nvidia.__path__[0] + '/*/lib'), sep=':')\"):$LD_LIBRARY_PATH"
+)
+_BY_FRAMEWORK = {
+    "tensorflow": ("Install 'tensorflow[and-cuda]'. If it is there already:", _WHEELS_ON_THE_PATH),
+    "jax": ("JAX can bring its own:", "python -m pip install --upgrade 'jax[cuda12]'"),
+    "cupy": (
+        "CuPy's wheel, such as cupy-cuda12x, needs a toolkit of that version. To see both:",
+        "python -m pip list | grep cupy; ldconfig -p | grep libnvrtc",
+    ),
+    "torch": ("torch's wheels bring their own. For the install command:", CHECK_TORCH.command),
+}
+# These carry CUDA's major version in their names.
+_VERSIONED = re.compile(r"lib(?:cudart|cublas|cublasLt|nvrtc|cupti|nvJitLink)\.so\.(9|1\d)\b")
+
+
+def _supply_it(context: Context, message: Message) -> Remedy:
+    library = message.facts.get("library", "")
+    advice, command = _BY_FRAMEWORK.get(framework(context) or "") or (
+        "Install that very version, or use a build of the job for the one that you have. If pip's "
+        "nvidia-* wheels have it:",
+        _WHEELS_ON_THE_PATH,
+    )
+    if version := _VERSIONED.match(library):
+        advice = f"The job was built for CUDA {version[1]}, and no other will do. {advice}"
+    summary = f"{library or 'A library of the CUDA toolkit'} cannot be found."
+    return Remedy("fix-setup", f"The driver is not at fault. {advice}", command, summary)
+
+
+def _supply_the_compiler(_: Context, __: Message) -> Remedy:
+    advice = (
+        "The driver has no compiler. Install the toolkit of the job's CUDA version, or use a devel "
+        "image, and set CUDA_HOME to it."
+    )
+    return Remedy("fix-setup", f"{advice} To find one:", "ls -d /usr/local/cuda*; command -v nvcc")
+
+
+def _show_the_linker(_: Context, message: Message) -> Remedy:
+    library = message.facts.get("library", "libcudart.so")
+    where = (
+        "pip's wheels have only numbered names, so link one to that name or install the toolkit."
+    )
+    if library.startswith(("libcuda.so", "libnvidia-ml")):
+        where = (
+            "The toolkit has one for linking in lib64/stubs, or link the driver's own to that name."
+        )
+    advice = f"The linker needs that very name, in a folder on LIBRARY_PATH. {where} To find it:"
+    folders = "/usr/local/cuda* /usr/lib* $CONDA_PREFIX $VIRTUAL_ENV"
+    command = f"find {folders} -name {shlex.quote(library + '*')}"
+    return Remedy("fix-setup", advice, command, f"The linker cannot find {library}.")
+
+
+@rule(
+    "toolkit-library-missing",
+    follows=("extension-mismatch", "cuda-library-conflict"),
+    of_the_job=True,
+    remedies={
+        "toolkit-missing": _supply_it,
+        "compiler-missing": _supply_the_compiler,
+        "unlinked": _show_the_linker,
+    },
+)
+def toolkit_library_missing(context: Context) -> Claims:
+    """A part of the CUDA toolkit, such as cuBLAS, cuDNN, NVRTC or nvcc, cannot be found.
+
+    What was seen: The loader or the framework says so, in a log or under `--python`.
+    Why it matters: The job fails or falls back to the CPU. nvidia-smi shows none of this.
+    What to do: Install the version that the job was built for, and put it on the library path.
+    When this is wrong: TensorFlow also says this on a machine that is not meant to have a GPU.
+    Sources: glibc's loader; the frameworks' own messages.
+    """
+    broken = breakage(context)
+    if broken and broken.fault == "toolkit-library-missing":
+        claim = Claim("A CUDA library that torch needs cannot be found.", action="fix-setup")
+        claim.seen = [broken.error]
+        yield with_install(claim, context, job_torch(context))
+
+
+def _unmix(context: Context, _: Message) -> Remedy:
+    advice = "Take other CUDA and cuDNN versions out of LD_LIBRARY_PATH, and unload their modules."
+    if may_be_torch(context) and not context.shows("uses-jax", "uses-tensorflow"):
+        return Remedy("fix-setup", f"{advice} This shows which are loaded:", CHECK_TORCH.command)
+    advice += (
+        " torch pins its own nvidia-* wheels, so keep it in another environment, or upgrade the "
+        "library that is named. To see the wheels:"
+    )
+    return Remedy("fix-setup", advice, "python -m pip list | grep -i -e nvidia -e torch")
+
+
+@rule("cuda-library-conflict", of_the_job=True, remedies={"mixed-libraries": _unmix})
+def cuda_library_conflict(context: Context) -> Claims:
+    """The job loads another version of a CUDA library than it was built for.
+
+    What was seen: An undefined symbol of cuDNN, cuBLAS, NCCL or their like, or the framework's own
+    comparison of versions. Under `--python`, torch fails in a library of which the library path
+    has another copy.
+    Why it matters: The job fails at its import or its first convolution, on a GPU that works.
+    What to do: Take the other copy off the library path, or reinstall the framework's own.
+    When this is wrong: Another copy is no fault as long as torch works, and is then not reported.
+    Sources: glibc's loader; the frameworks' own messages.
+    """
+    broken = breakage(context)
+    if not broken or broken.fault != "cuda-library-conflict":
+        return
+    claim = Claim("torch loads CUDA libraries that do not fit it.", action="fix-setup")
+    claim.seen = [broken.error]
+    if not broken.rivals:
+        claim.advice = "Another package has probably replaced one of torch's own. To put it back:"
+        yield with_install(claim, context, job_torch(context))
+        return
+    python = shlex.quote(context.request.python or "python")
+    folders = dict.fromkeys(path.rpartition("/")[0] for path in broken.rivals)
+    claim.seen.append(f"The library path has {list_text(broken.rivals, most=3)}.")
+    claim.advice = f"Take {list_text(folders)} out of LD_LIBRARY_PATH and LD_PRELOAD. To try it:"
+    claim.commands = [f"env -u LD_LIBRARY_PATH -u LD_PRELOAD gpudoctor check --python {python}"]
+    claim.confidence = "likely"
+    yield claim
