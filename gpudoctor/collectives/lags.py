@@ -9,8 +9,9 @@ from gpudoctor.model.record import record
 
 K = TypeVar("K", bound=Hashable)  # what tells one rank from another in every group
 MOST_NAMED = 64
-_OPERATIONS = {"allreduce": "all-reduce", "allgather": "all-gather", "alltoall": "all-to-all"}
-_OPERATIONS |= {"reducescatter": "reduce-scatter", "broadcast": "broadcast", "reduce": "reduce"}
+_SPELLINGS = {"allreduce": "all-reduce", "allgather": "all-gather", "alltoall": "all-to-all"}
+_SPELLINGS |= {"reducescatter": "reduce-scatter", "broadcast": "broadcast", "reduce": "reduce"}
+OPERATIONS = (*_SPELLINGS.values(), "barrier", "collective")
 
 
 @record
@@ -34,7 +35,7 @@ class Lag(Generic[K]):
 def operation_name(said: str) -> str:
     """One spelling for NCCL's and torch's."""
     bare = said.lower().replace("_", "")
-    known = (name for start, name in _OPERATIONS.items() if start in bare)
+    known = (name for start, name in _SPELLINGS.items() if start in bare)
     return "barrier" if "barrier" in bare else next(known, "collective")
 
 

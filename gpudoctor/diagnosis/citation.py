@@ -37,3 +37,11 @@ def cite(source: Source) -> Citation:
 
 def citations(seen: Iterable[str]) -> list[Citation]:
     return [line for line in seen if isinstance(line, Citation)]
+
+
+def quotes_a_file(seen: Iterable[str]) -> bool:
+    return any(line.quote for line in citations(seen))
+
+
+def quotes_the_kernel(seen: Iterable[str]) -> bool:
+    return any(isinstance(line.source, Event) or not line.quote for line in citations(seen))

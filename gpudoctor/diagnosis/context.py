@@ -41,7 +41,9 @@ class Context:
         self.evidence = evidence
         self.host, self.driver, self.request = evidence.host, evidence.driver, evidence.request
         self.gpus, self.targets = evidence.gpus, evidence.targets
-        self.findings: list[Finding] = []  # the other rules', for one that is declared `last`
+        self.answering = [gpu for gpu in self.gpus if got(gpu.answered)]
+        self.has_job_output = evidence.text is not None or evidence.job is not None
+        self.findings: list[Finding] = []  # while the rules run, only one that is `last` sees any
 
     @cached_property
     def _kernel_log(self) -> list[tuple[LogLine, Event | None]]:
@@ -90,18 +92,21 @@ class Context:
     def messages(self) -> list[Message]:
         """From the logs, the kernel and the job's ranks: those that weigh anything."""
         text, job = self.evidence.text, self.evidence.job
-        found = [message for message in (text.messages if text else []) if message.kind in CATALOG]
-        found = still_standing(found, self._all_events, any(got(gpu.answered) for gpu in self.gpus))
+        found = [message for message in text.messages if message.kind in CATALOG] if text else []
+        found = still_standing(found, self._all_events, bool(self.answering))
         found += kernel_messages([line for line, event in self._kernel_log if not event])
-        found += rank_messages(job) if job else []
+        if job:
+            found += rank_messages(job)
         return list(filter(self.gravity, found))
 
     def gravity(self, message: Message) -> Gravity | None:
         entry = CATALOG[message.kind]
         state = self.state_at(address_in(message.facts.get("pci", "")), message.age, entry.fault)
         weight = entry.weight
-        if weight == "survivable":
-            weight = "note" if message.survived else "job" if self._died_unexplained else "routine"
+        if weight == "survivable" and message.survived:
+            weight = "note"
+        elif weight == "survivable":
+            weight = "job" if self._died_unexplained else "routine"
         return weigh(weight, message.age, state) if state else None
 
     @cached_property
@@ -146,13 +151,9 @@ class Context:
             known = all(gpu.pci for gpu in self.gpus)
             return "absent" if known and not self._is_given_away(address) else None
         states = {self._state_of(gpu, age, fault) for gpu in gpus}
-        return (
-            "failing"
-            if "failing" in states
-            else "recovered"
-            if "recovered" in states
-            else "untested"
-        )
+        if "failing" in states:
+            return "failing"
+        return "recovered" if "recovered" in states else "untested"
 
     def _is_given_away(self, address: str | None) -> bool:
         cards = [card for card in got(self.host.pci) or [] if address in (None, card.address)]

@@ -1,7 +1,9 @@
 """Which faults a message can mean, narrowed by the rest of the evidence."""
 
 from gpudoctor.catalog.code_names import ErrorCode, error_codes
+from gpudoctor.catalog.kernel_events import Event
 from gpudoctor.catalog.messages import CATALOG, OF_VICTIMS
+from gpudoctor.diagnosis.citation import citations
 from gpudoctor.diagnosis.context import Context
 from gpudoctor.diagnosis.driver.cuda_errors import (
     CudaError,
@@ -12,6 +14,7 @@ from gpudoctor.diagnosis.driver.cuda_errors import (
 )
 from gpudoctor.model.logs import Message
 from gpudoctor.model.readings import got
+from gpudoctor.model.report import Facts
 
 
 def suspects_of(context: Context, message: Message) -> Faults:
@@ -47,7 +50,7 @@ def _follows_a_bug(context: Context, message: Message) -> bool:
     return bool(bug and message.kind in OF_VICTIMS and not message.quote.comes_before(bug.quote))
 
 
-def codes_of(message: Message) -> list[tuple[str, ErrorCode]]:
+def _codes_of(message: Message) -> list[tuple[str, ErrorCode]]:
     """Each library's code that has no entry of its own."""
     return [
         (library, code)
@@ -59,7 +62,7 @@ def codes_of(message: Message) -> list[tuple[str, ErrorCode]]:
 
 
 def code_meanings(message: Message) -> list[str]:
-    return [f"That is {library.upper()} {code}." for library, code in codes_of(message)]
+    return [f"That is {library.upper()} {code}." for library, code in _codes_of(message)]
 
 
 def is_decided(context: Context, message: Message) -> bool:
@@ -74,3 +77,24 @@ def showing(context: Context, fault: str) -> list[Message]:
         for message in context.messages
         if suspects_of(context, message) == (fault,) and is_decided(context, message)
     ]
+
+
+def facts_in(seen: list[str]) -> Facts:
+    """Those of the first cited line that has any."""
+    for citation in citations(seen):
+        source = citation.source
+        if isinstance(source, Event) and source.code is not None:
+            return {source.kind: source.code}
+        if isinstance(source, Message):
+            entry = CATALOG[source.kind]
+            codes = {"cuda_error": entry.cuda, "nvml_error": entry.nvml}
+            codes |= {f"{library}_error": code.number for library, code in _codes_of(source)}
+            return {"message": source.kind, **{name: code for name, code in codes.items() if code}}
+    return {}
+
+
+def ranks_in(seen: list[str]) -> list[int]:
+    """A CUDA error is the fault of the rank that prints it. NCCL's are printed by the victims."""
+    messages = (one.source for one in citations(seen) if isinstance(one.source, Message))
+    blaming = (one for one in messages if CATALOG[one.kind].cuda or one.kind == "too-large")
+    return [rank for message in blaming for rank in message.ranks]

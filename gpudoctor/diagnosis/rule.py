@@ -3,14 +3,14 @@
 import inspect
 import re
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import NamedTuple
 
-from gpudoctor.diagnosis.citation import citations
+from gpudoctor.diagnosis.citation import quotes_a_file
 from gpudoctor.diagnosis.context import Context
 from gpudoctor.model.logs import Message
 from gpudoctor.model.record import record
-from gpudoctor.model.report import Action, Confidence, Facts, GpuRef, Severity
+from gpudoctor.model.report import Action, Confidence, Facts, Finding, GpuRef, Severity
 
 HEADINGS = ("What was seen", "Why it matters", "What to do", "When this is wrong", "Sources")
 
@@ -31,10 +31,13 @@ class Claim:
     facts: Facts = field(default_factory=dict)  # those of the first line that it cites are added
     ranks: list[int] = field(default_factory=list)
     subject: str | None = None
+    is_beyond_testing: bool = False  # as in a Finding
+    # For a claim about a running job: whether a fault of the machine has reached that job.
+    was_hit_by: Callable[[Finding], bool] | None = None
 
     @property
     def is_pasted(self) -> bool:
-        return any(citation.quote for citation in citations(self.seen))
+        return quotes_a_file(self.seen)
 
 
 class Remedy(NamedTuple):
@@ -55,20 +58,41 @@ Names = tuple[str, ...]
 
 @dataclass(frozen=True)
 class Rule:
+    """A judge's docstring, under the fixed headings, is its fault's reference page."""
+
     id: str
-    judge: Judge
-    severity: Severity
-    reads: Names
-    consults: Names
-    caused_by: Names
-    follows: Names
-    spreads: bool
-    blames_gpus: bool
-    of_the_job: bool
-    action: Action
-    remedies: Remedies
-    check: str | None
-    last: bool
+    severity: Severity = "error"
+    _: KW_ONLY
+    judge: Judge = lambda _: iter(())
+    # The readings that it needs, such as "gpu.ecc". One that is missing is listed as not checked.
+    reads: Names = ()
+    # Those that only sharpen it. The tests refuse a reading that is in neither list.
+    consults: Names = ()
+    # The GPU's readings of which one must be there before the fault can be called gone. By
+    # default, any of those in `reads` will do.
+    cleared_by: Names = ()
+    caused_by: Names = ()  # the faults of which it is a symptom, where both concern the same GPU
+    follows: Names = ()  # more such faults, in a job's output, where one error sets off the next
+    hints: Names = ()  # the causes that are worth naming beside it on a mere suspicion
+    spreads: bool = False  # it can harm the other GPUs too
+    suffers_from_neighbours: bool = False  # a fault that spreads can cause it
+    blames_gpus: bool = True  # a finding about the whole node also counts against each GPU
+    # The job's code, software or layout is at fault, so no GPU and no host is. The same holds for
+    # any finding whose action is fix-job.
+    of_the_job: bool = False
+    of_a_process: bool = False  # its subject is a running job, and no part of the machine
+    action: Action = "fix-setup"  # the next step where only a message shows the fault
+    remedies: Remedies = field(default_factory=dict)  # the step after some kinds of message
+    check: str | None = None  # the node's own check that its errors and warnings fail
+    last: bool = False  # it judges the other rules' findings too
+
+    def __call__(self, judge: Judge) -> "Rule":
+        """`@Rule(...)` declares the function below it as the rule's judge."""
+        own = tuple(path.partition(".")[2] for path in self.reads if not path.startswith("host."))
+        blames_gpus = self.blames_gpus and not self.of_the_job
+        return replace(
+            self, judge=judge, cleared_by=self.cleared_by or own, blames_gpus=blames_gpus
+        )
 
     @property
     def title(self) -> str:
@@ -87,52 +111,3 @@ class Rule:
         remedy = declared if isinstance(declared, Remedy) else declared(context, message)
         usual = self.sections.get("What to do", f"See {self.id} in docs/faults.md.")
         return remedy._replace(advice=remedy.advice or usual)
-
-
-def rule(
-    id: str,
-    severity: Severity = "error",
-    *,
-    reads: Names = (),
-    consults: Names = (),
-    caused_by: Names = (),
-    follows: Names = (),
-    spreads: bool = False,
-    blames_gpus: bool = True,
-    of_the_job: bool = False,
-    action: Action = "fix-setup",
-    remedies: Remedies | None = None,
-    check: str | None = None,
-    last: bool = False,
-) -> Callable[[Judge], Rule]:
-    """Declare a rule. Its docstring, under the fixed headings, is the fault's reference page.
-
-    reads: readings that it needs, such as "gpu.ecc"; a missing one is listed as not checked.
-    consults: readings that only sharpen it. The tests refuse a read that is in neither.
-    caused_by: the faults of which this one is a symptom when both concern the same GPU.
-    follows: further such faults, in a job's output, where one error sets off the next.
-    spreads: on one GPU, this fault can be the cause of symptoms on the others.
-    blames_gpus: a finding about the whole node also counts against each GPU.
-    of_the_job: the job's code, software or layout is at fault, so no GPU and no host is. That is
-        also so of any finding whose action is fix-job.
-    action, remedies: the next step where only a message shows the fault, and for some kinds.
-        A function fits the step to the setting.
-    check: the node's own check that its errors and warnings fail.
-    last: it judges the other rules' findings too.
-    """
-    return lambda judge: Rule(
-        id,
-        judge,
-        severity,
-        reads,
-        consults,
-        caused_by,
-        follows,
-        spreads,
-        blames_gpus and not of_the_job,
-        of_the_job,
-        action,
-        remedies or {},
-        check,
-        last,
-    )

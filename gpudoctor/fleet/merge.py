@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from gpudoctor.diagnosis.engine.verdict import names_a_process
 from gpudoctor.fleet.oddities import oddities
 from gpudoctor.model.fleet import Collective, FleetReport, Node, SharedFinding
 from gpudoctor.model.report import (
@@ -86,7 +87,8 @@ def _shared(nodes: list[Node], homeless: Sequence[Finding]) -> list[SharedFindin
                 found, caused_by=found.caused_by and ids.get(found.caused_by, found.caused_by)
             )
             first, hosts = groups.setdefault(_likeness(own), (own, set()))
-            hosts.update([host] if host else [])
+            if host:
+                hosts.add(host)
             first.facts = common_facts([first.facts, own.facts])
             if own.commands != first.commands:  # one node's GPU number would be wrong on the next
                 first.advice, first.commands = _DIFFERS, ["gpudoctor check"]
@@ -114,5 +116,5 @@ def _likeness(found: Finding) -> tuple[object, ...]:
     """Findings are shown as one only where the first's words are true of all, figures aside."""
     weight = (found.severity, found.confidence, found.ignored)
     words = _FIGURES.sub("#", found.summary)
-    part = None if "pid" in found.facts else found.subject  # a job's name is mostly its PID
+    part = None if names_a_process(found) else found.subject  # each node has other PIDs
     return (found.id, weight, found.action, found.caused_by, tuple(found.ranks), words, part)

@@ -21,7 +21,7 @@ class ShapeError(ValueError):
 
 def encode(value: Any) -> Any:
     if is_dataclass(value):
-        return {item.name: encode(getattr(value, item.name)) for item in fields(value)}
+        return {name: encode(getattr(value, name)) for name in fields_of(value.__class__)}
     if isinstance(value, list):
         return [encode(item) for item in value]
     if isinstance(value, dict):
@@ -65,7 +65,8 @@ def assign(target: Any, values: dict[str, Any]) -> None:
 
 @cache
 def fields_of(kind: type) -> dict[str, Field[Any]]:
-    return {item.name: item for item in fields(kind)}
+    """Those that are saved, which are those that count when two values are compared."""
+    return {item.name: item for item in fields(kind) if item.compare}
 
 
 def is_required(item: Field[Any]) -> bool:

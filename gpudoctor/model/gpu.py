@@ -215,14 +215,14 @@ class Gpu(Device):
     cores: int | None = None  # CUDA cores on the whole chip
     compute_mode: Reading[int] = reading("compute mode")
     utilisation: Reading[int] = reading("utilisation")
-    rated_bandwidth: Reading[float] = reading("rated bandwidth")
+    rated_bandwidth: Reading[float] = reading("rated bandwidth", deep=True)
     ecc: Reading[Ecc] = reading("ECC")  # since the driver took the GPU
     lifetime_ecc: Ecc | None = None
     ecc_switched_off: bool = False  # on a card that comes with it on
     unrepairable_memory: bool = False
     sram_threshold_exceeded: Reading[bool] = reading("SRAM errors")
-    retired_pages: Reading[RetiredPages] = reading("retired pages")
-    row_remaps: Reading[RowRemaps] = reading("row remaps")
+    retired_pages: Reading[RetiredPages] = reading("retired pages", instead="row_remaps")
+    row_remaps: Reading[RowRemaps] = reading("row remaps", instead="retired_pages")
     repair_pending: Reading[bool] = reading("pending repairs")
     recovery_action: Reading[int] = reading("recovery action")
     clock_reasons: Reading[int] = reading("clock reasons")

@@ -26,12 +26,14 @@ Reading = Union[T, Unavailable]  # noqa: UP007 - subscriptable on Python 3.10
 NOT_COLLECTED = Unavailable("not-collected")
 
 
-def reading(label: str, check: str | None = None) -> Any:
+def reading(label: str, check: str = "", instead: str = "", deep: bool = False) -> Any:
     """A field that starts unread. `label` names it in the list of what was not checked.
 
-    `check` is the one of the node's own checks that rests on it.
+    `check` is the one of the node's own checks that rests on it. It is not missed on a GPU
+    that has the reading named in `instead`, nor with `deep` below the full level.
     """
-    return field(default=NOT_COLLECTED, metadata={"label": label, "check": check})
+    about = {"label": label, "check": check, "instead": instead, "deep": deep}
+    return field(default=NOT_COLLECTED, metadata=about)
 
 
 def got(value: Reading[T]) -> T | None:

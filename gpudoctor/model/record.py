@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 def _equals(self: Any, other: Any) -> Any:
     if type(other) is not type(self):
         return NotImplemented
-    return all(getattr(self, item.name) == getattr(other, item.name) for item in fields(self))
+    names = (item.name for item in fields(self) if item.compare)
+    return all(getattr(self, name) == getattr(other, name) for name in names)
 
 
 def _describe(self: Any) -> str:

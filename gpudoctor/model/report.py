@@ -12,6 +12,7 @@ from gpudoctor.model.request import Level, Request
 from gpudoctor.model.watch import Watched
 
 SCHEMA_VERSION = 1
+THE_JOB = "the job"  # a finding's subject, where no process is known
 
 Verdict = Literal["healthy", "degraded", "unhealthy", "unknown", "untested"]
 WORST_FIRST: tuple[Verdict, ...] = ("unhealthy", "unknown", "degraded", "untested", "healthy")
@@ -67,6 +68,9 @@ class Finding:
     ranks: list[int] = field(default_factory=list)  # those at fault, not their victims
     subject: str | None = None  # what it is about, where that is no GPU
     of_the_job: bool = False  # its code, software or rank layout is at fault, and not the machine
+    # These two are not saved. Judging a report's evidence again gives them back.
+    from_the_kernel: bool = field(default=False, compare=False)  # it quotes the kernel's log
+    is_beyond_testing: bool = field(default=False, compare=False)  # so nothing could confirm it
 
     @property
     def is_error(self) -> bool:

@@ -161,6 +161,11 @@ class ActiveTest:
         return compute.units if compute else []
 
     @property
+    def verified_bytes(self) -> int:
+        memory = got(self.memory)
+        return memory.verified if memory and not self.bad_memory else 0
+
+    @property
     def bad_memory(self) -> MemoryResult | None:
         results = (got(self.memory), got(self.march))
         return next((result for result in results if result and result.bad_words), None)

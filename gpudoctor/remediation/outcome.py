@@ -36,7 +36,7 @@ def findings_text(
     if mention_abandoned:
         shown += (f for f in report.findings if f.id == "job-abandoned" and f not in shown)
     if planned:
-        fixable = [f for f in shown if f.is_error and "gpudoctor fix" in "".join(f.commands)]
+        fixable = [f for f in shown if f.is_error and any(r.cures(f) for r in REPAIRS.values())]
         shown = [replace(f, advice="", commands=[]) if f in fixable else f for f in shown]
     blocks = (render_finding(finding, subject(finding, report)) for finding in shown)
     return [unstyle(line) for block in blocks for line in (*block, "")]

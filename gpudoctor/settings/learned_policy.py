@@ -3,7 +3,7 @@
 from gpudoctor.catalog.figures import FIGURES
 from gpudoctor.diagnosis.context import Context
 from gpudoctor.diagnosis.policy.expectations import comparable, gpus_on_the_node, links_up
-from gpudoctor.diagnosis.rdma.port_states import cannot_count, usual_ports
+from gpudoctor.diagnosis.rdma.port_states import cannot_count, slow_claims, usual_ports
 from gpudoctor.diagnosis.rdma.ports import Ports
 from gpudoctor.model.report import NO_ERROR, Report
 from gpudoctor.text.terminal import escape_control
@@ -17,7 +17,9 @@ _SHORTFALLS = (
 
 
 def is_a_model(report: Report) -> bool:
-    falls_short = any(found.id in _SHORTFALLS or "rate" in found.facts for found in report.causes)
+    context, faults = Context(report.evidence), {found.id for found in report.causes}
+    has_a_slow_port = "rdma-degraded" in faults and any(slow_claims(context, Ports(context)))
+    falls_short = has_a_slow_port or not faults.isdisjoint(_SHORTFALLS)
     return report.verdict in NO_ERROR and not (falls_short or report.exit_code)
 
 
@@ -51,8 +53,12 @@ def _rdma(context: Context) -> list[str]:
     ports = Ports(context)
     count, rate = usual_ports(ports)
     doubt = cannot_count(context, ports)
-    lines = [f"rdma_ports = {count}  # {doubt or 'active'}", f"rdma_rate = {rate:g}  # Gb/s"]
-    return [f"# {line}" if doubt else line for line in lines[: 2 if rate else 1]] if count else []
+    if not count:
+        return []
+    lines = [f"rdma_ports = {count}  # {doubt or 'active'}"]
+    if rate:
+        lines.append(f"rdma_rate = {rate:g}  # Gb/s")
+    return [f"# {line}" if doubt else line for line in lines]
 
 
 def _floors(context: Context) -> list[str]:

@@ -55,7 +55,7 @@ def python():
             classes[name] = value
     for name, kind in classes.items():
         yield from (f"python {name} is a {base.__name__}" for base in kind.__mro__[1:-1])
-        for member, value in vars(kind).items():
+        for member, value in inspect.getmembers(kind):
             if inspect.isfunction(value) and (member == "__init__" or member[0] != "_"):
                 yield from signature(f"{name}.{member}", value)
             elif isinstance(value, property):

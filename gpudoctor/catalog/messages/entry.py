@@ -19,7 +19,7 @@ class Decider(NamedTuple):
     """What tells a message's several meanings apart."""
 
     command: str
-    lead: str = "The text cannot decide. On that machine, this will:"
+    lead: str = ""  # the words before it, where the usual ones will not do
 
 
 class Entry(NamedTuple):

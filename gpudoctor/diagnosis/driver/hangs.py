@@ -2,11 +2,12 @@
 
 from gpudoctor.diagnosis.context import Context
 from gpudoctor.diagnosis.driver.waking import SECONDS_TO_WAKE
-from gpudoctor.diagnosis.rule import Claim, Claims, Remedy, rule
+from gpudoctor.diagnosis.rule import Claim, Claims, Remedy, Rule
+from gpudoctor.diagnosis.subject import Gap, Gaps
 from gpudoctor.text.units import duration_text
 
 HARDWARE = ("gpu-fell-off-bus", "gsp-timeout", "ecc-uncorrectable", "gpu-init-failed", "xid-error")
-KEEP_AWAKE = "sudo nvidia-smi -pm 1"
+_KEEP_AWAKE = "sudo nvidia-smi -pm 1"
 _SURELY_HUNG = 10  # seconds
 
 
@@ -14,7 +15,19 @@ def _surely_hung_after(context: Context) -> float:
     return 2 * _SURELY_HUNG + SECONDS_TO_WAKE * context.asleep if context.asleep else _SURELY_HUNG
 
 
-@rule("driver-hung", caused_by=HARDWARE)
+def waking_gaps(context: Context) -> Gaps:
+    cure = f"`{_KEEP_AWAKE}` keeps them awake"
+    seconds, stalls = context.driver.wake_seconds or 0, context.evidence.stalls
+    timed_out = any(stall.outcome == "timed-out" and stall.in_driver for stall in stalls)
+    if context.asleep > 1 and (timed_out or context.evidence.abandoned):
+        why = f"{context.asleep} GPUs may need a longer --timeout to wake; {cure}"
+        yield Gap("persistence mode", why)
+    elif seconds >= SECONDS_TO_WAKE and context.driver.persistent is False:
+        why = f"persistence mode is off, and the GPUs took {duration_text(seconds)} to wake; {cure}"
+        yield Gap("ECC errors of earlier jobs", why)
+
+
+@Rule("driver-hung", caused_by=HARDWARE)
 def driver_hung(context: Context) -> Claims:
     """A driver call did not return.
 
@@ -41,7 +54,7 @@ def driver_hung(context: Context) -> Claims:
             claim.advice = "Try a longer --timeout. If it still hangs, reboot."
             if context.asleep:
                 claim.advice += " If it was only slow to wake, turn persistence mode on:"
-                claim.commands = [KEEP_AWAKE]
+                claim.commands = [_KEEP_AWAKE]
         if stall.abandoned:
             claim.seen.append(f"Its worker, PID {stall.pid}, has not gone after SIGKILL.")
         yield claim
@@ -65,7 +78,7 @@ _DRIVER_CRASHED_REMEDIES = {
 }
 
 
-@rule("driver-crashed", caused_by=HARDWARE, remedies=_DRIVER_CRASHED_REMEDIES)
+@Rule("driver-crashed", caused_by=HARDWARE, remedies=_DRIVER_CRASHED_REMEDIES)
 def driver_crashed(context: Context) -> Claims:
     """A driver library crashed the process that called it.
 

@@ -4,7 +4,7 @@ from gpudoctor.catalog.kernel_events import refusal_of_a_supported_gpu
 from gpudoctor.diagnosis.citation import cite
 from gpudoctor.diagnosis.context import Context
 from gpudoctor.diagnosis.environment import RESTART_WSL, WSL_DRIVER
-from gpudoctor.diagnosis.rule import Claim, Claims, Remedies, Remedy, rule
+from gpudoctor.diagnosis.rule import Claim, Claims, Remedies, Remedy, Rule
 from gpudoctor.model.logs import Message
 from gpudoctor.model.readings import got
 from gpudoctor.text.units import list_text
@@ -53,7 +53,7 @@ def _log_ends_rejected(context: Context) -> bool:
     return not context.gpus and kinds[-1:] == ["rejected"]
 
 
-@rule("no-gpu", reads=("host.pci",), caused_by=("gpu-fell-off-bus", "gpu-init-failed"))
+@Rule("no-gpu", reads=("host.pci",), caused_by=("gpu-fell-off-bus", "gpu-init-failed"))
 def no_gpu(context: Context) -> Claims:
     """There is no NVIDIA GPU here.
 
@@ -111,7 +111,7 @@ _CONTAINER_NO_GPU_REMEDIES: Remedies = {
 }
 
 
-@rule(
+@Rule(
     "container-no-gpu",
     remedies=_CONTAINER_NO_GPU_REMEDIES,
     caused_by=("container-runtime-broken",),
@@ -156,7 +156,7 @@ _NOT_LOADED_REMEDIES = {
 }
 
 
-@rule(
+@Rule(
     "driver-not-loaded",
     reads=("host.modules",),
     caused_by=("gpu-fell-off-bus",),
@@ -231,7 +231,7 @@ _KERNEL_MODULE_REJECTED_REMEDIES = {
 }
 
 
-@rule(
+@Rule(
     "kernel-module-rejected",
     reads=("host.kernel_log",),
     follows=("driver-build-failed",),

@@ -6,7 +6,7 @@ from gpudoctor.diagnosis.citation import cite
 from gpudoctor.diagnosis.context import Context
 from gpudoctor.diagnosis.driver.cuda_failures import failures, seen_in
 from gpudoctor.diagnosis.environment import RESTART_WSL, WSL_DRIVER
-from gpudoctor.diagnosis.rule import Claim, Claims, Remedy, rule
+from gpudoctor.diagnosis.rule import Claim, Claims, Remedy, Rule
 from gpudoctor.diagnosis.software.torch_fit import (
     job_torch,
     mismatched_library,
@@ -29,7 +29,7 @@ _DRIVER_LIBRARY_MISMATCH_REMEDIES = {
 }
 
 
-@rule("driver-library-mismatch", remedies=_DRIVER_LIBRARY_MISMATCH_REMEDIES)
+@Rule("driver-library-mismatch", remedies=_DRIVER_LIBRARY_MISMATCH_REMEDIES)
 def driver_library_mismatch(context: Context) -> Claims:
     """The driver's libraries do not match the loaded kernel module.
 
@@ -95,7 +95,7 @@ def _mismatch_claim(
     return claim
 
 
-@rule("driver-too-old", blames_gpus=False)
+@Rule("driver-too-old", blames_gpus=False)
 def driver_too_old(context: Context) -> Claims:
     """The driver is older than the software that needs it.
 
@@ -145,7 +145,7 @@ _CUDA_LIBRARY_MISSING_REMEDIES = {
 }
 
 
-@rule("cuda-library-missing", remedies=_CUDA_LIBRARY_MISSING_REMEDIES)
+@Rule("cuda-library-missing", remedies=_CUDA_LIBRARY_MISSING_REMEDIES)
 def cuda_library_missing(context: Context) -> Claims:
     """NVML works, but libcuda is not installed.
 

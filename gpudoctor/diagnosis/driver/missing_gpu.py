@@ -8,7 +8,7 @@ from gpudoctor.diagnosis.context import Context, has_passed, ref, unlisted
 from gpudoctor.diagnosis.gpu.commands import reset_command
 from gpudoctor.diagnosis.gpu.xid_claims import is_a_drop, xid_claims
 from gpudoctor.diagnosis.policy.expectations import missing_gpus
-from gpudoctor.diagnosis.rule import Claim, Claims, Remedy, rule
+from gpudoctor.diagnosis.rule import Claim, Claims, Remedy, Rule
 from gpudoctor.model.gpu import NVML_GPU_IS_LOST, RECOVERY_NONE, RECOVERY_REBOOT, Gpu
 from gpudoctor.model.readings import NOT_COLLECTED, Unavailable, error_code, got
 from gpudoctor.text.units import count_text
@@ -33,7 +33,7 @@ def _absent_from_nvml(context: Context, address: str | None) -> bool:
     return context.evidence.whole_node and None not in listed and address not in [None, *listed]
 
 
-@rule("gpu-fell-off-bus", reads=("host.kernel_log",), spreads=True, action="reboot")
+@Rule("gpu-fell-off-bus", reads=("host.kernel_log",), spreads=True, action="reboot")
 def gpu_fell_off_bus(context: Context) -> Claims:
     """The GPU no longer answers on the PCIe bus.
 
@@ -85,7 +85,7 @@ _GPU_INIT_FAILED_REMEDIES = {
 }
 
 
-@rule(
+@Rule(
     "gpu-init-failed",
     reads=("host.kernel_log",),
     caused_by=("driver-library-mismatch", "gpu-fell-off-bus", "gsp-timeout"),
@@ -133,7 +133,7 @@ def gpu_init_failed(context: Context) -> Claims:
     yield from xid_claims(context, "gpu-init-failed")
 
 
-@rule(
+@Rule(
     "gpu-missing",
     reads=("host.pci",),
     caused_by=("gpu-fell-off-bus", "gpu-init-failed", "no-gpu", "invalid-visible-devices"),
@@ -192,8 +192,10 @@ def gpu_missing(context: Context) -> Claims:
             )
 
 
-@rule(
+@Rule(
     "reset-required",
+    cleared_by=("recovery_action",),
+    suffers_from_neighbours=True,
     reads=("gpu.recovery_action", "gpu.repair_pending"),
     caused_by=(
         "gpu-fell-off-bus",

@@ -5,7 +5,7 @@ from gpudoctor.diagnosis.driver.cuda_failures import failures, seen_in
 from gpudoctor.diagnosis.driver.device_nodes import blocked_nodes, lost_cgroup_rules
 from gpudoctor.diagnosis.environment import RESTART_WSL
 from gpudoctor.diagnosis.gpu.commands import smi_selector
-from gpudoctor.diagnosis.rule import Claim, Claims, Remedy, rule
+from gpudoctor.diagnosis.rule import Claim, Claims, Remedy, Rule
 from gpudoctor.model.gpu import COMPUTE_PROHIBITED, NVML_NO_PERMISSION, NVML_UNKNOWN
 from gpudoctor.model.host import CONTROL_NODE
 from gpudoctor.model.logs import Message
@@ -28,7 +28,7 @@ def _container_lost_gpu(context: Context) -> bool:
     return False
 
 
-@rule("device-permission", reads=("host.nodes",))
+@Rule("device-permission", reads=("host.nodes",))
 def device_permission(context: Context) -> Claims:
     """This process may not open the driver's device nodes.
 
@@ -76,7 +76,7 @@ def device_permission(context: Context) -> Claims:
     )
 
 
-@rule("container-lost-gpu", follows=("gpu-fell-off-bus",))
+@Rule("container-lost-gpu", follows=("gpu-fell-off-bus",))
 def container_lost_gpu(context: Context) -> Claims:
     """A running container has lost its access to the GPU.
 
@@ -101,7 +101,7 @@ def container_lost_gpu(context: Context) -> Claims:
         )
 
 
-@rule("compute-prohibited", reads=("gpu.compute_mode",))
+@Rule("compute-prohibited", reads=("gpu.compute_mode",))
 def compute_prohibited(context: Context) -> Claims:
     """The GPU's compute mode forbids every CUDA context.
 
@@ -142,7 +142,7 @@ _INVALID_VISIBLE_DEVICES_REMEDIES = dict.fromkeys(
 )
 
 
-@rule("invalid-visible-devices", of_the_job=True, remedies=_INVALID_VISIBLE_DEVICES_REMEDIES)
+@Rule("invalid-visible-devices", of_the_job=True, remedies=_INVALID_VISIBLE_DEVICES_REMEDIES)
 def invalid_visible_devices(context: Context) -> Claims:
     """CUDA_VISIBLE_DEVICES hides GPUs that it seems meant to show.
 

@@ -1,27 +1,20 @@
-"""Rules about a driver that is installed and reachable, but not working."""
+"""Rules about nvidia_uvm, without which nvidia-smi works and CUDA does not."""
 
-from gpudoctor.catalog.codes import NOT_READY, OUT_OF_MEMORY
+from gpudoctor.catalog.codes import OUT_OF_MEMORY
 from gpudoctor.diagnosis.citation import cite
-from gpudoctor.diagnosis.context import Context, ref
+from gpudoctor.diagnosis.context import Context
 from gpudoctor.diagnosis.driver.cuda_failures import Failure, codes_in, failures, seen_in
 from gpudoctor.diagnosis.driver.device_nodes import uvm_node_problem
-from gpudoctor.diagnosis.driver.hangs import HARDWARE
-from gpudoctor.diagnosis.gpu.commands import reset_command
+from gpudoctor.diagnosis.driver.sleep import sleep_history
 from gpudoctor.diagnosis.gpu.xid_claims import reload_cannot_cure
 from gpudoctor.diagnosis.occupancy.allocations import blamed, working
-from gpudoctor.diagnosis.rule import Claim, Claims, Remedy, rule
-from gpudoctor.model.host import UVM_NODE, Host, initramfs_advice
+from gpudoctor.diagnosis.rule import Claim, Claims, Remedy, Rule
+from gpudoctor.model.host import UVM_NODE
 from gpudoctor.model.readings import got
-from gpudoctor.text.units import count_text, duration_text, list_text, size_text
+from gpudoctor.text.units import list_text, size_text
 
 
-def _sleep_history(host: Host) -> str:
-    if host.seconds_asleep >= 1:
-        return f"This machine has slept for {duration_text(host.seconds_asleep)} since it booted."
-    return f"This machine has slept {count_text(host.suspends, 'time')} since it booted."
-
-
-def _uvm_refuses(context: Context) -> bool:
+def uvm_refuses(context: Context) -> bool:
     return got(context.host.uvm_open) == "EIO" and not context.cuda_works
 
 
@@ -30,7 +23,7 @@ _UVM_BAD_STATE_REMEDIES = {
 }
 
 
-@rule(
+@Rule(
     "uvm-bad-state",
     reads=("host.uvm_open",),
     follows=("driver-library-mismatch", "container-lost-gpu"),
@@ -51,7 +44,7 @@ def uvm_bad_state(context: Context) -> Claims:
     Sources: cuda.h; NVIDIA's open kernel modules.
     """
     found, curable = failures(context, "uvm-bad-state"), not reload_cannot_cure(context)
-    refuses = curable and _uvm_refuses(context) and bool(context.gpus)
+    refuses = curable and uvm_refuses(context) and bool(context.gpus)
     pasted = curable and context.pasted_events("uvm-fatal")
     on_an_empty_card = [
         line for one, _ in blamed(context, "uvm-bad-state") for line in working(one)
@@ -99,7 +92,7 @@ def _free_memory(found: list[Failure]) -> list[str]:
 def _uvm_history(context: Context) -> list[str]:
     lines: list[str] = [cite(event) for event in context.events_of("uvm-fatal")[-1:]]
     if context.host.has_slept:
-        lines.append(_sleep_history(context.host))
+        lines.append(sleep_history(context.host))
     elif context.has_slept:
         resumed = context.events_of("resumed") or context.messages_of("resumed")
         lines.append(cite(resumed[-1]))
@@ -113,7 +106,7 @@ _UVM_NODE_BROKEN_REMEDIES = {
 }
 
 
-@rule("uvm-node-broken", reads=("host.nodes", "host.majors"), remedies=_UVM_NODE_BROKEN_REMEDIES)
+@Rule("uvm-node-broken", reads=("host.nodes", "host.majors"), remedies=_UVM_NODE_BROKEN_REMEDIES)
 def uvm_node_broken(context: Context) -> Claims:
     """/dev/nvidia-uvm is missing, stale or not the driver's device.
 
@@ -140,112 +133,3 @@ def uvm_node_broken(context: Context) -> Claims:
             "Run `gpudoctor fix` on the host if it fails there too, then restart the container."
         )
     yield claim
-
-
-_SLEEP_UNSAFE_REMEDIES = {
-    "sleep-refused": Remedy("fix-setup", command="gpudoctor fix --survive-sleep"),
-    "resume-refused": Remedy(
-        "fix-setup", advice="Take the nvidia modules out of the initramfs, and rebuild it."
-    ),
-}
-
-
-@rule(
-    "sleep-unsafe",
-    "warning",
-    blames_gpus=False,
-    remedies=_SLEEP_UNSAFE_REMEDIES,
-    consults=("host.sleep_setup",),
-)
-def sleep_unsafe(context: Context) -> Claims:
-    """This machine sleeps, and the driver is not set up to survive it.
-
-    What was seen: It has slept since boot, and video memory is not preserved or nothing tells the
-    driver of a sleep.
-    Why it matters: The next sleep with CUDA in use can leave nvidia_uvm in a bad state.
-    What to do: Run `gpudoctor fix --survive-sleep`, then reboot.
-    When this is wrong: You may always stop CUDA work first, or have sleep hooks of your own.
-    Sources: The power management chapter of NVIDIA's Linux driver README.
-    """
-    host, setup = context.host, got(context.host.sleep_setup)
-    if not (setup and host.has_slept and context.gpus) or setup.safe or host.container:
-        return
-    seen = [_sleep_history(host), f"NVreg_PreserveVideoMemoryAllocations is {setup.preserve}."]
-    if not setup.announced:
-        seen.append("Neither NVIDIA's sleep services nor its kernel notifiers are on.")
-    claim = Claim(
-        "CUDA may stop working after the next sleep.",
-        action="fix-setup",
-        seen=seen,
-        commands=["gpudoctor fix --survive-sleep"],
-        confidence="likely",
-    )
-    if setup.safe_after_reboot:
-        claim.seen.append("The options are in modprobe.d, but the driver was loaded without them.")
-        claim.action, claim.commands = "reboot", []
-        claim.advice = (
-            f"Reboot. If you have since they were written, the driver comes from the initramfs. "
-            f"{initramfs_advice(setup)} `gpudoctor fix --survive-sleep` gives the command."
-        )
-    yield claim
-
-
-@rule(
-    "cuda-failed",
-    caused_by=(*HARDWARE, "reset-required", "uvm-bad-state"),
-    consults=("host.uvm_open",),
-)
-def cuda_failed(context: Context) -> Claims:
-    """The active test failed with a CUDA error that no other fault id covers.
-
-    What was seen: The named call failed in a fresh process. It is only a warning if a second try
-    passed and no other GPU explains the first.
-    Why it matters: A job would fail in the same way.
-    What to do: Deal with the cause if one is linked. Otherwise reset the GPU.
-    When this is wrong: A `ulimit -v`, an MPS limit or a vGPU licence is not the GPU's fault.
-    Sources: cuda.h.
-    """
-    limit = context.host.address_space_limit
-    for failure in failures(context, "cuda-failed"):
-        claim = Claim(f"{failure.error}.", failure.gpus, action="reboot", advice="Reboot.")
-        claim.facts = codes_in([failure])
-        if failure.message:
-            claim.summary, claim.seen = "CUDA failed.", [failure.seen]
-        code = failure.error.code or 0
-        if code == OUT_OF_MEMORY and limit:
-            claim.action, claim.confidence = "fix-job", "likely"
-            claim.seen = [f"The address space is limited to {size_text(limit)}."]
-            claim.advice = "CUDA reserves far more addresses than memory. Lift the limit:"
-            claim.commands = ["ulimit -v unlimited"]
-        elif code == NOT_READY:  # any other cause of it is the fabric's
-            claim.action = "fix-setup"
-            claim.seen.append("Confidential computing is on, and the GPUs are not yet ready.")
-            claim.advice = "Run your attestation, which makes them ready. To do without one:"
-            claim.commands = ["sudo nvidia-smi conf-compute -srs 1"]
-        elif code == 102 or 805 <= code <= 810:
-            claim.action = "fix-setup"
-            claim.advice = (
-                "Check the vGPU licence." if code == 102 else "Check the MPS daemon's log."
-            )
-        elif context.host.wsl:
-            claim.advice, claim.commands = "Restart WSL from Windows:", ["wsl --shutdown"]
-        elif failure.target and not any(gpu.lost for gpu in context.gpus):
-            claim.action, claim.advice = "reset-gpu", ""
-            claim.commands = [reset_command(failure.target.gpu)]
-        yield claim
-    if failures(context):
-        return
-    if _uvm_refuses(context) and reload_cannot_cure(context):
-        summary = f"Opening {UVM_NODE} gives an I/O error, which a reload will not cure."
-        yield Claim(summary, action="reboot", advice="Reboot.")
-    for target in context.targets:
-        first = target.device.test.first_failure
-        if first and target.device.test.passed and first.code not in (OUT_OF_MEMORY, 46, 100, 101):
-            yield Claim(
-                f"{first}, but a second try passed.",
-                [ref(target)],
-                action="none",
-                advice="Check again. If it keeps happening, look for an Xid in the kernel log.",
-                severity="warning",
-                confidence="possible",
-            )

@@ -1,1 +1,1 @@
-"""Applying the rules: findings, checks, what was not checked, and the verdict."""
+"""Asking every subject, and making a report of the answers. It knows no subject by name."""

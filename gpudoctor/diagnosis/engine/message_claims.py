@@ -4,7 +4,6 @@ from collections.abc import Iterable
 
 from gpudoctor.catalog.kernel_events import address_in
 from gpudoctor.catalog.messages import CATALOG, VAGUE
-from gpudoctor.catalog.messages.entry import Decider
 from gpudoctor.diagnosis.citation import Citation, citations, cite
 from gpudoctor.diagnosis.context import Context, ref
 from gpudoctor.diagnosis.environment import decider_for
@@ -79,8 +78,7 @@ def _as_a_symptom(context: Context, claim: Claim) -> None:
         claim.confidence = "likely"
     if not claim.commands and claim.is_pasted:
         decider = decider_for(context, entries[0], entries[0].faults)
-        is_general = decider.lead == Decider("").lead
-        lead = "Other faults print this too. To rule them out:" if is_general else decider.lead
+        lead = decider.lead or "Other faults print this too. To rule them out:"
         claim.advice, claim.commands = f"{claim.advice} {lead}", [decider.command]
 
 
@@ -109,9 +107,8 @@ def guesses(context: Context, findings: list[Finding]) -> dict[str, Claim]:
     ]
     named = {finding.id for finding in findings if finding.severity != "info"}
     if any(finding.is_error for finding in findings):
-        # Something is decided. But ACS, harmless by itself, is the likeliest cause of a hang.
-        hints = [one for one in open_ended if suspects_of(context, one) == ("nccl-p2p-broken",)]
-        open_ended = hints if "nccl-timeout" in named else []
+        hints = {(cause,) for fault in named for cause in RULES[fault].hints}
+        open_ended = [one for one in open_ended if suspects_of(context, one) in hints]
     if not open_ended:
         return {}
 
@@ -130,7 +127,7 @@ def _guess(context: Context, rule: Rule, message: Message) -> Claim:
         rule.title,
         action="none",
         seen=[cite(message), *code_meanings(message)],
-        advice=decider.lead,
+        advice=decider.lead or "The text cannot decide. On that machine, this will:",
         commands=[decider.command],
         severity=_gravity(context, message).severity,
         confidence="possible",

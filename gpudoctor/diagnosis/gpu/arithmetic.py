@@ -6,7 +6,7 @@ from gpudoctor.diagnosis.context import Context, ref
 from gpudoctor.diagnosis.gpu.active_tests import wrong_results
 from gpudoctor.diagnosis.gpu.commands import RETURN_IT
 from gpudoctor.diagnosis.gpu.units import places, slips
-from gpudoctor.diagnosis.rule import Claim, Claims, rule
+from gpudoctor.diagnosis.rule import Claim, Claims, Rule
 from gpudoctor.model.gpu import Target
 from gpudoctor.model.readings import got
 from gpudoctor.model.report import Facts
@@ -14,7 +14,7 @@ from gpudoctor.model.results import ActiveTest, UnitResult
 from gpudoctor.text.units import count_text
 
 
-@rule("compute-mismatch", caused_by=("memory-corruption", "ecc-uncorrectable"))
+@Rule("compute-mismatch", caused_by=("memory-corruption", "ecc-uncorrectable"))
 def compute_mismatch(context: Context) -> Claims:
     """The GPU computed a wrong answer.
 

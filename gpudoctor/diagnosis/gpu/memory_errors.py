@@ -5,7 +5,7 @@ from gpudoctor.diagnosis.driver.cuda_failures import failures
 from gpudoctor.diagnosis.gpu.active_tests import wrong_results
 from gpudoctor.diagnosis.gpu.commands import RETURN_IT, reset_command
 from gpudoctor.diagnosis.gpu.xid_claims import xid_claims
-from gpudoctor.diagnosis.rule import Claim, Claims, Remedy, rule
+from gpudoctor.diagnosis.rule import Claim, Claims, Remedy, Rule
 from gpudoctor.model.readings import got
 from gpudoctor.text.units import count_text
 
@@ -22,8 +22,9 @@ _ECC_UNCORRECTABLE_REMEDIES = {
 }
 
 
-@rule(
+@Rule(
     "ecc-uncorrectable",
+    cleared_by=("ecc",),
     reads=("gpu.ecc", "gpu.sram_threshold_exceeded", "host.kernel_log"),
     spreads=True,
     remedies=_ECC_UNCORRECTABLE_REMEDIES,
@@ -66,7 +67,11 @@ def ecc_uncorrectable(context: Context) -> Claims:
     yield from logged
 
 
-@rule("row-remap-failed", reads=("gpu.row_remaps", "gpu.retired_pages"), action="inspect-hardware")
+@Rule(
+    "row-remap-failed",
+    reads=("gpu.row_remaps", "gpu.retired_pages"),
+    action="inspect-hardware",
+)
 def row_remap_failed(context: Context) -> Claims:
     """Bad memory could not be taken out of use.
 
@@ -90,7 +95,7 @@ def row_remap_failed(context: Context) -> Claims:
     yield from (c for c in xid_claims(context, "row-remap-failed") if c.gpus[0] not in flagged)
 
 
-@rule(
+@Rule(
     "row-remap-pending",
     "warning",
     reads=("gpu.row_remaps", "gpu.retired_pages"),
@@ -132,7 +137,7 @@ def row_remap_pending(context: Context) -> Claims:
             yield claim
 
 
-@rule("memory-corruption", caused_by=("ecc-uncorrectable",))
+@Rule("memory-corruption", caused_by=("ecc-uncorrectable",))
 def memory_corruption(context: Context) -> Claims:
     """The GPU's memory did not give back what was written.
 

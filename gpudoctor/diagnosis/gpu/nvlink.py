@@ -7,7 +7,7 @@ from gpudoctor.diagnosis.gpu.commands import reset_command
 from gpudoctor.diagnosis.gpu.growth import growth, seconds_counted
 from gpudoctor.diagnosis.gpu.xid_claims import xid_claims
 from gpudoctor.diagnosis.policy.expectations import missing_links
-from gpudoctor.diagnosis.rule import Claim, Claims, Remedy, rule
+from gpudoctor.diagnosis.rule import Claim, Claims, Remedy, Rule
 from gpudoctor.diagnosis.weight import weigh
 from gpudoctor.model.gpu import RESTART_FABRIC, Fabric, Gpu, NvLinks
 from gpudoctor.model.readings import got
@@ -34,8 +34,9 @@ _CONFIGURATION_SHIFT, _CONFIGURATION_IS_RIGHT = 8, 1
 _WITH_NO_JOBS = "A bare restart of Fabric Manager can break NVLS. With no job on any GPU:"
 
 
-@rule(
+@Rule(
     "nvlink-error",
+    cleared_by=("nvlinks",),
     reads=("gpu.nvlinks", "gpu.fabric", "host.kernel_log"),
     caused_by=("gpu-fell-off-bus", "fabric-manager-down"),
     action="reboot",
@@ -69,7 +70,8 @@ def nvlink_error(context: Context) -> Claims:
         yield from (short := list(missing_links(context, gpu)))
         if links := got(gpu.nvlinks):
             yield from _noisy_links(gpu, links)
-            yield from [] if short else _links_down(context, gpu, links)
+            if links.down and not short:
+                yield from _links_down(context, gpu, links)
         if (fabric := got(gpu.fabric)) and fabric.is_registered:
             yield from _fabric_health(gpu, fabric)
 
@@ -107,36 +109,48 @@ def _noisy_under_load(gpu: Gpu) -> Claims:
 
 
 def _links_down(context: Context, gpu: Gpu, links: NvLinks) -> Claims:
-    if not links.down:
-        return
     up, fabric = len(links.up), got(gpu.fabric)
     siblings = (got(other.nvlinks) for other in context.gpus if other.name == gpu.name)
     most = max(links.most_elsewhere, *(len(sibling.up) for sibling in siblings if sibling))
     # From NVLink 5 on, the switches are not on the PCI bus, and only the fabric state shows them.
     switched = context.host.nvswitch or bool(fabric and fabric.state)
+    is_wired = switched or up or gpu.is_on_a_board  # a card without a bridge has none up
     cut_down = up >= _CUT_DOWN_LINKS and any(model in (gpu.name or "") for model in _CUT_DOWN)
-    alone = max(len(context.cards), got(context.driver.gpu_count) or 0) <= 1
-    if up < most and (switched or up or gpu.is_on_a_board):  # a card without a bridge has none up
-        summary = f"Only {up} NVLinks are up; a neighbour has {most}."
-        claim = _reset_claim(gpu, summary, "error" if switched else "warning")
-        if switched and not (fabric and fabric.is_registering):
-            claim.confidence = "confirmed"
-        elif context.host.virtual and not switched:
-            claim.summary += " That is usual where a virtual machine has part of a board."
-            claim.severity, claim.action, claim.commands = "info", "none", []
+    if up < most and is_wired:
+        claim = _fewer_than_a_neighbour(context, gpu, up, most, switched)
     elif switched and not cut_down:
-        summary = f"Only {up} of {up + len(links.down)} NVLinks to the switches are up."
-        claim = _reset_claim(gpu, summary)
-        if alone and not up:  # a virtual machine with one GPU of a board has them turned off
-            claim.severity, claim.action, claim.commands = "info", "none", []
-        elif not alone:
-            claim.action, claim.commands = "fix-setup", list(RESTART_FABRIC)
-            claim.advice = f"If they stay down, have the baseboard inspected. {_WITH_NO_JOBS}"
+        claim = _short_of_the_switches(context, gpu, links)
     else:
         return
     claim.seen = [f"{gpu.label}, down: {list_text(links.down)}."]
-    claim.facts = {"links_up": up}
+    claim.facts, claim.is_beyond_testing = {"links_up": up}, True
     yield claim
+
+
+def _fewer_than_a_neighbour(
+    context: Context, gpu: Gpu, up: int, most: int, switched: bool
+) -> Claim:
+    summary, fabric = f"Only {up} NVLinks are up; a neighbour has {most}.", got(gpu.fabric)
+    claim = _reset_claim(gpu, summary, "error" if switched else "warning")
+    if switched and not (fabric and fabric.is_registering):
+        claim.confidence = "confirmed"
+    elif context.host.virtual and not switched:
+        claim.summary += " That is usual where a virtual machine has part of a board."
+        claim.severity, claim.action, claim.commands = "info", "none", []
+    return claim
+
+
+def _short_of_the_switches(context: Context, gpu: Gpu, links: NvLinks) -> Claim:
+    up = len(links.up)
+    claim = _reset_claim(
+        gpu, f"Only {up} of {up + len(links.down)} NVLinks to the switches are up."
+    )
+    if max(len(context.cards), got(context.driver.gpu_count) or 0) > 1:
+        claim.action, claim.commands = "fix-setup", list(RESTART_FABRIC)
+        claim.advice = f"If they stay down, have the baseboard inspected. {_WITH_NO_JOBS}"
+    elif not up:  # a virtual machine with one GPU of a board has them turned off
+        claim.severity, claim.action, claim.commands = "info", "none", []
+    return claim
 
 
 def _fabric_health(gpu: Gpu, fabric: Fabric) -> Claims:
@@ -184,6 +198,7 @@ def _switch_errors(context: Context) -> Claims:
             advice="Reset every GPU and switch, or reboot. If it returns, contact the vendor.",
             severity=gravity.severity,
             confidence=gravity.confidence,
+            is_beyond_testing=True,
         )
     elif pasted := context.pasted_events("sxid"):
         summary = "An NVSwitch reported an error, but no fatal one."
@@ -217,7 +232,11 @@ _FABRIC_MANAGER_DOWN_REMEDIES = {
 }
 
 
-@rule("fabric-manager-down", reads=("gpu.fabric",), remedies=_FABRIC_MANAGER_DOWN_REMEDIES)
+@Rule(
+    "fabric-manager-down",
+    reads=("gpu.fabric",),
+    remedies=_FABRIC_MANAGER_DOWN_REMEDIES,
+)
 def fabric_manager_down(context: Context) -> Claims:
     """The NVSwitch fabric is not up, so CUDA will not start or cannot use the links.
 

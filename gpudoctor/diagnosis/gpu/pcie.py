@@ -4,7 +4,7 @@ from gpudoctor.diagnosis.context import Context, ref
 from gpudoctor.diagnosis.gpu.growth import growth, seconds_counted
 from gpudoctor.diagnosis.node.pcie_path import path_claims
 from gpudoctor.diagnosis.rdma.port_states import MOVE_THE_INSTANCE
-from gpudoctor.diagnosis.rule import Claim, Claims, rule
+from gpudoctor.diagnosis.rule import Claim, Claims, Rule
 from gpudoctor.model.gpu import Gpu, PcieLink
 from gpudoctor.model.readings import got
 from gpudoctor.text.units import list_text
@@ -14,7 +14,7 @@ _LOADED = 50  # per cent utilisation
 _RESEAT = "Reseat the card or its riser, and check the slot's BIOS settings."
 
 
-@rule(
+@Rule(
     "pcie-degraded",
     "warning",
     reads=("gpu.pcie",),

@@ -5,7 +5,7 @@ from gpudoctor.diagnosis.gpu.speed import shortfalls
 from gpudoctor.diagnosis.gpu.units import places
 from gpudoctor.diagnosis.nccl.distributed import job_claims
 from gpudoctor.diagnosis.policy.expectations import below_floors
-from gpudoctor.diagnosis.rule import Claim, Claims, rule
+from gpudoctor.diagnosis.rule import Claim, Claims, Rule
 from gpudoctor.model.gpu import Target
 from gpudoctor.model.readings import got
 from gpudoctor.text.units import list_text, rate_text
@@ -18,7 +18,7 @@ _SUBJECTS = {
 }
 
 
-@rule(
+@Rule(
     "underperforming",
     "warning",
     consults=("device.clients",),

@@ -1,7 +1,7 @@
 """Rules about heat and power."""
 
 from gpudoctor.diagnosis.context import Context, ref
-from gpudoctor.diagnosis.rule import Claim, Claims, rule
+from gpudoctor.diagnosis.rule import Claim, Claims, Rule
 from gpudoctor.model.gpu import POWER_BRAKE, Gpu
 from gpudoctor.model.readings import got
 from gpudoctor.model.results import Stress
@@ -36,9 +36,10 @@ def _heat(gpu: Gpu) -> list[str]:
     return [f"{gpu.label} reached {_peak_temperature(gpu)} C{limit}."]
 
 
-@rule(
+@Rule(
     "thermal-throttle",
     "warning",
+    cleared_by=("clock_reasons",),
     reads=("gpu.clock_reasons", "gpu.temperature"),
     action="inspect-hardware",
 )
@@ -74,7 +75,7 @@ def thermal_throttle(context: Context) -> Claims:
             )
 
 
-@rule("power-brake", reads=("gpu.clock_reasons",))
+@Rule("power-brake", reads=("gpu.clock_reasons",))
 def power_brake(context: Context) -> Claims:
     """The machine is holding the GPU's power brake.
 

@@ -5,7 +5,7 @@ from gpudoctor.diagnosis.gpu.commands import smi_selector
 from gpudoctor.diagnosis.gpu.growth import growth
 from gpudoctor.diagnosis.gpu.memory_errors import MOST_RETIRED_PAGES
 from gpudoctor.diagnosis.node.counters import rises
-from gpudoctor.diagnosis.rule import Claim, Claims, rule
+from gpudoctor.diagnosis.rule import Claim, Claims, Rule
 from gpudoctor.model.gpu import Gpu
 from gpudoctor.model.readings import got
 from gpudoctor.text.units import count_text
@@ -17,7 +17,7 @@ _PLAN = "Plan to have the GPU replaced. For the vendor:"
 _TICKET = "gpudoctor check --report bundle:ticket.tar.gz"
 
 
-@rule(
+@Rule(
     "memory-wear",
     "warning",
     consults=("gpu.row_remaps", "gpu.retired_pages", "gpu.ecc"),

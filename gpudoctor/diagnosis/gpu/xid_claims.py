@@ -82,7 +82,7 @@ def reload_cannot_cure(context: Context) -> bool:
             return True
     if context.messages_of("gpu-lost", "cuda-ecc") or context.pasted_events("off-bus"):
         return True
-    answering = {gpu.pci for gpu in context.gpus if got(gpu.answered)}
+    answering = {gpu.pci for gpu in context.answering}
     dropped = {event.pci for event in context.events if is_a_drop(event)}
     if context.events_of("uvm-fatal") and dropped - answering:
         return True  # even a GPU out of our scope takes UVM down with it

@@ -3,11 +3,11 @@
 from gpudoctor.diagnosis.context import Context
 from gpudoctor.diagnosis.gpu.sick_cards import claim_against, sick_cards
 from gpudoctor.diagnosis.gpu.xid_claims import AFTER_A_LOCK_UP, xid_claims
-from gpudoctor.diagnosis.rule import Claims, Remedy, rule
+from gpudoctor.diagnosis.rule import Claims, Remedy, Rule
 from gpudoctor.model.logs import Message
 
 
-@rule(
+@Rule(
     "xid-error",
     reads=("host.kernel_log",),
     caused_by=("gpu-fell-off-bus", "gsp-timeout"),
@@ -31,7 +31,7 @@ def xid_error(context: Context) -> Claims:
     yield from xid_claims(context, "xid-error")
 
 
-@rule(
+@Rule(
     "gsp-timeout", reads=("host.kernel_log",), caused_by=("gpu-fell-off-bus",), action="reset-gpu"
 )
 def gsp_timeout(context: Context) -> Claims:
@@ -64,7 +64,7 @@ def _find_the_line(context: Context, message: Message) -> Remedy:
     return Remedy("fix-job", advice, "export CUDA_LAUNCH_BLOCKING=1")
 
 
-@rule(
+@Rule(
     "app-gpu-fault",
     "info",
     reads=("host.kernel_log",),

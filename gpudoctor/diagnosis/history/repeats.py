@@ -4,7 +4,7 @@ from shlex import quote
 
 from gpudoctor.diagnosis.context import Context, ref
 from gpudoctor.diagnosis.history.episodes import repeats
-from gpudoctor.diagnosis.rule import Claim, Claims, rule
+from gpudoctor.diagnosis.rule import Claim, Claims, Rule
 from gpudoctor.model.history import History
 from gpudoctor.model.readings import got
 from gpudoctor.text.units import DAY, count_text
@@ -12,7 +12,7 @@ from gpudoctor.text.units import DAY, count_text
 _MOST_SHOWN = 5
 
 
-@rule("repeat-offender", action="inspect-hardware")
+@Rule("repeat-offender", action="inspect-hardware")
 def repeat_offender(context: Context) -> Claims:
     """The GPU keeps failing, though it may test clean now.
 

@@ -88,7 +88,7 @@ def _of_its_gpus(evidence: Evidence, found: Finding, now: float) -> Iterator[Sig
         latched = gpu is None or bool(has_latched(gpu))
         for_life = found.id == "row-remap-failed" or bool(gpu and got(gpu.sram_threshold_exceeded))
         # A line that the log still holds is no new error.
-        if (where.uuid or where.pci) and (latched or "xid" not in found.facts):
+        if (where.uuid or where.pci) and (latched or not found.from_the_kernel):
             yield Sighting(
                 where.uuid, where.pci, now, found.id, found.summary, True, latched, for_life
             )

@@ -1,8 +1,11 @@
 """Claims about ranks that hold a job up, from a live look, a log or flight recorders."""
 
 from collections.abc import Iterator
+from functools import partial
 
-from gpudoctor.diagnosis.citation import cite
+from gpudoctor.catalog.kernel_events import Event
+from gpudoctor.collectives.lags import OPERATIONS
+from gpudoctor.diagnosis.citation import citations, cite
 from gpudoctor.diagnosis.context import Context
 from gpudoctor.diagnosis.jobs.state import (
     Trouble,
@@ -16,6 +19,7 @@ from gpudoctor.diagnosis.jobs.state import (
 from gpudoctor.diagnosis.rule import Claim, Claims
 from gpudoctor.model.collectives import Rank, Standing
 from gpudoctor.model.jobs import LiveJob, Member
+from gpudoctor.model.report import THE_JOB, Finding
 from gpudoctor.text.units import count_text, duration_text, list_text
 
 SURE_AFTER = 120.0  # seconds; saving a checkpoint looks like a hang for a while
@@ -27,6 +31,7 @@ SAME_CALLS = (
     "batches, or logging, evaluating or saving on rank 0 alone."
 )
 _FAULTS = {"mismatch": "collective-mismatch", "missing": "rank-died", "straggler": "straggler"}
+STALLS = ("job-hung", *_FAULTS.values())
 _DOING = {"": "", "loading": ", waiting for its DataLoader", "saving": ", saving or loading a file"}
 _DATALOADER = (
     "Look for a sample or a file system that blocks. DataLoader(timeout=...) turns that into an "
@@ -117,7 +122,7 @@ def _summary(trouble: Trouble) -> str:
     if trouble.kind == "straggler":
         return f"{who} {'keep' if several else 'keeps'} the other ranks waiting."
     call = f"{standing.operation} {standing.awaited}"
-    if " of " in standing.operation:
+    if standing.operation not in OPERATIONS:  # it comes with the shapes of its tensors
         call = f"collective {standing.awaited}, {standing.operation}"
     others = _ranks(standing.waiting, standing.waiting_count)
     waiting = f"{others} {'is' if standing.waiting_count == 1 else 'are'} waiting"
@@ -134,7 +139,7 @@ def _summary(trouble: Trouble) -> str:
 
 
 def _claim(trouble: Trouble) -> Claim:
-    claim = Claim(_summary(trouble), action="fix-job", confidence="likely", subject="the job")
+    claim = Claim(_summary(trouble), action="fix-job", confidence="likely", subject=THE_JOB)
     claim.ranks = trouble.numbers
     if len(hosts := {rank.host for rank in trouble.culprits}) == 1 and any(hosts):
         claim.facts["host"] = hosts.pop()
@@ -194,6 +199,7 @@ def point_to_the_dumps(context: Context, claim: Claim) -> None:
 def _live_claim(context: Context, job: LiveJob, trouble: Trouble) -> Claim:
     claim = _claim(trouble)
     claim.subject, claim.facts["pid"] = job.label, job.pid
+    claim.was_hit_by = partial(_was_hit, job)
     members = list(filter(None, (member_of(job, rank) for rank in trouble.culprits)))
     if len(trouble.culprits) == 1 and members and members[0].line:
         claim.summary += f" It is at {members[0].line}{_DOING[members[0].doing]}."
@@ -229,10 +235,18 @@ def _live_claim(context: Context, job: LiveJob, trouble: Trouble) -> Claim:
 
 def _is_its(context: Context, job: LiveJob, address: str | None, age: float | None) -> bool:
     on_its_gpu = any(gpu.pci == address and gpu.index in job.gpus for gpu in context.gpus)
-    return on_its_gpu and is_during(job, age)
+    return on_its_gpu and _is_during(job, age)
 
 
-def is_during(job: LiveJob, age: float | None) -> bool:
+def _was_hit(job: LiveJob, cause: Finding) -> bool:
+    """Whether the fault was on the job's own GPUs, and in its time."""
+    events = [line.source for line in citations(cause.seen) if isinstance(line.source, Event)]
+    on_its_gpus = not cause.gpus or any(gpu.index in job.gpus for gpu in cause.gpus)
+    is_timely = not events or any(_is_during(job, event.age) for event in events)
+    return on_its_gpus and is_timely and cause.id != "gpu-occupied"  # the job is the occupant
+
+
+def _is_during(job: LiveJob, age: float | None) -> bool:
     return age is not None and age <= min(job.seconds, _XID_REACH + job.still)
 
 

@@ -3,14 +3,14 @@
 from gpudoctor.diagnosis.citation import cite
 from gpudoctor.diagnosis.context import Context
 from gpudoctor.diagnosis.jobs.endings import dead_rank, sudden_death
-from gpudoctor.diagnosis.rule import Claim, Claims, rule
+from gpudoctor.diagnosis.rule import Claim, Claims, Rule
 from gpudoctor.model.report import Confidence
 
 _NEED_LESS = "To need less, use fewer DataLoader workers, and load weights straight to the GPU."
 _ASK_THE_KERNEL = "sudo dmesg | grep -i 'out of memory'"
 
 
-@rule("host-oom", blames_gpus=False, action="fix-job")
+@Rule("host-oom", blames_gpus=False, action="fix-job")
 def host_oom(context: Context) -> Claims:
     """The host's memory ran out, not the GPU's.
 

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 
 from gpudoctor.catalog.kernel_events import Event
 from gpudoctor.catalog.xids import UNLISTED, XIDS, Xid
-from gpudoctor.diagnosis.citation import citations, cite
+from gpudoctor.diagnosis.citation import cite, quotes_a_file
 from gpudoctor.diagnosis.context import Context, ref
+from gpudoctor.diagnosis.jobs.claims import STALLS
 from gpudoctor.diagnosis.jobs.logged_failure import claim_of, logged_failure
 from gpudoctor.diagnosis.jobs.watch import room_left
-from gpudoctor.diagnosis.rule import Claim, Claims, rule
-from gpudoctor.model.report import Facts, Finding
+from gpudoctor.diagnosis.rule import Claim, Claims, Rule
+from gpudoctor.model.report import THE_JOB, Facts, Finding
 from gpudoctor.model.watch import Blame, Watched
 from gpudoctor.text.units import GIB, count_text
 
@@ -25,7 +26,7 @@ _BLAME: dict[Blame, str] = {
 }
 
 
-@rule("job-failed", "info", blames_gpus=False, last=True)
+@Rule("job-failed", "info", blames_gpus=False, last=True)
 def job_failed(context: Context) -> Claims:
     """A job failed.
 
@@ -61,14 +62,13 @@ def job_failed(context: Context) -> Claims:
         seen=reasons,
         confidence="possible" if blame == "unknown" else "likely",
         facts=facts,
-        subject="the job",
+        subject=THE_JOB,
     )
 
 
 def _is_about_the_job(finding: Finding) -> bool:
     """It comes from the job's output or its ranks, and not from the check afterwards."""
-    is_quoted = any(line.quote for line in citations(finding.seen))
-    return finding.is_error and (is_quoted or "pid" in finding.facts)
+    return finding.is_error and (quotes_a_file(finding.seen) or finding.id in STALLS)
 
 
 def _blame(context: Context, figures: Watched) -> tuple[Blame, list[str]]:

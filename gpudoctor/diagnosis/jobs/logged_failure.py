@@ -10,6 +10,7 @@ from gpudoctor.diagnosis.jobs.endings import job_ending
 from gpudoctor.diagnosis.messages import code_meanings
 from gpudoctor.diagnosis.rule import Claim
 from gpudoctor.model.logs import EndingKind, Failure
+from gpudoctor.model.report import THE_JOB
 
 _BEGIN = "Begin at the quoted line."
 _ENDINGS: dict[EndingKind, tuple[str, str]] = {
@@ -72,7 +73,7 @@ def claim_of(context: Context, failure: Failure) -> Claim:
         confidence="likely",
         facts={"blame": "job" if kind == "bug" else "unknown"},
         ranks=[failure.first.rank] if failure.first.rank is not None and kind == "bug" else [],
-        subject="the job",
+        subject=THE_JOB,
     )
     if failure.layer:
         claim.facts["layer"] = failure.layer

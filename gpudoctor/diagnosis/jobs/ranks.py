@@ -6,17 +6,25 @@ from gpudoctor.diagnosis.context import Context
 from gpudoctor.diagnosis.jobs.claims import ASK_THE_KERNEL, SUSPECT_THE_MEMORY, stall_claims
 from gpudoctor.diagnosis.jobs.endings import dead_rank, lost_a_peer_first
 from gpudoctor.diagnosis.messages import showing
-from gpudoctor.diagnosis.nccl.transport import KILLS_A_RANK
-from gpudoctor.diagnosis.rule import Claim, Claims, rule
+from gpudoctor.diagnosis.rule import Claim, Claims, Rule
+from gpudoctor.model.report import THE_JOB
 
+# One rank's death leaves the others to time out, or to lose their connections.
+KILLS_A_RANK = (
+    *("gpu-fell-off-bus", "nvlink-error", "ecc-uncorrectable", "fabric-manager-down"),
+    *("gsp-timeout", "xid-error", "uvm-bad-state", "app-gpu-fault", "out-of-memory"),
+    *("memory-fragmentation", "gpu-occupied", "shm-too-small", "host-oom", "rank-died"),
+    *("extension-mismatch", "gpu-feature-unsupported", "cuda-library-conflict"),
+)
 _STALLS_A_RANK = (
     *("gpu-fell-off-bus", "nvlink-error", "ecc-uncorrectable", "gsp-timeout", "xid-error"),
     *("fabric-manager-down", "uvm-bad-state", "driver-hung"),
 )
 
 
-@rule(
+@Rule(
     "rank-died",
+    of_a_process=True,
     caused_by=_STALLS_A_RANK,
     follows=tuple(fault for fault in KILLS_A_RANK if fault != "rank-died"),
     of_the_job=True,
@@ -55,7 +63,7 @@ def rank_died(context: Context) -> Claims:
             advice=advice,
             commands=[command],
             ranks=[] if ending.rank is None else [ending.rank],
-            subject="the job",
+            subject=THE_JOB,
         )
         return
     workers = context.messages_of("worker-died")
@@ -71,12 +79,13 @@ def rank_died(context: Context) -> Claims:
             advice="Its own log may say why. If not, suspect the host's memory. On its node:",
             commands=[ASK_THE_KERNEL],
             ranks=[int(rank)] if rank.isdecimal() else [],
-            subject="the job",
+            subject=THE_JOB,
         )
 
 
-@rule(
+@Rule(
     "collective-mismatch",
+    of_a_process=True,
     follows=("rank-died", "host-oom"),
     of_the_job=True,
     action="fix-job",
@@ -101,12 +110,13 @@ def collective_mismatch(context: Context) -> Claims:
             seen=list(map(cite, told)),
             advice="Look for a branch, a model or a tensor's shape that differs between ranks, "
             "such as logging, evaluating or saving on rank 0 alone.",
-            subject="the job",
+            subject=THE_JOB,
         )
 
 
-@rule(
+@Rule(
     "job-hung",
+    of_a_process=True,
     caused_by=_STALLS_A_RANK,
     follows=(*KILLS_A_RANK, "collective-mismatch", "rdma-error"),
     of_the_job=True,
@@ -129,9 +139,10 @@ def job_hung(context: Context) -> Claims:
         yield from stall_claims(context, "job-hung")
 
 
-@rule(
+@Rule(
     "straggler",
     "warning",
+    of_a_process=True,
     caused_by=("thermal-throttle", "power-brake", "pcie-degraded", "nvlink-error"),
     of_the_job=True,
     action="fix-job",

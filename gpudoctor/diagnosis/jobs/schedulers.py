@@ -1,7 +1,7 @@
 """The rule about a scheduler that has the wrong idea of a node's GPUs."""
 
 from gpudoctor.diagnosis.context import Context
-from gpudoctor.diagnosis.rule import Claims, Remedy, rule
+from gpudoctor.diagnosis.rule import Claims, Remedy, Rule
 from gpudoctor.model.logs import Message
 
 _DESCRIBE_THE_NODE = Remedy(
@@ -19,7 +19,7 @@ def _compare_the_request(_: Context, message: Message) -> Remedy:
     return Remedy("fix-job", advice, "ray status" if is_rays else 'sinfo -o "%P %N %G %c %m"')
 
 
-@rule(
+@Rule(
     "scheduler-misconfigured",
     blames_gpus=False,
     remedies={"gres-differs": _DESCRIBE_THE_NODE, "request-unmet": _compare_the_request},

@@ -1,11 +1,11 @@
 """What a watched run comes to, beside its findings."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import cast
 
 from gpudoctor.diagnosis.context import Context
-from gpudoctor.model.report import Finding, NotChecked
+from gpudoctor.diagnosis.subject import Gap, Gaps
+from gpudoctor.model.report import Finding
 from gpudoctor.model.watch import Blame, Growth, ProcessUse, Watched, WatchEvidence
 from gpudoctor.text.units import GIB, MIB, duration_text, size_text
 
@@ -15,11 +15,8 @@ def room_left(figures: Watched) -> dict[int, int]:
     used = {use.uuid for use in figures.processes if use.in_job}
     room = {}
     for use in figures.gpus:
-        if (
-            use.total_bytes
-            and use.peak_bytes
-            and (use.uuid in used if used else use.peak_bytes > GIB)
-        ):
+        was_used = use.uuid in used if used else (use.peak_bytes or 0) > GIB
+        if was_used and use.total_bytes and use.peak_bytes:
             room[use.index] = use.total_bytes - use.peak_bytes
     return room
 
@@ -63,20 +60,14 @@ def watch_figures(watch: WatchEvidence, findings: list[Finding]) -> Watched:
     return figures
 
 
-def watch_gaps(context: Context, watch: WatchEvidence) -> Iterator[NotChecked]:
-    for why in watch.unanswered:
-        yield NotChecked("some samples", why)
+def watch_gaps(context: Context, watch: WatchEvidence) -> Gaps:
+    yield from (Gap("some samples", why) for why in watch.unanswered)
     if watch.unread:
-        yield NotChecked("some of the job's output", watch.unread)
-    for why in watch.untraced:
-        yield NotChecked("the trace", why)
+        yield Gap("some of the job's output", watch.unread)
+    yield from (Gap("the trace", why) for why in watch.untraced)
+    least, why = GIB, "no process lists it"
+    if context.host.container:
+        least, why = 256 * MIB, "this container may not see the PIDs"
     for use in watch.figures.gpus:
-        if use.unattributed_bytes > (256 * MIB if context.host.container else GIB):
-            why = (
-                "this container may not see the PIDs"
-                if context.host.container
-                else "no process lists it"
-            )
-            yield NotChecked(
-                f"whose {size_text(use.unattributed_bytes)} of GPU {use.index}'s peak was", why
-            )
+        if (size := use.unattributed_bytes) > least:
+            yield Gap(f"whose {size_text(size)} of GPU {use.index}'s peak was", why)

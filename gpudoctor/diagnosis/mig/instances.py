@@ -2,7 +2,7 @@
 
 from gpudoctor.diagnosis.context import Context, ref
 from gpudoctor.diagnosis.gpu.commands import reset_command, smi_selector
-from gpudoctor.diagnosis.rule import Claim, Claims, Remedy, rule
+from gpudoctor.diagnosis.rule import Claim, Claims, Remedy, Rule
 from gpudoctor.model.readings import got
 
 _MIG_NO_INSTANCES_REMEDIES = {
@@ -10,7 +10,7 @@ _MIG_NO_INSTANCES_REMEDIES = {
 }
 
 
-@rule("mig-no-instances", reads=("gpu.mig_count",), remedies=_MIG_NO_INSTANCES_REMEDIES)
+@Rule("mig-no-instances", reads=("gpu.mig_count",), remedies=_MIG_NO_INSTANCES_REMEDIES)
 def mig_no_instances(context: Context) -> Claims:
     """MIG is on, but the GPU has no instance to run on.
 
@@ -35,7 +35,7 @@ def mig_no_instances(context: Context) -> Claims:
             yield claim
 
 
-@rule("mig-mode-pending", "warning", reads=("gpu.mig_mode",), action="reset-gpu")
+@Rule("mig-mode-pending", "warning", reads=("gpu.mig_mode",), action="reset-gpu")
 def mig_mode_pending(context: Context) -> Claims:
     """A change of MIG mode is waiting for a reset.
 

@@ -10,7 +10,7 @@ from gpudoctor.diagnosis.nccl.attempts import SLOWEST_START
 from gpudoctor.diagnosis.nccl.pairing import SLOW, bad_groups, culprits
 from gpudoctor.diagnosis.rule import Claim, Claims
 from gpudoctor.model.distributed import DistributedEvidence, Round
-from gpudoctor.model.report import Action, NotChecked
+from gpudoctor.model.report import THE_JOB, Action, NotChecked
 from gpudoctor.model.request import Request
 from gpudoctor.text.units import list_text, plural
 
@@ -48,7 +48,7 @@ def _claims(job: DistributedEvidence, trouble: _Trouble) -> Claims:
     )
     claim.severity = "warning" if trouble.fault == "underperforming" else "error"
     if not trouble.ranks:
-        yield replace(claim, confidence="likely", subject="the job")
+        yield replace(claim, confidence="likely", subject=THE_JOB)
     hosts, by_host = job.hosts, defaultdict(list)
     for rank in trouble.ranks:
         by_host[hosts.get(rank)].append(rank)

@@ -8,7 +8,7 @@ from gpudoctor.diagnosis.context import Context, ref
 from gpudoctor.diagnosis.messages import showing
 from gpudoctor.diagnosis.nccl.attempts import rejected_layout
 from gpudoctor.diagnosis.nccl.failure import NcclFailure
-from gpudoctor.diagnosis.rule import Claim, Claims, rule
+from gpudoctor.diagnosis.rule import Claim, Claims, Rule
 from gpudoctor.model.nccl import MULTI_RANK, Nccl
 from gpudoctor.model.readings import Unavailable
 from gpudoctor.text.units import list_text
@@ -68,7 +68,7 @@ def _logged(context: Context, fault: str, summary: str, advice: str) -> Claims:
         yield claim
 
 
-@rule("nccl-duplicate-gpu", of_the_job=True)
+@Rule("nccl-duplicate-gpu", of_the_job=True)
 def nccl_duplicate_gpu(context: Context) -> Claims:
     """Two ranks are planned for one GPU, which NCCL refuses.
 
@@ -97,7 +97,7 @@ def nccl_duplicate_gpu(context: Context) -> Claims:
     yield claim
 
 
-@rule("mig-nccl-unsupported", caused_by=("nccl-duplicate-gpu",), of_the_job=True)
+@Rule("mig-nccl-unsupported", caused_by=("nccl-duplicate-gpu",), of_the_job=True)
 def mig_nccl_unsupported(context: Context) -> Claims:
     """Ranks are planned for MIG instances, on which NVIDIA does not support NCCL.
 

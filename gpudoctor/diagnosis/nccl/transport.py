@@ -5,23 +5,17 @@ import re
 from gpudoctor.diagnosis.citation import cite
 from gpudoctor.diagnosis.context import Context, ref
 from gpudoctor.diagnosis.jobs.claims import logged_troubles, point_to_the_dumps
+from gpudoctor.diagnosis.jobs.ranks import KILLS_A_RANK
 from gpudoctor.diagnosis.nccl.distributed import job_claims
 from gpudoctor.diagnosis.nccl.failure import NcclFailure, analyse, host_settings
-from gpudoctor.diagnosis.rule import Claim, Claims, Remedies, Remedy, rule
+from gpudoctor.diagnosis.rule import Claim, Claims, Remedies, Remedy, Rule
 from gpudoctor.model.logs import Message
 from gpudoctor.text.units import MIB
 
 _HARDWARE = ("gpu-fell-off-bus", "nvlink-error", "ecc-uncorrectable", "fabric-manager-down")
-# One rank's death leaves the others to time out, or to lose their connections.
 _CANNOT_START = (
     *("nccl-duplicate-gpu", "mig-nccl-unsupported", "driver-too-old", "driver-library-mismatch"),
     *("torch-arch-unsupported", "exclusive-mode-busy", "container-lost-gpu"),
-)
-KILLS_A_RANK = (
-    *_HARDWARE,
-    *("gsp-timeout", "xid-error", "uvm-bad-state", "app-gpu-fault", "out-of-memory"),
-    *("memory-fragmentation", "gpu-occupied", "shm-too-small", "host-oom", "rank-died"),
-    *("extension-mismatch", "gpu-feature-unsupported", "cuda-library-conflict"),
 )
 _SMALL_SHM = 512 * MIB
 _P2P_ADVICE = "The usual cure is to boot with iommu=pt, or on bare metal to turn ACS off."
@@ -99,7 +93,7 @@ _NCCL_P2P_BROKEN_REMEDIES = {
 }
 
 
-@rule("nccl-p2p-broken", caused_by=_HARDWARE, blames_gpus=False, remedies=_NCCL_P2P_BROKEN_REMEDIES)
+@Rule("nccl-p2p-broken", caused_by=_HARDWARE, blames_gpus=False, remedies=_NCCL_P2P_BROKEN_REMEDIES)
 def nccl_p2p_broken(context: Context) -> Claims:
     """Direct traffic between GPUs fails or hangs.
 
@@ -141,7 +135,7 @@ _SHM_TOO_SMALL_REMEDIES = {
 }
 
 
-@rule("shm-too-small", blames_gpus=False, remedies=_SHM_TOO_SMALL_REMEDIES)
+@Rule("shm-too-small", blames_gpus=False, remedies=_SHM_TOO_SMALL_REMEDIES)
 def shm_too_small(context: Context) -> Claims:
     """NCCL cannot get the shared memory that it needs.
 
@@ -197,7 +191,7 @@ _NCCL_NETWORK_REMEDIES: Remedies = {
 }
 
 
-@rule(
+@Rule(
     "nccl-network",
     caused_by=("rdma-error",),
     follows=KILLS_A_RANK,
@@ -229,8 +223,9 @@ def nccl_network(context: Context) -> Claims:
         )
 
 
-@rule(
+@Rule(
     "nccl-timeout",
+    hints=("nccl-p2p-broken",),
     follows=(*KILLS_A_RANK, "collective-mismatch", "rdma-error", "nccl-network", "job-hung"),
     caused_by=(*_HARDWARE, "nccl-p2p-broken"),
     blames_gpus=False,
@@ -288,7 +283,7 @@ def _watchdog_claim(context: Context, message: Message) -> Claim:
     return claim
 
 
-@rule(
+@Rule(
     "nccl-failed",
     caused_by=(*_HARDWARE, "nccl-p2p-broken"),
     blames_gpus=False,

@@ -3,7 +3,7 @@
 from gpudoctor.diagnosis.context import Context
 from gpudoctor.diagnosis.node.counters import rises
 from gpudoctor.diagnosis.node.kernel_lines import from_line, latest
-from gpudoctor.diagnosis.rule import Claim, Claims, rule
+from gpudoctor.diagnosis.rule import Claim, Claims, Rule
 from gpudoctor.model.node import HostHardware
 from gpudoctor.model.readings import got
 from gpudoctor.text.units import count_text
@@ -17,7 +17,7 @@ _DRIVE = "Power-cycle the machine. If the drive fails again, have it replaced."
 _PROCESSOR = "Look the error up in the BMC's event log, and send both to the server's vendor."
 
 
-@rule("host-hardware-error", consults=("host.hardware",), blames_gpus=False, check="host")
+@Rule("host-hardware-error", consults=("host.hardware",), blames_gpus=False, check="host")
 def host_hardware_error(context: Context) -> Claims:
     """The host's memory, a processor or an NVMe drive has failed.
 

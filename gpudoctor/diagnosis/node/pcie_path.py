@@ -22,13 +22,9 @@ def _paths(context: Context) -> list[tuple[str, PciePath]]:
     """Those of the GPUs in scope and of the adapters that jobs use, each with its end's name."""
     adapters = {one.name for one in Ports(context).adapters}
     gpus = {gpu.pci: gpu.label for gpu in context.gpus if not gpu.shares_system_memory}
-    return [
-        (name, path)
-        for path in got(context.host.pcie_paths) or []
-        if path.devices
-        for name in [path.adapter or gpus.get(path.devices[-1].address)]
-        if name and (path.adapter is None or name in adapters)
-    ]
+    paths = [path for path in got(context.host.pcie_paths) or [] if path.devices]
+    named = ((path.adapter or gpus.get(path.devices[-1].address), path) for path in paths)
+    return [(name, path) for name, path in named if name and (name in adapters or not path.adapter)]
 
 
 def path_claims(context: Context, judged_under_load: Collection[str | None]) -> Claims:
@@ -38,12 +34,13 @@ def path_claims(context: Context, judged_under_load: Collection[str | None]) -> 
         for device in path.devices:
             behind[device.address].append(name)
     adapters = {path.devices[-1].address: name for name, path in paths if path.adapter}
+    counted = list(_counted(context, behind))
+    with_counts = {claim.subject for claim in counted}
     claims = [
         *(claim for _, path in paths for claim in _narrow(path, judged_under_load)),
-        *_counted(context, behind),
+        *counted,
+        *(claim for claim in _logged(context, behind) if claim.subject not in with_counts),
     ]
-    counted = {claim.subject for claim in claims if "width" not in claim.facts}
-    claims += (claim for claim in _logged(context, behind) if claim.subject not in counted)
     for claim in claims:
         address = claim.subject or ""
         claim.subject = adapters.get(address, address)

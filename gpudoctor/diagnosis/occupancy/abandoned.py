@@ -2,11 +2,11 @@
 
 from gpudoctor.diagnosis.context import Context
 from gpudoctor.diagnosis.jobs.state import is_abandoned, is_stopped
-from gpudoctor.diagnosis.rule import Claim, Claims, rule
+from gpudoctor.diagnosis.rule import Claim, Claims, Rule
 from gpudoctor.text.units import duration_text, list_text, plural, size_text
 
 
-@rule("job-abandoned", "warning", of_the_job=True, action="end-processes")
+@Rule("job-abandoned", "warning", of_a_process=True, of_the_job=True, action="end-processes")
 def job_abandoned(context: Context) -> Claims:
     """A stopped or orphaned job holds GPU memory.
 

@@ -12,7 +12,7 @@ from gpudoctor.diagnosis.occupancy.placement import (
     processes,
     strays,
 )
-from gpudoctor.diagnosis.rule import Claim, Claims, rule
+from gpudoctor.diagnosis.rule import Claim, Claims, Rule
 from gpudoctor.model.gpu import CONTEXT_AT_MOST, Target
 from gpudoctor.model.readings import got
 from gpudoctor.text.units import GIB, MIB, count_text, list_text
@@ -39,7 +39,7 @@ def _quotes(target: Target, found: list[Process]) -> list[str]:
     return [cite(quote) for quotes in lines for quote in quotes]
 
 
-@rule("stray-context", "warning", of_the_job=True, consults=("device.memory",))
+@Rule("stray-context", "warning", of_the_job=True, consults=("device.memory",))
 def stray_context(context: Context) -> Claims:
     """A job's ranks or workers also sit on a GPU that is not theirs.
 
@@ -106,7 +106,7 @@ def _stray_claim(context: Context, target: Target, found: list[Stray]) -> Claim:
     )
 
 
-@rule("memory-imbalance", "info", of_the_job=True, consults=("device.memory",))
+@Rule("memory-imbalance", "info", of_the_job=True, consults=("device.memory",))
 def memory_imbalance(context: Context) -> Claims:
     """One GPU carries more of a job than the others, and so limits it.
 

@@ -1,138 +1,17 @@
-"""Rules about who has the GPU's memory."""
+"""Rules about a GPU that another job is using."""
 
 from gpudoctor.catalog.messages import CATALOG
 from gpudoctor.diagnosis.citation import cite
 from gpudoctor.diagnosis.context import Context, ref
-from gpudoctor.diagnosis.gpu.commands import reset_command
 from gpudoctor.diagnosis.jobs.watch import neighbours
 from gpudoctor.diagnosis.messages import showing
 from gpudoctor.diagnosis.occupancy.allocations import PREALLOCATION, blamed, working
-from gpudoctor.diagnosis.occupancy.ghosts import ghost_keepers
-from gpudoctor.diagnosis.occupancy.usage import CONTEXT_SIZE, Usage, ghost_patience
-from gpudoctor.diagnosis.rule import Claim, Claims, Remedy, rule
+from gpudoctor.diagnosis.occupancy.ghost_memory import is_pasted_ghost
+from gpudoctor.diagnosis.occupancy.usage import CONTEXT_SIZE, Usage
+from gpudoctor.diagnosis.rule import Claim, Claims, Remedy, Rule
 from gpudoctor.model.gpu import COMPUTE_EXCLUSIVE, Target
 from gpudoctor.model.readings import got
-from gpudoctor.text.units import GIB, list_text, plural, size_text
-
-
-@rule(
-    "ghost-memory",
-    reads=("device.memory", "device.clients", "host.holders"),
-    caused_by=("gpu-fell-off-bus",),
-    action="end-processes",
-    consults=("gpu.utilisation",),
-)
-def ghost_memory(context: Context) -> Claims:
-    """GPU memory is held for a process that has exited.
-
-    What was seen: For ten seconds NVML listed a dead PID, or for one second memory that no process
-    explains where every process is visible. The driver's reservation, a desktop, a monitor, a live
-    job's forked workers and a job in another PID namespace are not ghosts.
-    Why it matters: A forked child, often a DataLoader worker, keeps its dead parent's handles and
-    so all its memory. nvidia-smi shows the memory, but no process to kill.
-    What to do: Run `gpudoctor fix --kill-ghosts`. With no holder to be found, reset the GPU.
-    When this is wrong: Workers may still leave by themselves. A check whose timeout is too short to
-    wait for that calls it only likely.
-    Sources: Measured on driver 580.
-    """
-    for target, usage in context.usages.items():
-        if usage.dead or (usage.unowned and not target.gpu.use_is_pasted):
-            yield _ghost_claim(context, target, usage)
-        elif target.gpu.use_is_pasted and (usage.unowned or _is_unlisted(target, usage)):
-            yield _pasted_ghost(context, target, usage)
-
-
-def _is_unlisted(target: Target, usage: Usage) -> bool:
-    clients = got(target.device.clients)
-    sized = clients is not None and all(client.memory is not None for client in clients)
-    return sized and usage.unexplained > GIB
-
-
-def _unlisted_holders(context: Context) -> list[str]:
-    listed = {client.pid for one in context.targets for client in got(one.device.clients) or []}
-    return [
-        holder.label
-        for holder in context.host.all_holders
-        if holder.pid not in listed and holder.pins_uvm and not holder.name.startswith("nvidia-")
-    ]
-
-
-def _is_pasted_ghost(context: Context, target: Target, usage: Usage) -> bool:
-    """fuser shows holders that nvidia-smi does not, and nothing is running."""
-    load = got(target.gpu.utilisation)
-    still = not (usage.jobs or load)
-    return (
-        target.gpu.use_is_pasted
-        and still
-        and _is_unlisted(target, usage)
-        and bool(_unlisted_holders(context))
-    )
-
-
-def _pasted_ghost(context: Context, target: Target, usage: Usage) -> Claim:
-    """The process box does not account for the memory, but it may not show every process."""
-    holders = _unlisted_holders(context)
-    claim = Claim(
-        f"{size_text(usage.unexplained)} is in use, but no listed process owns it.",
-        [ref(target)],
-        action="end-processes",
-        advice="In a container, live jobs are unlisted too. On the host, this ends only ghosts:",
-        commands=["gpudoctor fix --kill-ghosts"],
-        severity="info",
-        confidence="possible",
-    )
-    if holders:
-        claim.seen.append(f"{list_text(holders)} may hold it.")
-    if usage.unowned or _is_pasted_ghost(context, target, usage):
-        claim.severity, claim.confidence = "error", "likely"
-    return claim
-
-
-def _ghost_claim(context: Context, target: Target, usage: Usage) -> Claim:
-    amount = size_text(usage.ghost_bytes) if usage.ghost_bytes else "Memory"
-    stuck = any(client.state == "exiting" for client in usage.dead)
-    summary = f"{amount} is in use, but no process owns it."
-    if usage.dead:
-        many = len(usage.dead) > 1
-        fate = "cannot finish exiting" if stuck else "have exited" if many else "has exited"
-        pids = list_text(client.pid for client in usage.dead)
-        summary = (
-            f"{amount} is still held for {plural('PID', len(usage.dead))} {pids}, which {fate}."
-        )
-    certain, doubtful = ghost_keepers(context.evidence, target)
-    has_stayed = target.device.watched >= ghost_patience(context.evidence, target, usage)
-    shown = bool(certain or usage.dead) and not stuck
-    claim = Claim(
-        summary,
-        [ref(target)],
-        action="end-processes",
-        commands=["gpudoctor fix --kill-ghosts"],
-        facts={"bytes": usage.ghost_bytes},
-        confidence="confirmed" if shown and has_stayed else "likely",
-    )
-    node, scan = f"/dev/nvidia{target.gpu.minor}", got(context.host.holders)
-    if certain:
-        claim.seen.append(f"{list_text(h.label for h in certain)} inherited its handles to {node}.")
-    if doubtful:
-        claim.seen.append(
-            f"{list_text(h.label for h in doubtful)} may hold it, or serve a live job."
-        )
-    if certain or target.gpu.use_is_pasted:
-        return claim
-    if doubtful:
-        claim.advice = "See whose they are before you end them:"
-        claim.commands = [f"ps -fp {','.join(str(holder.pid) for holder in doubtful)}"]
-    elif stuck:
-        claim.action, claim.commands = "reboot", []
-        claim.advice = "Signals will not help. If it is still there in a minute, reboot."
-    elif not context.host.root and not (scan and scan.complete):
-        claim.seen.append("Other users' processes could not be searched for its holder.")
-        claim.commands = ['sudo "$(command -v gpudoctor)" fix --kill-ghosts']
-    else:
-        unsearched = "" if scan and scan.complete else ", though not all could be searched"
-        claim.seen.append(f"No process was found that holds it{unsearched}.")
-        claim.action, claim.commands = "reset-gpu", [reset_command(target.gpu)]
-    return claim
+from gpudoctor.text.units import GIB, list_text, size_text
 
 
 def shortfall_of(context: Context, target: Target, usage: Usage) -> str | None:
@@ -225,10 +104,11 @@ _GPU_OCCUPIED_REMEDIES = {
 }
 
 
-@rule(
+@Rule(
     "gpu-occupied",
     "info",
     reads=("device.memory", "device.clients"),
+    cleared_by=("memory",),
     follows=("ghost-memory",),
     remedies=_GPU_OCCUPIED_REMEDIES,
     action="end-processes",
@@ -247,7 +127,7 @@ def gpu_occupied(context: Context) -> Claims:
     Sources: Measured on driver 580.
     """
     for target, usage in context.usages.items():
-        if usage.occupied and not _is_pasted_ghost(context, target, usage):
+        if usage.occupied and not is_pasted_ghost(context, target, usage):
             memory, summary = got(target.device.memory), "A job is using the GPU."
             full = memory is not None and memory.free < CONTEXT_SIZE
             if full:
@@ -280,7 +160,7 @@ def gpu_occupied(context: Context) -> Claims:
         )
 
 
-@rule(
+@Rule(
     "exclusive-mode-busy",
     "info",
     reads=("gpu.compute_mode",),

@@ -11,7 +11,7 @@ from gpudoctor.diagnosis.occupancy.allocations import (
     working,
 )
 from gpudoctor.diagnosis.occupancy.occupied import shortfall_of
-from gpudoctor.diagnosis.rule import Claim, Claims, Remedy, rule
+from gpudoctor.diagnosis.rule import Claim, Claims, Remedy, Rule
 from gpudoctor.model.logs import ALLOCATOR_SETTINGS, EXPANDABLE, Message
 from gpudoctor.model.report import Facts
 from gpudoctor.text.units import duration_text, size_text
@@ -29,7 +29,7 @@ def _need_less(context: Context, message: Message) -> Remedy:
     return Remedy("fix-job", advice, "gpudoctor check")
 
 
-@rule(
+@Rule(
     "out-of-memory",
     reads=("device.memory",),
     caused_by=("ghost-memory",),
@@ -82,7 +82,7 @@ def out_of_memory(context: Context) -> Claims:
         yield claim
 
 
-@rule("memory-fragmentation", of_the_job=True)
+@Rule("memory-fragmentation", of_the_job=True)
 def memory_fragmentation(context: Context) -> Claims:
     """The job had the memory that it asked for, but not in one piece.
 
@@ -111,7 +111,7 @@ def memory_fragmentation(context: Context) -> Claims:
         yield claim
 
 
-@rule("memory-leak", "warning", of_the_job=True, action="fix-job")
+@Rule("memory-leak", "warning", of_a_process=True, of_the_job=True, action="fix-job")
 def memory_leak(context: Context) -> Claims:
     """The job's GPU memory keeps growing.
 

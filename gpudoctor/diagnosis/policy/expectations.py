@@ -1,17 +1,16 @@
 """Holding the evidence against a site's policy."""
 
-from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
 from gpudoctor.catalog.figures import FIGURES
 from gpudoctor.diagnosis.context import Context, ref
 from gpudoctor.diagnosis.gpu.commands import reset_command
 from gpudoctor.diagnosis.gpu.figures import figures
-from gpudoctor.diagnosis.rule import Claim, Claims
+from gpudoctor.diagnosis.rule import Claim, Claims, Rule
 from gpudoctor.model.gpu import Gpu, Target
 from gpudoctor.model.readings import Unavailable, got
 from gpudoctor.model.request import Policy
-from gpudoctor.text.units import count_text, list_text
+from gpudoctor.text.units import count_text
 
 
 def _policy(context: Context) -> Policy:
@@ -64,10 +63,11 @@ def missing_links(context: Context, gpu: Gpu) -> Claims:
             commands=[reset_command(gpu)],
             confidence="likely" if fabric and fabric.is_registering else "confirmed",
             facts={"expected": expected, "links_up": up},
+            is_beyond_testing=True,
         )
 
 
-def other_driver(context: Context) -> Claims:
+def _other_driver(context: Context) -> Claims:
     pattern, version = _policy(context).driver, got(context.driver.version)
     if pattern and version and not fnmatchcase(f"{version}.", f"{pattern}.*"):
         yield Claim(
@@ -81,7 +81,9 @@ def other_driver(context: Context) -> Claims:
 
 def comparable(context: Context, target: Target) -> dict[str, float]:
     """Less the figures of a part: a MIG instance's, or NCCL's among only some of the GPUs."""
-    found, nccl = {} if target.instance else figures(context, target), context.evidence.nccl
+    if target.instance:
+        return {}
+    found, nccl = figures(context, target), context.evidence.nccl
     everyone = max(_policy(context).gpus or 0, len(context.driver.uuids))
     if nccl and len(set(nccl.layout)) < everyone:
         found.pop("nccl_bus_rate", None)
@@ -107,22 +109,15 @@ def below_floors(context: Context, rates: bool) -> Claims:
                 )
 
 
-def policy_gaps(context: Context) -> Iterator[tuple[str, str, Target | None]]:
-    policy, request = _policy(context), context.request
-    on_the_bus = max(len(context.cards), got(context.driver.gpu_count) or 0)
-    unseen = gpus_on_the_node(context) is None and on_the_bus < (policy.gpus or 0)
-    if unseen and context.gpus and request.expect_gpus is None:
-        yield "the policy's GPU count", "this job may see only part of the node", None
-    if policy.driver and context.gpus and got(context.driver.version) is None:
-        yield "the policy's driver", "its version is not known", None
-    for gpu in context.gpus if policy.nvlinks else []:
-        if links_up(gpu) is None:
-            why = "MIG turns them off" if gpu.partitioned else "they could not be read"
-            yield "the policy's NVLinks", why, Target(gpu, gpu)
-    for target in context.targets if policy.floors else []:
-        measured = comparable(context, target)
-        if left := [name for name in policy.floors if name not in measured]:
-            if request.deep:
-                yield f"the policy's floor for {list_text(left)}", "not measured", target
-            else:
-                yield "the policy's floors", "they take --level full", target
+@Rule("policy-mismatch")
+def policy_mismatch(context: Context) -> Claims:
+    """The node is not as the site's policy expects.
+
+    What was seen: Another version of the driver, or a figure under its floor that is no speed.
+    Why it matters: Jobs that span nodes count on their being alike.
+    What to do: Bring the node into line, or change the policy.
+    When this is wrong: The policy may be that of another kind of node.
+    Sources: The policy file.
+    """
+    yield from _other_driver(context)
+    yield from below_floors(context, rates=False)

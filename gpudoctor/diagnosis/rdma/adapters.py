@@ -4,16 +4,11 @@ from collections.abc import Iterable
 
 from gpudoctor.diagnosis.citation import cite
 from gpudoctor.diagnosis.context import Context
+from gpudoctor.diagnosis.jobs.ranks import KILLS_A_RANK
 from gpudoctor.diagnosis.messages import showing
-from gpudoctor.diagnosis.nccl.transport import KILLS_A_RANK
 from gpudoctor.diagnosis.node.counters import rises
-from gpudoctor.diagnosis.node.kernel_lines import (
-    flapping,
-    from_line,
-    latest,
-    left_down,
-    of_adapters,
-)
+from gpudoctor.diagnosis.node.kernel_lines import from_line, latest
+from gpudoctor.diagnosis.rdma.link_events import flapping, left_down, of_adapters
 from gpudoctor.diagnosis.rdma.port_states import (
     CHECK_THE_CABLE,
     MOVE_THE_INSTANCE,
@@ -22,14 +17,14 @@ from gpudoctor.diagnosis.rdma.port_states import (
     slow_claims,
 )
 from gpudoctor.diagnosis.rdma.ports import Ports
-from gpudoctor.diagnosis.rule import Claim, Claims, rule
+from gpudoctor.diagnosis.rule import Claim, Claims, Rule
 from gpudoctor.text.units import MIB, list_text
 
 _LOW_MEMLOCK = 64 * MIB  # the highest of the defaults that distributions set
 _REPLACE_IT = "Power-cycle the machine. If it returns, have the adapter reseated or replaced."
 
 
-@rule("rdma-port-down", consults=("host.rdma",), blames_gpus=False, check="rdma")
+@Rule("rdma-port-down", consults=("host.rdma",), blames_gpus=False, check="rdma")
 def rdma_port_down(context: Context) -> Claims:
     """An InfiniBand, RoCE or EFA port that jobs use is not active.
 
@@ -48,7 +43,7 @@ def rdma_port_down(context: Context) -> Claims:
     )
 
 
-@rule("rdma-degraded", "warning", consults=("host.rdma",), blames_gpus=False, check="rdma")
+@Rule("rdma-degraded", "warning", consults=("host.rdma",), blames_gpus=False, check="rdma")
 def rdma_degraded(context: Context) -> Claims:
     """RDMA is slower or less steady than it should be.
 
@@ -137,7 +132,7 @@ def _set_up(context: Context, ports: Ports) -> Claims:
         )
 
 
-@rule(
+@Rule(
     "rdma-error",
     consults=("host.rdma",),
     follows=(*KILLS_A_RANK, "rdma-port-down"),

@@ -59,6 +59,7 @@ class Ports:
             Port(one, port, role) for one, role in self._roles for port in one.ports if port.state
         ]
         self.judged = [port for port in self._all if port.role != "management"]
+        self.down = [port for port in self.judged if not port.is_active]
         self.adapters = [one for one, role in self._roles if role != "management"]
 
     @property

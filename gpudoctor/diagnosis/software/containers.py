@@ -6,7 +6,7 @@ from gpudoctor.catalog.messages import CATALOG
 from gpudoctor.diagnosis.citation import cite
 from gpudoctor.diagnosis.context import Context
 from gpudoctor.diagnosis.messages import showing
-from gpudoctor.diagnosis.rule import Claim, Claims, rule
+from gpudoctor.diagnosis.rule import Claim, Claims, Rule
 
 _GENERATE = "sudo nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml"
 _WRITE_AGAIN = (
@@ -34,7 +34,7 @@ _HOOK = (
 )
 
 
-@rule(
+@Rule(
     "container-runtime-broken",
     follows=("driver-library-mismatch", "driver-not-loaded", "driver-too-old", "gpu-fell-off-bus"),
     blames_gpus=False,

@@ -8,7 +8,7 @@ from gpudoctor.catalog.messages.entry import CHECK_TORCH
 from gpudoctor.diagnosis.citation import cite
 from gpudoctor.diagnosis.context import Context
 from gpudoctor.diagnosis.messages import showing
-from gpudoctor.diagnosis.rule import Claim, Claims, Remedies, Remedy, rule
+from gpudoctor.diagnosis.rule import Claim, Claims, Remedies, Remedy, Rule
 from gpudoctor.diagnosis.software.torch_fit import job_torch, with_install
 from gpudoctor.model.logs import Message
 
@@ -81,7 +81,7 @@ _EXTENSION_REMEDIES: Remedies = {
 }
 
 
-@rule("extension-mismatch", of_the_job=True, remedies=_EXTENSION_REMEDIES)
+@Rule("extension-mismatch", of_the_job=True, remedies=_EXTENSION_REMEDIES)
 def extension_mismatch(context: Context) -> Claims:
     """A compiled extension does not fit the installed torch or CUDA.
 
@@ -133,7 +133,7 @@ _WAYS_AROUND = {
 }
 
 
-@rule("gpu-feature-unsupported", of_the_job=True, action="fix-job")
+@Rule("gpu-feature-unsupported", of_the_job=True, action="fix-job")
 def gpu_feature_unsupported(context: Context) -> Claims:
     """The job asks for a feature that this GPU lacks.
 

@@ -1,7 +1,7 @@
 """Rules about programs other than torch, and the libraries for video and graphics."""
 
 from gpudoctor.diagnosis.context import Context
-from gpudoctor.diagnosis.rule import Claims, Remedy, rule
+from gpudoctor.diagnosis.rule import Claims, Remedy, Rule
 from gpudoctor.model.logs import Message
 
 # By a word in the message.
@@ -26,7 +26,7 @@ def _install_a_gpu_build(_: Context, message: Message) -> Remedy:
     return Remedy("fix-setup", advice, command)
 
 
-@rule(
+@Rule(
     "framework-cpu-only",
     of_the_job=True,
     remedies=dict.fromkeys(("cpu-jax", "cpu-program", "runs-on-cpu"), _install_a_gpu_build),
@@ -59,7 +59,7 @@ _FRAMEWORK_REMEDIES = {
 }
 
 
-@rule("framework-failed", of_the_job=True, remedies=_FRAMEWORK_REMEDIES)
+@Rule("framework-failed", of_the_job=True, remedies=_FRAMEWORK_REMEDIES)
 def framework_failed(context: Context) -> Claims:
     """The job's framework cannot use the GPU, for a reason of its own.
 
@@ -86,7 +86,7 @@ def _supply_the_library(context: Context, message: Message) -> Remedy:
     return Remedy("fix-setup", advice, summary=f"{library} cannot be found." if library else "")
 
 
-@rule(
+@Rule(
     "media-library-missing",
     blames_gpus=False,
     follows=("container-no-gpu", "driver-not-loaded"),

@@ -2,14 +2,20 @@
 
 import re
 import shlex
+from typing import NamedTuple
 
+from gpudoctor.catalog.matching import messages_in
 from gpudoctor.catalog.messages.entry import CHECK_TORCH
 from gpudoctor.diagnosis.context import Context
 from gpudoctor.diagnosis.environment import framework, may_be_torch
-from gpudoctor.diagnosis.rule import Claim, Claims, Remedy, rule
-from gpudoctor.diagnosis.software.breakage import breakage
-from gpudoctor.diagnosis.software.torch_fit import job_torch, with_install
+from gpudoctor.diagnosis.rule import Claim, Claims, Remedy, Rule
+from gpudoctor.diagnosis.software.torch_fit import (
+    job_torch,
+    misfits_the_driver,
+    with_install,
+)
 from gpudoctor.model.logs import Message
+from gpudoctor.model.readings import got
 from gpudoctor.text.units import list_text
 
 _WHEELS_ON_THE_PATH = (
@@ -27,6 +33,39 @@ _BY_FRAMEWORK = {
 }
 # These carry CUDA's major version in their names.
 _VERSIONED = re.compile(r"lib(?:cudart|cublas|cublasLt|nvrtc|cupti|nvJitLink)\.so\.(9|1\d)\b")
+_FAMILIES = re.compile(r"cudnn|cublas|nccl|nvjitlink|cusparse|nvrtc|cudart")
+
+
+class Breakage(NamedTuple):
+    fault: str
+    error: str
+    rivals: list[str]  # other copies, on the library path, of the library that the error is about
+
+
+def breakage(context: Context) -> Breakage | None:
+    build = job_torch(context)
+    if build is None or misfits_the_driver(context, build):
+        return None
+    results = filter(None, (got(target.device.test.torch) for target in context.targets))
+    errors = [(build.error, ""), *((result.error, result.step) for result in results)]
+    for error, step in errors:
+        if not error:
+            continue
+        families = _FAMILIES.findall(error.lower())
+        if step == "convolution":
+            families.append("cudnn")
+        rivals = [path for path in build.rivals if _family(path) in families]
+        kinds = {message.kind for message in messages_in(error)}
+        if "mixed-libraries" in kinds or (rivals and not kinds & {"too-large", "cuda-memory"}):
+            return Breakage("cuda-library-conflict", error, rivals)
+        if "toolkit-missing" in kinds:
+            return Breakage("toolkit-library-missing", error, [])
+    return None
+
+
+def _family(path: str) -> str | None:
+    match = _FAMILIES.search(path.rpartition("/")[2].lower())
+    return match and match[0]
 
 
 def _supply_it(context: Context, message: Message) -> Remedy:
@@ -65,7 +104,7 @@ def _show_the_linker(_: Context, message: Message) -> Remedy:
     return Remedy("fix-setup", advice, command, f"The linker cannot find {library}.")
 
 
-@rule(
+@Rule(
     "toolkit-library-missing",
     follows=("extension-mismatch", "cuda-library-conflict"),
     of_the_job=True,
@@ -102,7 +141,7 @@ def _unmix(context: Context, _: Message) -> Remedy:
     return Remedy("fix-setup", advice, "python -m pip list | grep -i -e nvidia -e torch")
 
 
-@rule("cuda-library-conflict", of_the_job=True, remedies={"mixed-libraries": _unmix})
+@Rule("cuda-library-conflict", of_the_job=True, remedies={"mixed-libraries": _unmix})
 def cuda_library_conflict(context: Context) -> Claims:
     """The job loads another version of a CUDA library than it was built for.
 

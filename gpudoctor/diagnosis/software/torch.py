@@ -6,13 +6,12 @@ from gpudoctor.diagnosis.context import Context, ref
 from gpudoctor.diagnosis.environment import may_be_torch
 from gpudoctor.diagnosis.messages import showing
 from gpudoctor.diagnosis.nccl.distributed import job_claims
-from gpudoctor.diagnosis.rule import Claim, Claims, Remedy, rule
+from gpudoctor.diagnosis.rule import Claim, Claims, Remedy, Rule
 from gpudoctor.diagnosis.software.torch_fit import (
     job_torch,
     lacks_kernels,
     logged_capability,
-    mismatched_library,
-    too_new,
+    misfits_the_driver,
     with_install,
 )
 from gpudoctor.model.readings import got
@@ -21,7 +20,7 @@ from gpudoctor.text.units import list_text
 _MAXWELL = [5, 0]
 
 
-@rule("torch-cpu-only", of_the_job=True)
+@Rule("torch-cpu-only", of_the_job=True)
 def torch_cpu_only(context: Context) -> Claims:
     """The job's torch was built without CUDA.
 
@@ -47,7 +46,7 @@ def torch_cpu_only(context: Context) -> Claims:
         yield with_install(claim, context, build)
 
 
-@rule(
+@Rule(
     "torch-arch-unsupported",
     reads=("gpu.capability",),
     follows=("gpu-feature-unsupported",),
@@ -108,7 +107,7 @@ def _logged_lack(context: Context, seen: list[str]) -> Claim:
     return claim
 
 
-@rule("cuda-fork", of_the_job=True)
+@Rule("cuda-fork", of_the_job=True)
 def cuda_fork(context: Context) -> Claims:
     """The job used CUDA in a process that was forked after CUDA had started.
 
@@ -131,7 +130,7 @@ def cuda_fork(context: Context) -> Claims:
         )
 
 
-@rule(
+@Rule(
     "torch-failed",
     caused_by=(
         *("ecc-uncorrectable", "xid-error", "gpu-fell-off-bus"),
@@ -168,7 +167,7 @@ def torch_failed(context: Context) -> Claims:
     elif named and build.error:
         claim = Claim("torch cannot be imported.", action="fix-setup", seen=[build.error])
         yield with_install(claim, context, build)
-    if too_new(context, build) or mismatched_library(context, build):
+    if misfits_the_driver(context, build):
         return
     for target in context.targets:
         result = got(target.device.test.torch)

@@ -42,6 +42,10 @@ def too_new(context: Context, build: TorchBuild) -> bool:
     )
 
 
+def misfits_the_driver(context: Context, build: TorchBuild) -> bool:
+    return too_new(context, build) or mismatched_library(context, build)
+
+
 def lacks_kernels(context: Context, build: TorchBuild) -> list[Target]:
     lacking = []
     for target in context.targets:

@@ -30,6 +30,26 @@ class Settings(NamedTuple):
     history: str | None
 
 
+class Reason(NamedTuple):
+    """What Slurm keeps of a drain. It is all that outlives a reboot, so it is read back."""
+
+    fault: str
+    gpus: list[int]
+    part: str  # such as an RDMA port, where the fault is no GPU's
+
+    def __str__(self) -> str:
+        """`sinfo -R` shows 20 characters, so the id comes first."""
+        where = f"GPU {','.join(map(str, self.gpus))}" if self.gpus else self.part
+        return " ".join(filter(None, [self.fault, where, MARK]))
+
+    @classmethod
+    def parse(cls, text: str) -> "Reason":
+        fault, _, where = text.removesuffix(MARK).strip().partition(" ")
+        if where.startswith("GPU "):
+            return cls(fault, list(map(int, re.findall(r"\d+", where))), "")
+        return cls(fault, [], where)
+
+
 class Memory:
     def __init__(self, node: str) -> None:
         self._path = f"/run/gpudoctor-hook.{os.path.basename(node)}.json"
@@ -75,8 +95,9 @@ def _with_lines_under(report: Report, age: float) -> Report:
 
 def drains(found: Finding) -> bool:
     """Dead links and a failed switch count too. No test here uses them, so none would confirm."""
-    fabric = "links_up" in found.facts or "sxid" in found.facts
-    is_certain = found.confidence == "confirmed" or (fabric and not found.caused_by)
+    is_certain = found.confidence == "confirmed" or (
+        found.is_beyond_testing and not found.caused_by
+    )
     return found.is_error and is_certain and not found.of_the_job
 
 
@@ -90,15 +111,13 @@ def is_another_vendors(look: Report) -> bool:
 
 
 def reason(found: Finding, look: Report) -> str:
-    """`sinfo -R` shows 20 characters, so the id comes first."""
-    numbers = ",".join(str(gpu.index) for gpu in found.gpus if gpu.index is not None)
-    # A log line only grows old, and a test is not repeated on a timer.
+    numbers = [gpu.index for gpu in found.gpus if gpu.index is not None]
+    text = str(Reason(found.id, numbers, re.sub(r"[^\w#:,. -]", "_", found.subject or "")))
+    # A passive look can show that a reading has recovered, but not a logged error or a test.
     read_now = _with_lines_under(look, -float("inf")).findings
-    by_hand = "" if any(one.id == found.id and drains(one) for one in read_now) else BY_HAND
-    if found.id == "host-hardware-error":  # a reboot wipes the count, and leaves the part
-        by_hand = BY_HAND
-    where = f"GPU {numbers}" if numbers else re.sub(r"[^\w#:,. -]", "_", found.subject or "")
-    return " ".join(filter(None, [found.id, where, MARK])) + by_hand
+    is_a_reading = any(one.id == found.id and drains(one) for one in read_now)
+    # A reboot wipes the host's error counts, and leaves the faulty part in place.
+    return text if is_a_reading and found.id != "host-hardware-error" else text + BY_HAND
 
 
 def say(text: str) -> None:

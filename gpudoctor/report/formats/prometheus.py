@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import get_args
 
+from gpudoctor.diagnosis.engine.verdict import names_a_process
 from gpudoctor.model.fleet import FleetReport
 from gpudoctor.model.report import Finding, Report, Verdict
 from gpudoctor.report.wording import devices
@@ -56,14 +57,14 @@ class Metrics:
             self.add("last_run_timestamp_seconds", began)
 
     def findings(self, findings: Iterable[Finding]) -> None:
-        for finding in findings:
+        for finding in (one for one in findings if not one.ignored):
             names = dict.fromkeys(
                 gpu.pci if gpu.index is None else gpu.index for gpu in finding.gpus
             )
             weight = {"severity": finding.severity, "confidence": finding.confidence}
-            for name in () if finding.ignored else names or [""]:
+            for name in names or [""]:
                 self.add("findings", 1, id=finding.id, **weight, gpu=name)
-            if finding.subject and not (finding.ignored or "pid" in finding.facts):
+            if finding.subject and not names_a_process(finding):
                 self.add("part_findings", 1, id=finding.id, **weight, subject=finding.subject)
 
     def text(self) -> str:
@@ -90,7 +91,8 @@ def render(report: Report) -> str:
     for check, outcome in report.checks.items():
         if outcome in ("passed", "failed"):
             metrics.add("node_check_passed", outcome == "passed", check=check)
-    for use in report.watch.gpus if report.watch else []:
+    uses = report.watch.gpus if report.watch else []
+    for use in uses:
         if use.peak_bytes is not None:
             metrics.add("gpu_peak_bytes", use.peak_bytes, gpu=use.index, uuid=use.uuid or "")
     metrics.findings(report.findings)

@@ -6,7 +6,7 @@ import pytest
 import gpudoctor
 from gpudoctor.diagnosis.engine.verdict import diagnose
 from gpudoctor.diagnosis.gpu.active_tests import GPU_TESTS, GpuTest
-from gpudoctor.diagnosis.rule import HEADINGS, Claim, rule
+from gpudoctor.diagnosis.rule import HEADINGS, Claim, Rule
 from gpudoctor.diagnosis.subjects import RULES
 from gpudoctor.model.readings import Unavailable
 from gpudoctor.model.results import GpuTestResult
@@ -46,7 +46,7 @@ def test_a_finding_with_a_subject_fails_its_node_check_and_no_gpu(monkeypatch):
     def judge(context):
         yield Claim("A port is down.", action="none", subject="mlx5_3:1")
 
-    monkeypatch.setitem(RULES, "port", rule("port", check="kernel-log")(judge))
+    monkeypatch.setitem(RULES, "port", Rule("port", check="kernel-log")(judge))
     report = diagnose(healthy())
     assert (report.verdict, report.checks["kernel-log"]) == ("unhealthy", "failed")
     assert report.gpus[0].verdict == "healthy"
