@@ -15,7 +15,7 @@ from gpudoctor.catalog.messages.entry import Phrase
 from gpudoctor.model.distributed import DistributedEvidence
 from gpudoctor.model.host import LogLine
 from gpudoctor.model.logs import Message, Phase
-from gpudoctor.text.chunk import LogChunk
+from gpudoctor.text.chunk import Joined, LogChunk
 from gpudoctor.text.quote import Quote
 from gpudoctor.text.signs import squash
 
@@ -68,7 +68,7 @@ class Messages:
     @property
     def settled(self) -> frozenset[str]:
         """The kinds that are not looked for now."""
-        return frozenset(self._settled - ({_WENT_ON} if self.others_await else set()))
+        return frozenset(self._settled - {_WENT_ON} if self.others_await else self._settled)
 
     def signs(self, unsettled: bool = False) -> list[str]:
         left_out = self.settled if unsettled else ()
@@ -184,24 +184,32 @@ def hits_of(chunk: LogChunk, kind: str, key: str, phrase: Phrase) -> Iterator[Hi
         leading = following and re.search(f"(?:{phrase.after})$", earlier)
         if following and leading and chunk.owns(row) and not CODE.search(chunk.lines[row][:400]):
             facts = {k: v for k, v in (leading.groupdict() | following.groupdict()).items() if v}
-            meant: str | None = kind
-            if digits := facts.pop("code", None):
-                # The next line may begin with digits of its own.
-                first = end + following.start("code")
-                on_its_line = digits[: flat.end_of(flat.row(first)) - first]
-                meant = kind_of_code(int(digits)) or kind_of_code(int(on_its_line))
-                if not meant and int(on_its_line) in error_codes("cuda"):
-                    meant, facts["cuda_error"] = "cuda-other", on_its_line
-            elif facts.pop("name", None):
-                code = code_named("cuda", flat.text[start : end + 60])
-                meant = (kind_of_code(code) or kind) if code else None
-                facts |= {"cuda_error": str(code)} if meant == kind else {}
-            elif (library := _NAMES_A_CODE.get(kind)) and (
-                code := code_in(library, flat.text[start : end + 120])
-            ):
-                facts[f"{library}_error"] = str(code)
-            if meant:
-                yield Hit(row, meant, start, end + following.end(), phrase.text, facts)
+            hit = Hit(row, kind, start, end + following.end(), phrase.text, facts)
+            if meant := _kind_by_its_code(flat, hit, end, following):
+                yield hit._replace(kind=meant)
+
+
+def _kind_by_its_code(flat: Joined, hit: Hit, end: int, following: re.Match[str]) -> str | None:
+    """An error's code may give a more exact kind, or show that it is none. It becomes a fact."""
+    facts = hit.facts
+    if digits := facts.pop("code", None):
+        # The next line may begin with digits of its own.
+        first = end + following.start("code")
+        on_its_line = digits[: flat.end_of(flat.row(first)) - first]
+        meant = kind_of_code(int(digits)) or kind_of_code(int(on_its_line))
+        if not meant and int(on_its_line) in error_codes("cuda"):
+            meant, facts["cuda_error"] = "cuda-other", on_its_line
+        return meant
+    if facts.pop("name", None):
+        code = code_named("cuda", flat.text[hit.start : end + 60])
+        meant = (kind_of_code(code) or hit.kind) if code else None
+        if meant == hit.kind:
+            facts["cuda_error"] = str(code)
+        return meant
+    library = _NAMES_A_CODE.get(hit.kind)
+    if library and (code := code_in(library, flat.text[hit.start : end + 120])):
+        facts[f"{library}_error"] = str(code)
+    return hit.kind
 
 
 def _phase(chunk: LogChunk, start: int, end: int) -> Phase:
@@ -216,8 +224,10 @@ def _phase(chunk: LogChunk, start: int, end: int) -> Phase:
 
 def rank_messages(job: DistributedEvidence) -> list[Message]:
     """One of each kind, from what the ranks printed when they all ran together."""
+    if not job.rounds:
+        return []
     speakers = defaultdict(list)
-    for result in job.rounds[0].results if job.rounds else []:
+    for result in job.rounds[0].results:
         speakers[result.message].append(result.rank)
     found: dict[str, Message] = {}
     for said, ranks in islice(speakers.items(), _MOST_DIFFERENT):

@@ -30,32 +30,31 @@ def command(files: tuple[str, ...], form: str, reports: tuple[str, ...], redact:
         tell("Paste the text, then press Ctrl-D on a line of its own.")
     for file in dict.fromkeys(files or ["-"]):
         try:
-            if file == "-" and sys.stdin is None:
-                raise UsageError("it is closed")
-            name = "" if file == "-" else file
-            if os.path.isdir(name):
-                explainer.add_folder(name)
-                continue
-            with (
-                open(0 if file == "-" else file, "rb", closefd=file != "-") as source,
-                reading_bar(source, file) as progress,
-            ):
-                explainer.add(name, source, progress)
+            _add(explainer, file)
         except (UsageError, OSError) as error:
             why = f"cannot read it: {error.strerror}" if isinstance(error, OSError) else error
             raise UsageError(f"{'standard input' if file == '-' else file}: {why}") from None
     output.spare("one of the inputs", *explainer.files_in_folders)
     report = explainer.report()
     text = report.evidence.text
-    if (
-        text
-        and text.alone
-        and not (text.recognised or report.findings)
-        and len(files) == 1
-        and files[0].endswith(".json")
-    ):
+    says_nothing = text and text.alone and not (text.recognised or report.findings)
+    if says_nothing and len(files) == 1 and files[0].endswith(".json"):
         raise UsageError(f"{files[0]}: it is not a gpudoctor report, and holds no GPU output")
     if form == "table" and not report.evidence.only_text:
         tell(escape_control(f"From a report saved at {report.time}."))
     output.deliver(report, is_live=False)
     return report.exit_code
+
+
+def _add(explainer: Explainer, file: str) -> None:
+    is_input = file == "-"
+    if is_input and sys.stdin is None:
+        raise UsageError("it is closed")
+    if not is_input and os.path.isdir(file):
+        explainer.add_folder(file)
+        return
+    with (
+        open(0 if is_input else file, "rb", closefd=not is_input) as source,
+        reading_bar(source, file) as progress,
+    ):
+        explainer.add("" if is_input else file, source, progress)

@@ -78,8 +78,9 @@ class Output:
         self._form, self.redactor = form, _redactor() if redact else None
         self._files = [_destination(text) for text in reports]
         self._forms = {form, *(kind for kind, _ in self._files)} - {_BUNDLE}
-        for kind in () if lazily else self._forms:
-            formats.load(kind)
+        if not lazily:
+            for kind in self._forms:
+                formats.load(kind)
         self.spare("the file that standard output goes to", 1)
         self.spare("the file that standard error goes to", 2)
 

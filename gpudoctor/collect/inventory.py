@@ -32,12 +32,7 @@ def take_inventory(
     if count is None:
         if error_code(evidence.driver.gpu_count) != _NVML_LIBRARY_NOT_FOUND:
             return None
-        cuda = cuda or start_cuda(session.pool)
-        session.finish(cuda, evidence.driver)
-        listed = got(evidence.driver.cuda_devices) or []
-        gpus = [_known_to_cuda_alone(ordinal, device) for ordinal, device in enumerate(listed)]
-        evidence.gpus = _chosen(evidence, gpus, gpus) if gpus else []
-        return cuda
+        return _ask_cuda_alone(session, cuda or start_cuda(session.pool))
     gpus = [Gpu(index=index) for index in range(count)]
     _identify(session, gpus)
     _reconcile_with_kernel(session, gpus, pci)
@@ -53,6 +48,15 @@ def take_inventory(
     evidence.driver.uuids, session.all_gpus = [gpu.uuid for gpu in gpus], gpus
     visible = _visible(session, gpus, cuda) if gpus else []
     evidence.gpus = _chosen(evidence, gpus, visible) if visible else []
+    return cuda
+
+
+def _ask_cuda_alone(session: Session, cuda: PendingCall[Driver]) -> PendingCall[Driver]:
+    evidence = session.evidence
+    session.finish(cuda, evidence.driver)
+    listed = got(evidence.driver.cuda_devices) or []
+    if gpus := [_known_to_cuda_alone(ordinal, device) for ordinal, device in enumerate(listed)]:
+        evidence.gpus = _chosen(evidence, gpus, gpus)
     return cuda
 
 
@@ -143,17 +147,23 @@ def _visible(session: Session, gpus: list[Gpu], cuda: PendingCall[Driver] | None
     targets = selection.targets
     if cuda is None and selection.by_ordinal and targets and uncertain:
         cuda = start_cuda(session.pool)
-    if cuda and (selection.by_ordinal or not targets):
-        with suppress(Unanswered):
-            session.finish(cuda, evidence.driver, until=session.pool.within(share=0.8))
-        devices = [Target(gpu, device) for gpu in gpus for device in (gpu, *gpu.mig)]
-        by_digits = {uuid_digits(target.device.uuid): target for target in devices}
-        seen = [by_digits.get(device.uuid) for device in got(evidence.driver.cuda_devices) or []]
-        if seen and None not in seen:
-            selection.problem = selection.problem if targets else None
-            targets = list(filter(None, seen))
+    cuda_decides = selection.by_ordinal or not targets
+    if cuda and cuda_decides and (seen := _seen_by_cuda(session, gpus, cuda)):
+        selection.problem = selection.problem if targets else None
+        targets = seen
     evidence.visibility = Visibility([target.device.uuid for target in targets], selection.problem)
     return _narrow(gpus, targets)
+
+
+def _seen_by_cuda(session: Session, gpus: list[Gpu], cuda: PendingCall[Driver]) -> list[Target]:
+    """Empty unless NVML knows every device that CUDA lists."""
+    driver = session.evidence.driver
+    with suppress(Unanswered):
+        session.finish(cuda, driver, until=session.pool.within(share=0.8))
+    devices = [Target(gpu, device) for gpu in gpus for device in (gpu, *gpu.mig)]
+    by_digits = {uuid_digits(target.device.uuid): target for target in devices}
+    seen = [by_digits.get(device.uuid) for device in got(driver.cuda_devices) or []]
+    return [] if None in seen else list(filter(None, seen))
 
 
 def _chosen(evidence: Evidence, gpus: list[Gpu], visible: list[Gpu]) -> list[Gpu]:

@@ -38,7 +38,7 @@ class JobLook:
         self._held: Held = {}
         self._counts: deque[tuple[float, dict[int, Counters]]] = deque(maxlen=_WINDOW)
         self._rates: deque[tuple[float, dict[int, Rates]]] = deque(maxlen=_WINDOW)
-        self._moved: dict[int, tuple[object, float]] = {}  # by job: its last state, and since when
+        self._moved: dict[int, tuple[str | None, float]] = {}  # by job: where, and since when
         self._began = pool.now()
 
     def find(self, held: Held) -> None:
@@ -69,20 +69,21 @@ class JobLook:
         rates = {gpu: one.read_into(Rates()) for gpu, one in rating.items() if one.wait(until)}
         self._rates.append((self._pool.now(), rates))
         for job, pending in asking:
-            for member in job.members if activity else []:
-                self._note_activity(member)
+            if activity:
+                for member in job.members:
+                    self._note_activity(member)
             job.loads = list(filter(None, (self._load(job, gpu) for gpu in job.gpus)))
             if pending:
                 self._note_standing(job, self._answer(pending, RasReply(), _RAS_PATIENCE + 1))
             self._note_movement(job)
 
     def read_stacks(self, job: LiveJob) -> None:
-        trouble = trouble_of(job)
-        members = (member_of(job, rank) for rank in (trouble.culprits if trouble else []))
+        if not (self._asks_ras and (trouble := trouble_of(job))):
+            return
+        members = (member_of(job, rank) for rank in trouble.culprits)
         living = [one for one in members if one and one.state != "X"][:_MOST_STACKS]
-        for member, pending in [
-            (one, self._host.start(jobs_stack.read, one.pid)) for one in living
-        ]:
+        reading = [(one, self._host.start(jobs_stack.read, one.pid)) for one in living]
+        for member, pending in reading:
             stack = self._answer(pending, Stack()) or Stack(why="py-spy did not answer")
             member.line, member.doing = own_line(stack.frames), doing(stack.frames)
             job.no_line = stack.why
@@ -98,7 +99,7 @@ class JobLook:
                 break
             # A large job's RAS takes long, and should not be kept busy.
             time.sleep(min(max(_INTERVAL, min(now - before, 1.0)), self._pool.remaining / 2))
-        for job in self.jobs if self._asks_ras else []:
+        for job in self.jobs:
             self.read_stacks(job)
 
     def _time_needed(self) -> float:
@@ -154,18 +155,23 @@ class JobLook:
         return GpuLoad(gpu, shared, min(busy), max(busy), memory) if busy else None
 
     def _note_movement(self, job: LiveJob) -> None:
-        now, last = self._pool.now(), job.standings[-1] if job.standings else None
-        # Counts that are level may be a CUDA graph's, which go on without being counted.
-        state: object = (last.mark, last.kind) if last else None
-        if any(one.state == "T" for one in job.holders) and not is_stopped(job):
-            state = "stopped"
-        elif not (last and last.kind != "level") and not is_spinning(job.loads):
-            state = now
-        before, since = self._moved.get(job.pid, (state, now))
-        if state != before:
+        now, place = self._pool.now(), _where_it_waits(job)
+        before, since = self._moved.get(job.pid, (place, now))
+        if place is None or place != before:
             job.longest_pause, since = max(job.longest_pause, job.still), now
-        self._moved[job.pid] = (state, since)
+        self._moved[job.pid] = (place, since)
         job.still, job.looked = round(now - since, 2), round(now - self._began, 2)
+
+
+def _where_it_waits(job: LiveJob) -> str | None:
+    """A mark that stays the same while the job stands still. None if it is moving."""
+    last = job.standings[-1] if job.standings else None
+    if any(one.state == "T" for one in job.holders) and not is_stopped(job):
+        return "a rank is stopped"
+    # Counts that are level may be a CUDA graph's, which go on without being counted.
+    if (last is None or last.kind == "level") and not is_spinning(job.loads):
+        return None
+    return f"{last.kind} at {last.mark}" if last else "spinning"
 
 
 def _rate(first: int | None, last: int | None, seconds: float) -> float | None:

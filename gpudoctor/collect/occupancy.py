@@ -88,7 +88,9 @@ def newcomer(
         is_taken = len(others) > contexts or any(client.name for client in others)
     if is_taken:
         return "job"
-    return "caller" if usage.caller else "mps" if usage.mps else None
+    if usage.caller:
+        return "caller"
+    return "mps" if usage.mps else None
 
 
 def lock_name(target: Target) -> str:

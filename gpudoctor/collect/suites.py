@@ -42,8 +42,9 @@ class Suites:
         tested = {target.gpu for target in fit}
         self._count_errors(tested, after=False)
         with gpu_locks(map(lock_name, fit), lock_patience(session)) as granted:
-            for target in [] if granted else fit:
-                target.device.test.displaced = True
+            if not granted:
+                for target in fit:
+                    target.device.test.displaced = True
             self._run_locked()
         self._count_errors(tested, after=True)
         in_parallel(

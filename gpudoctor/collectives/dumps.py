@@ -21,7 +21,8 @@ class Dumps:
 
     def add(self, rank: int, dump: Dump) -> None:
         self.lines[rank] = own_line(dump.frames)
-        self._blocked |= {rank} if dump.in_a_transfer else set()
+        if dump.in_a_transfer:
+            self._blocked.add(rank)
         for trace in dump.groups:
             if trace.members:
                 self._members[trace.name], trace.members = trace.members, []

@@ -58,30 +58,35 @@ def standing_of(
     """A rank that is behind in one group may only be waiting in another, or be `blocked`."""
     if not lags:
         return Standing("level", size)
-    waiting = {rank for lag in lags for rank in lag.ahead}
-    behind = Counter(rank for lag in lags for rank in lag.behind)
-    free = [rank for rank in behind if rank not in waiting]
-    free = [rank for rank in free if rank not in blocked] or free
-    if any(lag.unnamed_ahead for lag in lags):
-        # Those that wait are not all known, but the cause is behind in more groups than they are.
-        most = max((behind[rank] for rank in free), default=0)
-        free = [rank for rank in free if behind[rank] == most]
-    is_a_cycle = bool(behind) and not free
-    lag = min(
-        (lag for lag in lags if not free or free[0] in lag.behind), key=lambda one: one.share_behind
-    )
+    culprits = _waiting_for_nobody(lags, blocked)
+    is_a_cycle = not culprits and any(lag.behind for lag in lags)
+    theirs = [lag for lag in lags if culprits[0] in lag.behind] if culprits else lags
+    lag = min(theirs, key=lambda one: one.share_behind)
     standing = Standing("mismatch" if is_a_cycle else "behind", size)
-    if is_a_cycle and lag.share_behind < 0.5:  # the odd ones out
-        free, others = lag.behind, set(lag.behind)
-        elsewhere = (one for one in lags if others.intersection(one.ahead))
+    if is_a_cycle and lag.share_behind < 0.5:  # all wait for each other, so blame the minority
+        culprits, minority = lag.behind, set(lag.behind)
+        elsewhere = (one for one in lags if minority.intersection(one.ahead))
         standing.instead = next((one.operation for one in elsewhere), "")
-    standing.culprits = list(map(describe, free[:MOST_NAMED]))
-    standing.culprit_count = len(free) or len(lag.behind) + lag.unnamed_behind
+    standing.culprits = list(map(describe, culprits[:MOST_NAMED]))
+    standing.culprit_count = len(culprits) or len(lag.behind) + lag.unnamed_behind
     standing.waiting_count = len(lag.ahead) + lag.unnamed_ahead
     numbers = (describe(rank).number for rank in lag.ahead[:MOST_NAMED])
     standing.waiting = sorted(number for number in numbers if number is not None)
     standing.operation, standing.awaited, standing.lead = lag.operation, lag.awaited, lag.lead
     return standing
+
+
+def _waiting_for_nobody(lags: list[Lag[K]], blocked: Collection[K]) -> list[K]:
+    """The ranks that are behind in some group, and ahead in none."""
+    waiting = {rank for lag in lags for rank in lag.ahead}
+    groups_behind = Counter(rank for lag in lags for rank in lag.behind)
+    suspects = [rank for rank in groups_behind if rank not in waiting]
+    likeliest = [rank for rank in suspects if rank not in blocked] or suspects
+    if not any(lag.unnamed_ahead for lag in lags):
+        return likeliest
+    # Those that wait are not all known, but the cause is behind in more groups than they are.
+    most = max(map(groups_behind.__getitem__, likeliest), default=0)
+    return [rank for rank in likeliest if groups_behind[rank] == most]
 
 
 def missing(ranks: list[Rank], count: int, size: int) -> Standing:

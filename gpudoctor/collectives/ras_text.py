@@ -25,52 +25,65 @@ _TOTAL = re.compile(r"per process \(total\) \(total\)(?: [\d-]{1,15}){4} (\d{1,7
 _SKEW = re.compile(r"Communicators\.\.\. \((\d{1,4}\.\d{1,3})s\)")
 
 
-def read_text(text: str) -> Standing:
-    """Raises ValueError if it is no such status."""
-    text = " ".join(text.split())
-    tables: list[tuple[str, Counts]] = []
-    numbers: dict[Key, dict[int, int]] = defaultdict(dict)  # by the table that gives each
-    gone: dict[Key, int] = {}
-    bare: list[int] = []
-    mode, count, most_missing, failing = "", 0, 0, "considered dead" in text
-    for part in _PART.finditer(text):
+class _Status:
+    """What the parts of the text say, taken in their order."""
+
+    def __init__(self) -> None:
+        self.tables: list[tuple[str, Counts]] = []
+        self.numbers: dict[Key, dict[int, int]] = defaultdict(dict)  # by the table that gives each
+        self.gone: dict[Key, int] = {}
+        self.bare: list[int] = []
+        self.most_missing, self.has_an_error = 0, False
+        self._section, self._count = "", 0
+
+    def add(self, part: re.Match[str]) -> None:
         if part["section"] or part["status"]:
-            mode = part["section"] or ""
-            failing |= mode == "ERROR"
+            self._section = part["section"] or ""
+            self.has_an_error |= self._section == "ERROR"
         elif part["missing"]:
-            most_missing = max(most_missing, int(part["missing"]))
+            self.most_missing = max(self.most_missing, int(part["missing"]))
         elif part["bare"]:
-            bare = bare or list(map(int, part["bare"].split(",")))
+            self.bare = self.bare or list(map(int, part["bare"].split(",")))
         elif part["operation"]:
-            mode = "counts"
-            tables.append((operation_name(part["operation"]), {}))
-        elif part["several"] and mode == "counts":
-            tables[-1][1][count := int(part["theirs"] or 0)] = (int(part["several"]), [])
+            self._section = "counts"
+            self.tables.append((operation_name(part["operation"]), {}))
+        elif part["several"] and self._section == "counts":
+            self._count = int(part["theirs"] or 0)
+            self.tables[-1][1][self._count] = (int(part["several"]), [])
         elif part["rank"]:
             key = (part["host"], int(part["pid"]), part["gpu"])
-            if mode == "INCOMPLETE":
-                gone.setdefault(key, int(part["rank"]))  # the largest communicator comes first
-            elif mode == "counts":
-                count = int(part["its"] or 0) if part["alone"] else count
-                tables[-1][1].setdefault(count, (1, []))[1].append(key)
-                numbers[key][len(tables) - 1] = int(part["rank"])
-    if not (tables or most_missing or _SKEW.search(text)):
+            if self._section == "INCOMPLETE":
+                self.gone.setdefault(key, int(part["rank"]))  # the largest communicator is first
+            elif self._section == "counts":
+                self._count = int(part["its"] or 0) if part["alone"] else self._count
+                self.tables[-1][1].setdefault(self._count, (1, []))[1].append(key)
+                self.numbers[key][len(self.tables) - 1] = int(part["rank"])
+
+
+def read_text(text: str) -> Standing:
+    """Raises ValueError if it is no such status."""
+    text, status = " ".join(text.split()), _Status()
+    for part in _PART.finditer(text):
+        status.add(part)
+    tables, skew = status.tables, _SKEW.search(text)
+    if not (tables or status.most_missing or skew):
         raise ValueError("it has no table of communicators")
     sizes = [sum(total for total, _ in counts.values()) for _, counts in tables]
     size = int(total[1]) if (total := _TOTAL.search(text)) else max(sizes, default=0)
 
     def describe(key: Key) -> Rank:
-        in_the_world = (number for table, number in numbers[key].items() if sizes[table] >= size)
+        in_the_world = (rank for table, rank in status.numbers[key].items() if sizes[table] >= size)
         return Rank(next(in_the_world, None), key[1], key[0])
 
     lags = [_lag(operation, counts) for operation, counts in tables if len(counts) > 1]
     standing = standing_of(lags, size, describe)
-    if most_missing:
-        ranks = [Rank(number, pid, host) for (host, pid, _), number in gone.items()]
-        ranks = ranks or list(map(Rank, bare))
-        standing = missing(ranks, max(most_missing, len(ranks)), size)
-    standing.failing, standing.mark = failing, str(zlib.crc32(repr(tables).encode()))
-    standing.skew = float(skew[1]) if (skew := _SKEW.search(text)) else 0.0
+    if status.most_missing:
+        ranks = [Rank(number, pid, host) for (host, pid, _), number in status.gone.items()]
+        ranks = ranks or list(map(Rank, status.bare))
+        standing = missing(ranks, max(status.most_missing, len(ranks)), size)
+    standing.failing = status.has_an_error or "considered dead" in text
+    standing.mark = str(zlib.crc32(repr(tables).encode()))
+    standing.skew = float(skew[1]) if skew else 0.0
     return standing
 
 

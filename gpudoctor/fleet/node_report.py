@@ -114,7 +114,9 @@ def _finding(found: dict[str, Any]) -> Finding:
 
 def _facts(value: object) -> Facts:
     facts: Facts = {}
-    for name, fact in list(value.items())[:_MOST_FACTS] if isinstance(value, dict) else []:
+    if not isinstance(value, dict):
+        return facts
+    for name, fact in list(value.items())[:_MOST_FACTS]:
         if isinstance(fact, str) or (type(fact) in (int, float) and abs(fact) < 1e18):
             facts[name[:64]] = fact[:_LONGEST_TEXT] if isinstance(fact, str) else fact
     return facts

@@ -1,6 +1,5 @@
 """Adding one check to a history, and getting back what the history knows of its node."""
 
-import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable
@@ -12,7 +11,7 @@ from gpudoctor.history.store import Store, Unusable, copied, opened
 from gpudoctor.model.evidence import Evidence
 from gpudoctor.model.history import Episode, History, KnownGpu, Sighting
 from gpudoctor.model.readings import Reading, Unavailable, got
-from gpudoctor.system.clock import epoch_seconds, time_text
+from gpudoctor.system.clock import epoch_seconds, time_text, within
 
 Judge = Callable[[Evidence], list[Sighting]]
 _LONGEST_WAIT, _SHORTEST_WAIT = 3.0, 0.3  # for a lock
@@ -23,15 +22,13 @@ def remember(path: str, evidence: Evidence, judge: Judge, sound: set[str]) -> Re
     """`sound` has the UUIDs of the GPUs that show no latched error."""
     left = evidence.request.timeout - evidence.seconds - _TO_WRITE
     patience = min(_LONGEST_WAIT, max(_SHORTEST_WAIT, left))
-    results: list[Reading[History]] = []
 
-    def update() -> None:
+    def update() -> Reading[History]:
         try:
             with opened(path, patience, writing=True) as store:
-                history = _update(store, evidence, judge, sound)
-            results.append(history)
+                return _update(store, evidence, judge, sound)
         except Unusable as error:
-            results.append(read_only(f"{path}: {error}"))
+            return read_only(f"{path}: {error}")
 
     def read_only(why: str) -> Reading[History]:
         """What root's checks have kept still counts for a user, who cannot add to it."""
@@ -42,20 +39,13 @@ def remember(path: str, evidence: Evidence, judge: Judge, sound: set[str]) -> Re
             return Unavailable("failed", f"{path}: {error}")
 
     # A file on a server that has gone would hold the check for ever.
-    writer = threading.Thread(target=update, daemon=True)
-    writer.start()
-    writer.join(max(min(left, _LONGEST_USE), patience + _TO_WRITE))
-    return results[0] if results else Unavailable("timed-out", f"{path}: it did not answer")
+    history = within(max(min(left, _LONGEST_USE), patience + _TO_WRITE), update)
+    return Unavailable("timed-out", f"{path}: it did not answer") if history is None else history
 
 
 def _update(store: Store, evidence: Evidence, judge: Judge, sound: set[str]) -> History:
     host, boot = evidence.hostname, evidence.host.boot
-    known = store.gpus()
-    for gpu in evidence.gpus:
-        if gpu.uuid and got(gpu.answered):
-            here = KnownGpu(gpu.uuid, host, gpu.pci, gpu.index, gpu.name, gpu.serial, boot)
-            if here not in known:
-                store.put_gpu(here)
+    _register_gpus(store, evidence)
     at_address = {gpu.pci: gpu.uuid for gpu in store.gpus() if gpu.is_on(host, boot) and gpu.pci}
     by_part: dict[str, list[Sighting]] = defaultdict(list)
     earlier = store.counts(boot)
@@ -73,6 +63,15 @@ def _update(store: Store, evidence: Evidence, judge: Judge, sound: set[str]) -> 
     store.put_counts(boot, earlier | newer)
     episodes = [one for one in store.episodes() if one.part in ours or _is_from_here(one, evidence)]
     return History(episodes, earlier)
+
+
+def _register_gpus(store: Store, evidence: Evidence) -> None:
+    known, host, boot = store.gpus(), evidence.hostname, evidence.host.boot
+    for gpu in evidence.gpus:
+        if gpu.uuid and got(gpu.answered):
+            here = KnownGpu(gpu.uuid, host, gpu.pci, gpu.index, gpu.name, gpu.serial, boot)
+            if here not in known:
+                store.put_gpu(here)
 
 
 def _update_part(
@@ -95,12 +94,11 @@ def _update_part(
                 episode.last, episode.sound_at = sighting.at, None
             episode.first = min(episode.first, sighting.at)
             episode.latched |= sighting.latched
-    for episode in episodes if is_sound else []:
+    for episode in episodes:
         # A check that began before the error came says nothing of its end.
-        is_over = episode.boot == boot and episode.last < evidence.began
+        is_over = is_sound and episode.boot == boot and episode.last < evidence.began
         if episode.is_error and is_over and episode.sound_at is None:
             episode.sound_at = evidence.began
-    for episode in episodes:
         if vars(episode) != before.get(id(episode)):
             store.put_episode(episode)
 

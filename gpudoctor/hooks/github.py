@@ -90,7 +90,9 @@ def main() -> int:
         _annotate("notice", "Not checked", left_out)
     _append("GITHUB_STEP_SUMMARY", summary)
     _append("GITHUB_OUTPUT", f"verdict={verdict}\ngpus={escape_control(gpus)}\n")
-    return 1 if shortage else 0 if gpus else report.exit_code
+    if shortage:
+        return 1
+    return 0 if gpus else report.exit_code
 
 
 if __name__ == "__main__":

@@ -107,7 +107,9 @@ class Gate:
         if (usable := sum(free >= least for free in self._free)) < count:
             room = f" with {min_free} free" if least else ""
             why = f"needs {count_text(count, 'working GPU')}{room}, and gpudoctor found {usable}"
-            pytest.fail(why, pytrace=False) if fail else pytest.skip(why)
+            if fail:
+                pytest.fail(why, pytrace=False)
+            pytest.skip(why)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if report.failed:

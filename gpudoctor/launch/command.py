@@ -26,12 +26,14 @@ def _cannot_run(program: str, error: int | None) -> CannotRunError:
 
 def locate(program: str) -> str:
     """Done first, so that a misspelt command does not queue for ten minutes."""
+    if not program:
+        raise _cannot_run(program, errno.ENOENT)
     folders = [""] if "/" in program else os.get_exec_path()
     paths = [path for folder in folders if os.path.exists(path := os.path.join(folder, program))]
-    for path in paths if program else []:
+    for path in paths:
         if os.path.isfile(path) and os.access(path, os.X_OK):
             return path
-    raise _cannot_run(program, errno.EACCES if paths and program else errno.ENOENT)
+    raise _cannot_run(program, errno.EACCES if paths else errno.ENOENT)
 
 
 def callers_environment() -> dict[str, str]:

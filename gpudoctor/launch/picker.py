@@ -141,22 +141,18 @@ class Picker:
         by_index = look.evidence.driver.ordinals_are_indices and not self._indices_mislead
         visible = ",".join(str(gpu.index) if by_index else gpu.uuid for gpu in chosen)
         report, uuids = look, [gpu.uuid for gpu in chosen]
-        tested = has_tested(look, uuids, visible)
-        if tested and self._judge(look, uuids):
-            return None
+        if has_tested(look, uuids, visible):
+            self._note_failures(look, uuids)
         # Where the look was not clean, a check of just these shows whether they are affected.
-        if not tested and (self._wanted.check.active or look.verdict != "healthy"):
-            # Under the very value that the job will get, so that CUDA confirms what it means.
-            beside = self._wanted.allow_shared or any(gpu.busy for gpu in chosen)
-            check = replace(self._wanted.check, visible=visible, include_busy=beside, gpus=[])
-            check.expect_gpus = None if check.expect_gpus is None else 0  # the look has counted
-            report = run_check(check)
+        elif self._wanted.check.active or look.verdict != "healthy":
+            report = self._check(chosen, visible)
             seen = report.evidence.visibility
             if by_index and seen and seen.visible != uuids:
                 self._indices_mislead = True
                 return None
-            if self._judge(report, uuids):
-                return None
+            self._note_failures(report, uuids)
+        if not self._failed.keys().isdisjoint(uuids):
+            return None
         if not (self._wanted.check.active or self._outwait_tests(look, uuids)):
             self._fail(dict.fromkeys(uuids, Refusal("another gpudoctor is testing it")), 0)
             return None
@@ -166,8 +162,14 @@ class Picker:
         self._fail({uuid: Refusal(why) for uuid, why in misfits.items()}, _RETRY_FAILED)
         return None if misfits else Picked(chosen, visible, report)
 
-    def _judge(self, report: Report, uuids: list[str]) -> bool:
-        """Note the devices that did not pass. Returns whether there were any."""
+    def _check(self, chosen: list[Candidate], visible: str) -> Report:
+        """Under the very value that the job will get, so that CUDA confirms what it means."""
+        beside = self._wanted.allow_shared or any(gpu.busy for gpu in chosen)
+        check = replace(self._wanted.check, visible=visible, include_busy=beside, gpus=[])
+        check.expect_gpus = None if check.expect_gpus is None else 0  # the look has counted
+        return run_check(check)
+
+    def _note_failures(self, report: Report, uuids: list[str]) -> None:
         tested = {target.device.uuid or "": target for target in report.evidence.targets}
         faults = {uuid: why for uuid, one in tested.items() if (why := fault_of(report, one))}
         causes = report.causes
@@ -175,15 +177,11 @@ class Picker:
         if not faults and (fails or set(uuids) - set(tested)):  # NCCL, the driver or the node
             faults = dict.fromkeys(uuids, refusal_for(causes[0]) if causes else gap_of(report))
         self._fail({uuid: faults[uuid] for uuid in uuids if uuid in faults}, _RETRY_FAILED)
-        overtaken = {
-            uuid: Refusal(f"could not be tested: {test.why or 'a job has just started'}")
-            for uuid in uuids
-            if uuid in tested and uuid not in faults
-            for test in [tested[uuid].device.test]
-            if test.plan in ("skip", "tiny") or (test.displaced and not self._wanted.allow_shared)
-        }
-        self._fail(overtaken, 0)
-        return any(uuid in self._failed for uuid in uuids)
+        for uuid in (tested.keys() & uuids) - faults.keys():
+            test = tested[uuid].device.test
+            if test.plan in ("skip", "tiny") or (test.displaced and not self._wanted.allow_shared):
+                overtaken = Refusal(f"could not be tested: {test.why or 'a job has just started'}")
+                self._fail({uuid: overtaken}, 0)
 
     def _outwait_tests(self, look: Report, uuids: list[str]) -> bool:
         """A test that began before our lease has all the memory. None begins after it."""

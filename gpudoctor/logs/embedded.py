@@ -63,7 +63,8 @@ class ReportFinder:
     def _take(self, line: bytes) -> bytes:
         """Returns the lines that are settled now."""
         text, settled = as_printed(line.decode(errors="replace")), b""
-        is_the_file = self._at_start and len(self._json) == len(self._saved) > 0
+        only_json_so_far = bool(self._saved) and len(self._json) == len(self._saved)
+        is_the_file = self._at_start and only_json_so_far  # and not an object inside a log
         may_be_nested = (self._has_key or is_the_file) and not text.startswith("{")
         if _OPENING.match(text) and not may_be_nested:
             settled = self._close()

@@ -87,6 +87,7 @@ def _make_gpu(record: GpuRecord) -> Gpu:
     if record.is_on("lost"):
         gpu.answered = Unavailable("lost", "GPU is lost", NVML_GPU_IS_LOST)
     _read_use(record, gpu)
+    _read_modes(record, gpu)
     _read_faults(record, gpu)
     _read_state(record, gpu)
     named = {**_SOURCES, **{k: tuple(filter(record.is_on, v)) for k, v in _FLAGS.items()}}
@@ -118,6 +119,9 @@ def _read_use(record: GpuRecord, gpu: Gpu) -> None:
         gpu.utilisation = utilisation
     if "display" in record.values:
         gpu.display = record.is_on("display")
+
+
+def _read_modes(record: GpuRecord, gpu: Gpu) -> None:
     if mode := _word(record, "compute_mode"):
         modes = {"e": COMPUTE_EXCLUSIVE, "p": COMPUTE_PROHIBITED}
         gpu.compute_mode = 0 if mode.startswith("err") else modes.get(mode[0], 0)

@@ -90,6 +90,15 @@ class GpuRecords:
         _update(old, new)
 
 
+def _complete(instances: dict[int, MigInstance], earlier: dict[int, MigInstance]) -> None:
+    for slot, instance in earlier.items():
+        known = instances.setdefault(slot, instance) if instance.uuid else instances.get(slot)
+        if known:
+            known.uuid, known.name = known.uuid or instance.uuid, known.name or instance.name
+            if isinstance(known.memory, Unavailable):
+                known.memory, known.clients = instance.memory, instance.clients
+
+
 def _update(old: GpuRecord, new: GpuRecord) -> None:
     """Of several looks at one GPU, the last in which it was in use counts."""
     emptied = old.is_in_use and "used" in new.values and not new.is_in_use
@@ -104,12 +113,7 @@ def _update(old: GpuRecord, new: GpuRecord) -> None:
     if not emptied:
         old.quotes |= {name: new.quotes[name] for name in new.quotes.keys() - new.values.keys()}
     if new.mig is not None:
-        for slot, instance in (old.mig or {}).items():
-            known = new.mig.setdefault(slot, instance) if instance.uuid else new.mig.get(slot)
-            if known:
-                known.uuid, known.name = known.uuid or instance.uuid, known.name or instance.name
-                if isinstance(known.memory, Unavailable):
-                    known.memory, known.clients = instance.memory, instance.clients
+        _complete(new.mig, old.mig or {})
         old.mig = new.mig
     old.links = new.links or old.links
 
@@ -148,6 +152,6 @@ def make_client(pid: int, kind: str, program: str, mebibytes: int | None) -> Cli
     if program in _NAMES_OF_THE_DEAD and not draws:
         return Client(pid, "compute", memory, "gone")
     name = program.rpartition("/")[2][:40]
-    return Client(
-        pid, "graphics" if draws else "mps" if "M" in kind else "compute", memory, "live", name
-    )
+    if draws:
+        return Client(pid, "graphics", memory, "live", name)
+    return Client(pid, "mps" if "M" in kind else "compute", memory, "live", name)

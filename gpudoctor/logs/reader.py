@@ -45,7 +45,8 @@ class Reader:
         run: list[bytes] = []  # the blocks that are wanted, up to this one
         line = first_line = 1
         before = previous = b""
-        unjudged, was_wanted = 0, False
+        unjudged = 0  # blocks that were judged by signs which have changed since
+        was_wanted = False
         try:
             for block, is_worth_it in self._judged(_blocks(chunks)):
                 is_wanted = is_worth_it or unjudged > 0 or (was_wanted and self._is_open)
@@ -77,10 +78,8 @@ class Reader:
         if self._index is None and self._parsed > _BLOCK:  # a paste is searched quicker without
             signs = [sign for parser in self._parsers for sign in parser.signs]
             self._index = SignIndex([*self._found.messages.signs(), *signs])
-        chunk, messages = (
-            LogChunk(source, line, data, before, after, self._index),
-            self._found.messages,
-        )
+        chunk = LogChunk(source, line, data, before, after, self._index)
+        messages = self._found.messages
         if not chunk.lines:
             return False
         if self._on_text:
@@ -101,7 +100,7 @@ class Reader:
         try:
             for following in blocks:
                 later = self._worth(following)
-                is_an_edge = worth is Worth.REPEATS and not earlier is worth is later
+                is_an_edge = worth is Worth.REPEATS and (earlier, later) != (worth, worth)
                 yield block, is_an_edge or Worth.NEWS in (earlier, worth, later)
                 block, earlier, worth = following, worth, later
         except (UsageError, OSError):

@@ -197,7 +197,9 @@ def verdict_of(findings: Iterable[Finding], unsure: bool, untested: bool = False
         return "unhealthy"
     if unsure:
         return "unknown"
-    return "degraded" if "warning" in severities else "untested" if untested else "healthy"
+    if "warning" in severities:
+        return "degraded"
+    return "untested" if untested else "healthy"
 
 
 def machine_verdict(findings: Iterable[Finding], untested: bool = False) -> Verdict:

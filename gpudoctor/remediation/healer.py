@@ -219,4 +219,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    use_cuda() if sys.argv[1:] == ["test"] else main()
+    if sys.argv[1:] == ["test"]:
+        use_cuda()
+    else:
+        main()

@@ -110,13 +110,15 @@ def as_text(plans: list[Plan], prefix: str) -> list[str]:
     """`prefix` is what goes before each raised command: `sudo `, or nothing."""
     lines = []
     for plan in plans:
-        status = "Refused" if plan.refusals else "Plan" if plan.steps else "Nothing to do"
-        lines += wrap(f"{status}: {plan.title}")
-        for note in (*plan.notes, *plan.refusals, *([] if plan.steps else plan.afterwards)):
-            lines += wrap(note, "  ", "    ")
-        for number, step in enumerate([*plan.steps, *plan.restores] if plan.runs else [], 1):
-            lines += wrap(step.title, f"  {number}. ")
-            lines += [f"       {escape_control(line)}" for line in _shown(step, prefix)]
+        status, notes = "Plan", [*plan.notes, *plan.refusals]
+        if not plan.steps:
+            status, notes = "Nothing to do", [*notes, *plan.afterwards]
+        lines += wrap(f"{'Refused' if plan.refusals else status}: {plan.title}")
+        lines += [line for note in notes for line in wrap(note, "  ", "    ")]
+        if plan.runs:
+            for number, step in enumerate([*plan.steps, *plan.restores], 1):
+                lines += wrap(step.title, f"  {number}. ")
+                lines += [f"       {escape_control(line)}" for line in _shown(step, prefix)]
         lines.append("")
     return lines
 

@@ -3,10 +3,8 @@
 import io
 import subprocess
 import tarfile
-import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 
 from click import unstyle
 
@@ -14,6 +12,7 @@ from gpudoctor.model.fleet import FleetReport
 from gpudoctor.model.report import Report
 from gpudoctor.report import formats, ticket
 from gpudoctor.report.load import LARGEST_REPORT
+from gpudoctor.system.clock import within
 from gpudoctor.text.secrets import mask_secrets
 
 FOLDER = "gpudoctor-ticket"
@@ -26,10 +25,8 @@ def pack(report: Report | FleetReport, is_live: bool, redact: Callable[[str], st
     if isinstance(report, FleetReport):
         files["summary.txt"] = unstyle(formats.render(report, "table"))
     else:
-        files["summary.txt"], files["kernel.txt"] = (
-            ticket.summary(report),
-            ticket.kernel_lines(report),
-        )
+        files["summary.txt"] = ticket.summary(report)
+        files["kernel.txt"] = ticket.kernel_lines(report)
         if past := ticket.past(report):
             files["history.txt"] = past
         if is_live and (query := _ask_nvidia_smi(report)):
@@ -39,10 +36,8 @@ def pack(report: Report | FleetReport, is_live: bool, redact: Callable[[str], st
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w:gz") as archive:
         for name, text in files.items():
-            data, member = (
-                text.encode(errors="backslashreplace"),
-                tarfile.TarInfo(f"{FOLDER}/{name}"),
-            )
+            data = text.encode(errors="backslashreplace")
+            member = tarfile.TarInfo(f"{FOLDER}/{name}")
             member.size, member.mtime = len(data), int(time.time())
             archive.addfile(member, io.BytesIO(data))
     return packed.getvalue()
@@ -61,24 +56,20 @@ def report_in(data: bytes) -> bytes:
 
 def _ask_nvidia_smi(report: Report) -> str | None:
     """Its words are kept even if it fails: they name a GPU that is lost."""
-    evidence, answers = report.evidence, []
+    evidence = report.evidence
     if evidence.abandoned or any(stall.abandoned for stall in evidence.stalls):
         return None  # it would only get stuck beside them
     left = evidence.request.timeout - evidence.seconds
     seconds = max(_SHORTEST_WAIT, min(_LONGEST_WAIT, left))
 
-    def ask() -> None:
-        with suppress(OSError, subprocess.TimeoutExpired):
+    def ask() -> str | None:
+        try:
             done = subprocess.run(
-                ["nvidia-smi", "-q"],
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                timeout=seconds,
+                ["nvidia-smi", "-q"], stdin=subprocess.DEVNULL, capture_output=True, timeout=seconds
             )
-            answers.append((done.stdout + done.stderr).decode(errors="replace"))
+        except (OSError, subprocess.TimeoutExpired):
+            return None
+        return (done.stdout + done.stderr).decode(errors="replace")
 
     # After its timeout, `run` still waits for a child that the driver does not let go.
-    asker = threading.Thread(target=ask, daemon=True)
-    asker.start()
-    asker.join(seconds + 0.5)
-    return answers[0] if answers else None
+    return within(seconds + 0.5, ask)

@@ -79,7 +79,8 @@ def passes(report: Report) -> list[str]:
         lines.append(
             f"torch {torch.version} (CUDA {torch.cuda}): works on {count_text(working, 'device')}."
         )
-    lines += _environment(torch) if torch else []
+    if torch:
+        lines += _environment(torch)
     return [line for text in lines for line in wrap(text, rest="  ")]
 
 
@@ -91,8 +92,9 @@ def _environment(torch: TorchBuild) -> list[str]:
             if file.startswith(f"lib{name.lower()}") and name not in places[folder]:
                 places[folder].append(name)
     lines = [f"{list_text(names)}: from {folder}" for folder, names in places.items() if names]
-    sound = [one.name for one in torch.extensions if one.imported and not one.error]
-    return lines + ([f"Imported: {list_text(sound)}."] if sound else [])
+    if sound := [one.name for one in torch.extensions if one.imported and not one.error]:
+        lines.append(f"Imported: {list_text(sound)}.")
+    return lines
 
 
 def _proved(report: Report) -> list[str]:

@@ -34,7 +34,7 @@ def tables(watched: Watched) -> list[Table]:
     processes = [
         [
             f"{use.pid} {use.name or '?'}",
-            str(use.rank) if use.rank is not None else "" if use.in_job else "other",
+            _rank(use),
             str(use.gpu),
             *_figures(use),
         ]
@@ -57,3 +57,9 @@ def sentences(watched: Watched) -> list[str]:
             found.append(f"GPU {use.index} limits the job: at its peak, {room} was left.")
             break
     return found + list(map(str, watched.contexts[:_MOST_ROWS]))
+
+
+def _rank(use: ProcessUse) -> str:
+    if use.rank is not None:
+        return str(use.rank)
+    return "" if use.in_job else "other"

@@ -75,5 +75,5 @@ def next_step(finding: Finding) -> tuple[str, list[str]]:
 
 
 def notes(finding: Finding) -> list[str]:
-    doubt = [finding.confidence] if finding.confidence != "confirmed" else []
-    return [*doubt, *(["ignored"] if finding.ignored else [])]
+    doubt: list[str] = [finding.confidence] if finding.confidence != "confirmed" else []
+    return [*doubt, "ignored"] if finding.ignored else doubt

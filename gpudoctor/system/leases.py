@@ -33,7 +33,8 @@ def listed() -> list[Listed]:
     if not names:
         return []
     here, me = _namespace(), process(os.getpid())
-    family = {f"{here}.{pid}" for pid in (os.getpid(), *(me.ancestors() if me else ()))}
+    pids = [me.pid, *me.ancestors()] if me else [os.getpid()]
+    family = {f"{here}.{pid}" for pid in pids}
     family.add(os.environ.get(HOLDER_VARIABLE, ""))
     return [
         Listed(

@@ -74,7 +74,9 @@ class Alerts:
     def _held(self) -> Held:
         held: Held = {}
         for device in self._sampler.stats.devices:
-            for pid, size in (device.latest.held if device.latest else {}).items():
+            if (latest := device.latest) is None:
+                continue
+            for pid, size in latest.held.items():
                 if (known := device.processes.get(pid)) and known.client.job:
                     held.setdefault(pid, {})[device.target.gpu.index] = size
         return held

@@ -6,6 +6,7 @@ import tempfile
 
 from gpudoctor.collect.nccl.attempt import placement
 from gpudoctor.collect.session import Session, stall_of
+from gpudoctor.model.evidence import Stall
 from gpudoctor.model.nccl import Gloo
 from gpudoctor.model.readings import Reading, Unavailable
 from gpudoctor.model.replies import AllReduce
@@ -28,7 +29,10 @@ def try_gloo(session: Session, layout: list[str]) -> Reading[Gloo]:
                 break
         unfinished = [stall_of(call) for call in calls if call.state != "done"]
         pool.kill(*(call.worker for call in calls))
-    results = [call.read_into(AllReduce()) for call in calls]
+    return _outcome([call.read_into(AllReduce()) for call in calls], unfinished)
+
+
+def _outcome(results: list[AllReduce], unfinished: list[Stall]) -> Reading[Gloo]:
     if not all(result.has_torch for result in results):
         return Unavailable(
             "unsupported", "torch is not installed; name its interpreter with --python"

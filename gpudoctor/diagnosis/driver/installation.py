@@ -4,6 +4,7 @@ from gpudoctor.catalog.kernel_events import refusal_of_a_supported_gpu
 from gpudoctor.diagnosis.citation import cite
 from gpudoctor.diagnosis.context import Context
 from gpudoctor.diagnosis.environment import RESTART_WSL, WSL_DRIVER
+from gpudoctor.diagnosis.gpu.commands import READ_THE_LOG
 from gpudoctor.diagnosis.rule import Claim, Claims, Remedies, Remedy, Rule
 from gpudoctor.model.logs import Message
 from gpudoctor.model.readings import got
@@ -72,10 +73,7 @@ def no_gpu(context: Context) -> Claims:
         claim.action, claim.advice = "fix-job", "Ask Slurm for one, for example with --gpus=1."
     elif context.cards:
         claim.seen.append(f"The PCI bus has one at {list_text(c.address for c in context.cards)}.")
-        claim.advice, claim.commands = (
-            "See why the driver passed it over:",
-            ["sudo dmesg | grep NVRM"],
-        )
+        claim.advice, claim.commands = "See why the driver passed it over:", [READ_THE_LOG]
     else:
         pci = got(context.host.pci)
         if pci is not None:

@@ -60,11 +60,14 @@ def _mismatch_claim(
     context: Context, library: str | None, seen: list[str], stub: bool = False
 ) -> Claim:
     module, path = context.host.module("nvidia"), library or ""
-    seen = [*seen, *([f"The library is {path}."] if path else [])]
+    seen = list(seen)
+    if path:
+        seen.append(f"The library is {path}.")
     if module and module.version:
         seen.append(f"The loaded module is {module.version}.")
-    kind = "stub" if stub or "/stubs/" in path else "compat" if "/compat" in path else None
-    if kind:
+    is_a_stub = stub or "/stubs/" in path
+    if is_a_stub or "/compat" in path:
+        kind = "stub" if is_a_stub else "compat"
         folder = path.rpartition("/")[0] or f"the toolkit's {kind} folder"
         return Claim(
             f"A {kind} library hides the driver's own.",

@@ -5,7 +5,7 @@ import re
 from gpudoctor.catalog.kernel_events import address_in, refusal_of_a_supported_gpu
 from gpudoctor.diagnosis.citation import cite
 from gpudoctor.diagnosis.context import Context, has_passed, ref, unlisted
-from gpudoctor.diagnosis.gpu.commands import reset_command
+from gpudoctor.diagnosis.gpu.commands import READ_THE_LOG, reset_command
 from gpudoctor.diagnosis.gpu.xid_claims import is_a_drop, xid_claims
 from gpudoctor.diagnosis.policy.expectations import missing_gpus
 from gpudoctor.diagnosis.rule import Claim, Claims, Remedy, Rule
@@ -25,6 +25,7 @@ _RECOVERY = {
     7: "a reboot of the whole system",
 }
 _RESEAT = "Reboot. If it happens again, check the card's seating, power and cooling."
+_LOOK_FIRST = "Reboot, after looking for the reason:"
 
 
 def _absent_from_nvml(context: Context, address: str | None) -> bool:
@@ -155,38 +156,40 @@ def gpu_missing(context: Context) -> Claims:
     if count == NOT_COLLECTED or (got(count) is None and not context.gpus):
         return
     yield from missing_gpus(context)
-    advice, commands = "Reboot, after looking for the reason:", ["sudo dmesg | grep NVRM"]
-    expected, found, visibility = (
-        context.request.expect_gpus,
-        len(context.gpus),
-        context.evidence.visibility,
-    )
+    yield from _fewer_than_expected(context)
+    yield from _unlisted_cards(context)
+
+
+def _fewer_than_expected(context: Context) -> Claims:
+    expected, found = context.request.expect_gpus, len(context.gpus)
     if context.request.local_rank is not None:  # it checks one GPU, but sees all of the job's
+        visibility = context.evidence.visibility
         found = len(visibility.visible if visibility else context.driver.uuids)
-    if expected is not None and found < expected:
-        summary = f"Found {count_text(found, 'GPU')}, but expected {expected}."
-        if context.evidence.whole_node:
-            yield Claim(summary, action="inspect-hardware", advice=advice, commands=commands)
-        else:
-            narrowed = "Check what the job, the container, --gpu and CUDA_VISIBLE_DEVICES allow."
-            yield Claim(summary, action="fix-job", advice=narrowed)
+    if expected is None or found >= expected:
+        return
+    summary = f"Found {count_text(found, 'GPU')}, but expected {expected}."
+    if context.evidence.whole_node:
+        yield Claim(summary, action="inspect-hardware", advice=_LOOK_FIRST, commands=[READ_THE_LOG])
+    else:
+        narrowed = "Check what the job, the container, --gpu and CUDA_VISIBLE_DEVICES allow."
+        yield Claim(summary, action="fix-job", advice=narrowed)
+
+
+def _unlisted_cards(context: Context) -> Claims:
     known = {gpu.address: gpu for gpu in got(context.host.driver_gpus) or []}
     for card in context.cards:
         entry = known.get(card.address)
         node = entry and context.host.node(f"/dev/nvidia{entry.minor}")
         withheld = (entry and entry.excluded) or (node and node.refusal)
-        if (
-            card.driver in ("nvidia", None)
-            and _absent_from_nvml(context, card.address)
-            and not withheld
-        ):
+        is_ours = card.driver in ("nvidia", None) and not withheld
+        if is_ours and _absent_from_nvml(context, card.address):
             yield Claim(
                 "A GPU is on the PCI bus, but NVML does not list it.",
                 [unlisted(card.address)],
                 action="reboot",
                 seen=[] if card.driver else ["No driver has taken it."],
-                advice=advice,
-                commands=commands,
+                advice=_LOOK_FIRST,
+                commands=[READ_THE_LOG],
                 severity="error" if card.driver else "warning",
                 confidence="likely" if card.driver else "possible",
             )

@@ -2,7 +2,7 @@
 
 from gpudoctor.diagnosis.context import Context, ref
 from gpudoctor.diagnosis.driver.cuda_failures import failures, seen_in
-from gpudoctor.diagnosis.driver.device_nodes import blocked_nodes, lost_cgroup_rules
+from gpudoctor.diagnosis.driver.device_nodes import BlockedNode, blocked_nodes, lost_cgroup_rules
 from gpudoctor.diagnosis.environment import RESTART_WSL
 from gpudoctor.diagnosis.gpu.commands import smi_selector
 from gpudoctor.diagnosis.rule import Claim, Claims, Remedy, Rule
@@ -17,15 +17,13 @@ _HIDDEN = (100, 101)
 
 
 def _container_lost_gpu(context: Context) -> bool:
-    if context.nvml_failure.code in (NVML_NO_PERMISSION, _BLOCKED_BY_OS, NVML_UNKNOWN):
-        # In a paste there is no looking, but only a container's NVML fails in this way.
-        had_nodes = context.nvml_failure.is_logged or bool(
-            context.host.container and context.host.node(CONTROL_NODE)
-        )
-        return lost_cgroup_rules(context) or (
-            context.nvml_failure.code == NVML_UNKNOWN and had_nodes
-        )
-    return False
+    nvml, host = context.nvml_failure, context.host
+    if nvml.code == NVML_UNKNOWN and (
+        nvml.is_logged or (host.container and host.node(CONTROL_NODE))
+    ):
+        return True  # a paste does not show the nodes, but only a container's NVML fails like this
+    is_refused = nvml.code in (NVML_NO_PERMISSION, _BLOCKED_BY_OS, NVML_UNKNOWN)
+    return is_refused and lost_cgroup_rules(context)
 
 
 @Rule("device-permission", reads=("host.nodes",))
@@ -45,24 +43,7 @@ def device_permission(context: Context) -> Claims:
     foreseen = bool(nodes and context.gpus) and not context.cuda_works and not failures(context)
     if _container_lost_gpu(context) or not (refused or found or foreseen):
         return
-    advice = "A sandbox or a security policy is in the way. Run outside it, or allow the devices."
-    commands = ["ls -l /dev/nvidia*"]
-    # WSL has /dev/dxg in place of those nodes, and is where people meet code 17.
-    if context.host.wsl or (context.nvml_failure.is_logged and context.shows("nvml-blocked")):
-        commands = [RESTART_WSL]
-        advice = (
-            "Under WSL, a container needs /dev/dxg: start it with --gpus all, and set no-cgroups = "
-            "false in /etc/nvidia-container-runtime/config.toml. Elsewhere a sandbox is in the "
-            "way. If WSL itself fails too, then in Windows:"
-        )
-    elif context.nvml_failure.is_logged and context.nvml_failure.code == NVML_NO_PERMISSION:
-        advice = "Join the group that owns the nodes, or give the container the devices."
-    elif any(node.reason == "EPERM" for node in nodes):
-        advice = "Ask the scheduler or the container runtime for a GPU."
-    elif any(node.reason == "EACCES" for node in nodes):
-        advice = "Join the group that owns the nodes, often video, and log in again."
-    elif nodes:
-        advice = f"Remove what is mounted over {CONTROL_NODE}, or recreate the container."
+    advice, command = _how_to_get_access(context, nodes)
     yield Claim(
         "Access to the driver is blocked.",
         action="fix-setup",
@@ -71,9 +52,31 @@ def device_permission(context: Context) -> Claims:
             *(node.text for node in nodes),
         ],
         advice=advice,
-        commands=commands,
+        commands=[command],
         confidence="likely" if foreseen else "confirmed",
     )
+
+
+def _how_to_get_access(context: Context, nodes: list[BlockedNode]) -> tuple[str, str]:
+    nvml, reasons = context.nvml_failure, {node.reason for node in nodes}
+    # WSL has /dev/dxg in place of those nodes, and is where people meet code 17.
+    if context.host.wsl or (nvml.is_logged and context.shows("nvml-blocked")):
+        advice = (
+            "Under WSL, a container needs /dev/dxg: start it with --gpus all, and set no-cgroups = "
+            "false in /etc/nvidia-container-runtime/config.toml. Elsewhere a sandbox is in the "
+            "way. If WSL itself fails too, then in Windows:"
+        )
+        return advice, RESTART_WSL
+    advice = "A sandbox or a security policy is in the way. Run outside it, or allow the devices."
+    if nvml.is_logged and nvml.code == NVML_NO_PERMISSION:
+        advice = "Join the group that owns the nodes, or give the container the devices."
+    elif "EPERM" in reasons:
+        advice = "Ask the scheduler or the container runtime for a GPU."
+    elif "EACCES" in reasons:
+        advice = "Join the group that owns the nodes, often video, and log in again."
+    elif nodes:
+        advice = f"Remove what is mounted over {CONTROL_NODE}, or recreate the container."
+    return advice, "ls -l /dev/nvidia*"
 
 
 @Rule("container-lost-gpu", follows=("gpu-fell-off-bus",))
@@ -154,11 +157,8 @@ def invalid_visible_devices(context: Context) -> Claims:
     When this is wrong: An empty value is also the way to force a job onto the CPU.
     Sources: Measured on driver 580.
     """
-    visibility, failure, nccl = (
-        context.evidence.visibility,
-        context.driver.failure,
-        context.evidence.nccl,
-    )
+    evidence, failure = context.evidence, context.driver.failure
+    visibility, nccl = evidence.visibility, evidence.nccl
     if nccl and nccl.unresolved and context.gpus:
         yield Claim(
             f"--ranks puts a rank on device {nccl.unresolved}, which is not among those visible.",

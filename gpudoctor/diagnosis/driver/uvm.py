@@ -9,7 +9,7 @@ from gpudoctor.diagnosis.driver.sleep import sleep_history
 from gpudoctor.diagnosis.gpu.xid_claims import reload_cannot_cure
 from gpudoctor.diagnosis.occupancy.allocations import blamed, working
 from gpudoctor.diagnosis.rule import Claim, Claims, Remedy, Rule
-from gpudoctor.model.host import UVM_NODE
+from gpudoctor.model.host import UVM_NODE, Host
 from gpudoctor.model.readings import got
 from gpudoctor.text.units import list_text, size_text
 
@@ -51,25 +51,21 @@ def uvm_bad_state(context: Context) -> Claims:
     ]
     if not (found or refuses or pasted or on_an_empty_card):
         return
-    seen = seen_in(found) + on_an_empty_card + _free_memory(found)
-    if refuses:
-        seen.append(f"Opening {UVM_NODE} gives an I/O error.")
     claim = Claim(
         "NVML answers, but CUDA does not work: nvidia_uvm is in a bad state.",
-        [gpu for failure in found for gpu in failure.gpus] if context.cuda_works else [],
         action="reload-uvm",
-        seen=seen + _uvm_history(context),
-        advice="On the host, not in this container:" if context.host.container else "",
-        commands=["gpudoctor fix --reset-uvm"],
+        seen=seen_in(found) + on_an_empty_card + _free_memory(found),
         confidence="confirmed" if refuses or any(one.target for one in found) else "likely",
         facts=codes_in(found),
     )
-    if healing := context.host.healing:
-        claim.seen.append(healing.sentence)
-        if healing.still_there:
-            claim.advice = "Save its work and close it, and run `gpudoctor fix`. Or to end it:"
-            claim.commands[0] += "".join(f" --stop {pid}" for pid in healing.still_there)
-    if not refuses and all(failure.message for failure in found):  # no check has met it
+    if context.cuda_works:  # on other GPUs, so it is not the whole node's fault
+        claim.gpus = [gpu for failure in found for gpu in failure.gpus]
+    if refuses:
+        claim.seen.append(f"Opening {UVM_NODE} gives an I/O error.")
+    claim.seen += _uvm_history(context)
+    if refuses or not all(failure.message for failure in found):
+        claim.advice, claim.commands = _how_to_reload(context.host)
+    else:
         claim.summary = (
             "CUDA does not work, in the way that it fails with nvidia_uvm in a bad state."
         )
@@ -78,6 +74,14 @@ def uvm_bad_state(context: Context) -> Claims:
         )
         claim.commands = ["gpudoctor fix"]
     yield claim
+
+
+def _how_to_reload(host: Host) -> tuple[str, list[str]]:
+    command = "gpudoctor fix --reset-uvm"
+    if host.healing and (pids := host.healing.still_there):
+        command += "".join(f" --stop {pid}" for pid in pids)
+        return "Save its work and close it, and run `gpudoctor fix`. Or to end it:", [command]
+    return "On the host, not in this container:" if host.container else "", [command]
 
 
 def _free_memory(found: list[Failure]) -> list[str]:
@@ -98,6 +102,8 @@ def _uvm_history(context: Context) -> list[str]:
         lines.append(cite(resumed[-1]))
     if holders := [holder.whereabouts for holder in context.host.all_holders if holder.pins_uvm]:
         lines.append(f"The module is held by {list_text(holders, most=4)}.")
+    if context.host.healing:
+        lines.append(context.host.healing.sentence)
     return lines
 
 

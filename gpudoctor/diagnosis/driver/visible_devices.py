@@ -22,12 +22,11 @@ def uuid_digits(uuid: str | None) -> str:
 def find_by_id(name: str, gpus: list[Gpu]) -> Target | None:
     """The one device that a UUID, a prefix of one, or either spelling of a MIG id names."""
     if old := re.fullmatch(r"MIG-(GPU-[^/]+)/(\d{1,4})/(\d{1,4})", name, re.A):
-        parent = find_by_id(old[1], gpus)
-        for instance in parent.gpu.mig if parent else []:
-            ids = (instance.gpu_instance, instance.compute_instance)
-            if parent and ids == (int(old[2]), int(old[3])):
-                return Target(parent.gpu, instance)
-        return None
+        parent, ids = find_by_id(old[1], gpus), (int(old[2]), int(old[3]))
+        if parent is None:
+            return None
+        same = (one for one in parent.gpu.mig if (one.gpu_instance, one.compute_instance) == ids)
+        return next((Target(parent.gpu, instance) for instance in same), None)
     digits = uuid_digits(name.strip())
     if not digits or not name.startswith(("GPU-", "MIG-")):
         return None

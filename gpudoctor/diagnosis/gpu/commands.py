@@ -2,6 +2,7 @@
 
 from gpudoctor.model.gpu import Gpu
 
+READ_THE_LOG = "sudo dmesg | grep NVRM"
 RETURN_IT = "Take it out of service, undo any overclock, and send this report to the vendor."
 
 

@@ -39,10 +39,8 @@ def ecc_uncorrectable(context: Context) -> Claims:
     When this is wrong: Without persistence mode the count is cleared between jobs, and so missed.
     Sources: nvml.h; NVIDIA's Xid catalogue.
     """
-    logged, found = (
-        list(xid_claims(context, "ecc-uncorrectable")),
-        failures(context, "ecc-uncorrectable"),
-    )
+    logged = list(xid_claims(context, "ecc-uncorrectable"))
+    found = failures(context, "ecc-uncorrectable")
     for gpu in context.gpus:
         ecc = got(gpu.ecc)
         seen = [f.seen for f in found if not f.message and (not f.target or f.target.gpu is gpu)]

@@ -1,5 +1,7 @@
 """The rule about PCIe links."""
 
+from collections.abc import Iterator
+
 from gpudoctor.diagnosis.context import Context, ref
 from gpudoctor.diagnosis.gpu.growth import growth, seconds_counted
 from gpudoctor.diagnosis.node.pcie_path import path_claims
@@ -55,19 +57,7 @@ def _own_links(context: Context) -> Claims:
         if slot is None and _may_be_built_so(context, gpu, link):
             yield _half_width_note(gpu, link)
             widest = link.width
-        # Only real copies make every card train up to its full generation.
-        copied = any(got(target.device.test.host_copy) for target in gpu.targets)
-        copied |= "pcie" in gpu.quotes and 0 < 2 * link.generation <= link.max_generation
-        before = got(gpu.pcie) or link
-        replays = growth(gpu).get("pcie_replays", (link.replays or 0) - (before.replays or 0))
-        most_replays = _MOST_REPLAYS * max(1, seconds_counted(gpu) / 60)
-        summaries = {
-            f"runs at x{link.width}, not x{widest}": 0 < link.width < widest,
-            f"runs at generation {link.generation}, not {link.max_generation}": copied
-            and link.generation < link.max_generation,
-            f"had to send {replays:,} packets again": copied and replays > most_replays,
-        }
-        if wrong := [summary for summary, holds in summaries.items() if holds]:
+        if wrong := list(_shortcomings(gpu, link, widest)):
             yield Claim(
                 f"Under load the PCIe link {list_text(wrong)}.",
                 [ref(gpu)],
@@ -75,6 +65,22 @@ def _own_links(context: Context) -> Claims:
                 advice=MOVE_THE_INSTANCE if context.host.virtual else _RESEAT,
                 confidence="likely",
             )
+
+
+def _shortcomings(gpu: Gpu, link: PcieLink, widest: int) -> Iterator[str]:
+    if 0 < link.width < widest:
+        yield f"runs at x{link.width}, not x{widest}"
+    # Only real copies make every card train up to its full generation.
+    copied = any(got(target.device.test.host_copy) for target in gpu.targets)
+    pasted_far_below = "pcie" in gpu.quotes and 0 < 2 * link.generation <= link.max_generation
+    if not (copied or pasted_far_below):
+        return
+    if link.generation < link.max_generation:
+        yield f"runs at generation {link.generation}, not {link.max_generation}"
+    before = got(gpu.pcie) or link
+    replays = growth(gpu).get("pcie_replays", (link.replays or 0) - (before.replays or 0))
+    if replays > _MOST_REPLAYS * max(1, seconds_counted(gpu) / 60):
+        yield f"had to send {replays:,} packets again"
 
 
 def _may_be_built_so(context: Context, gpu: Gpu, link: PcieLink) -> bool:

@@ -25,7 +25,8 @@ def sick_cards(context: Context) -> dict[str, list[Event]]:
             explained.add(event.pci)  # a fault with a name sets off Xids of every kind
         elif event.pci and xid.weight not in ("silent", "note"):
             by_gpu[event.pci].append(event)
-            with_bugs |= {event.pci} if xid.weight == "application" else set()
+            if xid.weight == "application":
+                with_bugs.add(event.pci)
     return {
         address: events
         for address, events in by_gpu.items()

@@ -77,9 +77,8 @@ def shortfalls(evidence: Evidence) -> list[Shortfall]:
                 if rating(evidence, other, what) == rated
             )
             median = siblings[len(siblings) // 2] if siblings else 0
-            if what.endswith("_device") and _may_hide_a_bottleneck(
-                evidence, target, bool(siblings)
-            ):
+            is_a_copy = what in ("to_device", "from_device")
+            if is_a_copy and _may_hide_a_bottleneck(evidence, target, bool(siblings)):
                 rated = None
             if rated and speed < of_rating * rated:
                 found.append(Shortfall(target, what, speed, rated, by_siblings=False))

@@ -9,13 +9,17 @@ _ROUNDING = 0.01
 
 
 def episode_of(sighting: Sighting, boot: str, episodes: list[Episode]) -> Episode | None:
-    """The one of its part's, oldest first, that it belongs to. None if it begins another."""
+    """Which of its part's episodes, oldest first, it belongs to. None if it begins a new one."""
     alike = [one for one in episodes if one.is_error == sighting.is_error]
-    if not sighting.is_error:
-        alike = [one for one in alike if one.fault == sighting.fault]
-    if sighting.for_life and (same := [one for one in alike if one.fault == sighting.fault]):
+    same = [one for one in alike if one.fault == sighting.fault]
+    if sighting.for_life and same:
         return same[-1]
-    this_boot = [one for one in alike if one.boot == boot]
+    # One error sets off others, so they share an episode whatever their fault. Notes do not.
+    kin = alike if sighting.is_error else same
+    return _by_time(sighting, [one for one in kin if one.boot == boot])
+
+
+def _by_time(sighting: Sighting, this_boot: list[Episode]) -> Episode | None:
     for episode in reversed(this_boot):
         # The log shows each check the lines that the last one saw.
         if episode.first - _ROUNDING <= sighting.at <= episode.last + _ROUNDING:

@@ -81,8 +81,9 @@ def _trouble_in(standing: Standing) -> Trouble | None:
 
 def _who(trouble: Trouble) -> tuple[str, bool]:
     """Their names, and whether they are several."""
-    count = max(len(trouble.culprits), trouble.standing.culprit_count if trouble.standing else 0)
-    count = len(trouble.culprits) if trouble.kind in ("straggler", "spinning") else count
+    count = len(trouble.culprits)
+    if trouble.standing and trouble.kind not in ("straggler", "spinning"):
+        count = max(count, trouble.standing.culprit_count)  # a standing names only the first few
     if not trouble.culprits:
         return count_text(count, "rank"), count > 1
     if count == 1:
@@ -143,9 +144,9 @@ def _claim(trouble: Trouble) -> Claim:
     claim.ranks = trouble.numbers
     if len(hosts := {rank.host for rank in trouble.culprits}) == 1 and any(hosts):
         claim.facts["host"] = hosts.pop()
-    if len(trouble.culprits) > 1:
-        named = [_name(rank) for rank in trouble.culprits if rank.pid]
-        claim.seen += [f"{list_text(named, most=_MOST_SHOWN)}."] if named else []
+    named = [_name(rank) for rank in trouble.culprits if rank.pid]
+    if named and len(trouble.culprits) > 1:
+        claim.seen.append(f"{list_text(named, most=_MOST_SHOWN)}.")
     if trouble.kind == "mismatch":
         claim.advice = SAME_CALLS
     elif trouble.kind == "missing":
@@ -169,7 +170,8 @@ def _claim(trouble: Trouble) -> Claim:
 def _logged_claim(context: Context, trouble: Trouble, samples: int) -> Claim:
     claim, standing = _claim(trouble), trouble.standing
     assert standing
-    claim.seen += [cite(standing.quote)] if standing.quote else []
+    if standing.quote:
+        claim.seen.append(cite(standing.quote))
     if len(trouble.culprits) == 1 and (line := trouble.culprits[0].line):
         claim.seen.append(f"Its last collective was called at {line}.")
     if trouble.kind == "missing" and standing.source == "dumps":

@@ -25,13 +25,14 @@ def host_oom(context: Context) -> Claims:
     told, killer = context.messages_of("host-memory"), context.messages_of("oom-killer")
     killed = sudden_death(context, "killed")
     failure = context.evidence.text and context.evidence.text.failure
-    raised = [failure.first.quote] if failure and failure.first.name == "MemoryError" else []
-    if raised and not (told or context.shows("too-large", "cuda-memory")):
-        yield _ran_out(context, list(map(cite, raised)), "likely")
+    says_more = told or context.shows("too-large", "cuda-memory")
+    if failure and failure.first.name == "MemoryError" and not says_more:
+        yield _ran_out(context, [cite(failure.first.quote)], "likely")
     if not (told or killer or killed):
         return
-    seen: list[str] = [*map(cite, [*told, *killer]), *([cite(killed.quote)] if killed else [])]
-    claim = _ran_out(context, seen, "confirmed")
+    claim = _ran_out(context, list(map(cite, told + killer)), "confirmed")
+    if killed:
+        claim.seen.append(cite(killed.quote))
     if killed and not (told or killer):
         claim.summary = "A process got SIGKILL, which usually means that the host's memory ran out."
         claim.confidence = "possible" if dead_rank(context) else "likely"

@@ -53,7 +53,8 @@ def job_failed(context: Context) -> Claims:
     failure, facts = logged_failure(context), Facts(exit_code=watch.figures.exit_code, blame=blame)
     if failure and not any(map(_is_about_the_job, context.findings)):
         reasons += [cite(one.quote) for one in failure.quoted]
-        facts |= {"layer": failure.layer} if failure.layer else {}
+        if failure.layer:
+            facts["layer"] = failure.layer
     elif watch.figures.exit_code == _KILLED and not context.shows("host-memory"):
         reasons.append("It got SIGKILL, which usually means that the host's memory ran out.")
     yield Claim(
@@ -72,12 +73,13 @@ def _is_about_the_job(finding: Finding) -> bool:
 
 
 def _blame(context: Context, figures: Watched) -> tuple[Blame, list[str]]:
-    told = [one for one in context.findings if _is_about_the_job(one) and not one.caused_by]
     errors = [one for one in context.findings if one.is_error and not _is_about_the_job(one)]
     errors = [one for one in errors if one.id not in _NO_CAUSE]
     if reason := next(_against_the_machine(context, figures, errors), None):
         return "machine", [reason]
-    for cause in (one for one in told if one.confidence != "possible"):
+    for cause in filter(_is_about_the_job, context.findings):
+        if cause.caused_by or cause.confidence == "possible":
+            continue
         if cause.action == "fix-job" and cause.id not in ("rank-died", "nccl-timeout"):
             return "job", [f"The cause is {cause.id}."]
         return "unknown", [f"The cause is {cause.id}, which need not be the job's own doing."]
@@ -88,12 +90,16 @@ def _blame(context: Context, figures: Watched) -> tuple[Blame, list[str]]:
         return "unknown", ["Not all its GPUs could be tested in full afterwards."]
     if errors:
         return "unknown", ["A GPU is faulty, but it may not have used it."]
-    reasons, room = ["Its GPUs passed a test afterwards."], room_left(figures)
+    return "job", ["Its GPUs passed a test afterwards.", *_against_the_job(context, figures)]
+
+
+def _against_the_job(context: Context, figures: Watched) -> list[str]:
     if own := [event for event, xid in _xids(context, figures) if xid.weight == "application"]:
-        reasons += ["One of its kernels made a fault.", cite(own[0])]
-    elif room and min(room.values()) < _ALL_BUT_FULL:
-        reasons.append(f"GPU {min(room, key=room.__getitem__)} was all but full.")
-    return "job", reasons
+        return ["One of its kernels made a fault.", cite(own[0])]
+    room = room_left(figures)
+    if room and min(room.values()) < _ALL_BUT_FULL:
+        return [f"GPU {min(room, key=room.__getitem__)} was all but full."]
+    return []
 
 
 def _against_the_machine(

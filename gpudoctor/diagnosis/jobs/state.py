@@ -118,15 +118,19 @@ def suspicion_of(job: LiveJob) -> Trouble | None:
     if last and last.kind == "missing":
         # Ranks also end before rank 0 does, while it saves the result.
         is_awaited = last.failing or is_spinning(job.loads)
-        if is_awaited or last.culprit_count < last.waiting_count:
-            return Trouble("missing", last.culprits, last)
-    elif last and (last.kind == "behind" or last.kind == "mismatch") and not _is_computing(job):
+        are_few = last.culprit_count < last.waiting_count
+        return Trouble("missing", last.culprits, last) if is_awaited or are_few else None
+    if last and last.kind in ("behind", "mismatch") and not _is_computing(job):
         return Trouble(last.kind, last.culprits, last)
-    elif is_spinning(job.loads) and not _is_in_step(job):
-        resting = [one for one in job.holders if _is_resting(one)]
-        others = [one for one in job.holders if (one.cores or 0) > _SPINNING_CORES]
-        return Trouble("spinning", list(map(_as_a_rank, resting if others else [])), last)
+    if is_spinning(job.loads) and not _is_in_step(job):
+        return Trouble("spinning", _resting_while_others_spin(job), last)
     return None
+
+
+def _resting_while_others_spin(job: LiveJob) -> list[Rank]:
+    if not any((one.cores or 0) > _SPINNING_CORES for one in job.holders):
+        return []
+    return [_as_a_rank(one) for one in job.holders if _is_resting(one)]
 
 
 def _as_a_rank(member: Member) -> Rank:

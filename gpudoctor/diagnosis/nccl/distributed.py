@@ -73,12 +73,8 @@ def _troubles(job: DistributedEvidence) -> Iterator[_Trouble]:
         yield _Trouble("nccl-timeout", missing, "never arrived", _LAUNCH)
     cpu_only = [rank.number for rank in job.ranks if not rank.has_nccl]
     if cpu_only and job.backend == "nccl":
-        yield _Trouble(
-            "torch-cpu-only",
-            cpu_only,
-            "has a torch without NCCL",
-            "Install the other ranks' build there.",
-        )
+        advice = "Install the other ranks' build there."
+        yield _Trouble("torch-cpu-only", cpu_only, "has a torch without NCCL", advice)
     if job.joined and not _may_be_slow(job) and (trouble := _collective_trouble(job)):
         yield trouble
 
@@ -101,13 +97,8 @@ def _collective_trouble(job: DistributedEvidence) -> _Trouble | None:
         only_hung = all(result.outcome in ("hung", "passed") for result in whole.results)
         fault = "nccl-timeout" if only_hung else "nccl-failed"
         if guilty:
-            return _Trouble(
-                fault,
-                guilty,
-                "failed with each partner",
-                "Leave that host out, and check its links.",
-                seen,
-            )
+            advice = "Leave that host out, and check its links."
+            return _Trouble(fault, guilty, "failed with each partner", advice, seen)
         what = "The collective failed, and no one host stands out"
         return _Trouble(fault, [], what, "Run it again with NCCL_DEBUG=INFO.", seen)
     if guilty:
@@ -117,13 +108,8 @@ def _collective_trouble(job: DistributedEvidence) -> _Trouble | None:
         )
     if seconds > SLOW:
         what = "The all-reduce is slow, and no one host stands out"
-        return _Trouble(
-            "underperforming",
-            [],
-            what,
-            "Check that NCCL_SOCKET_IFNAME names the fast network.",
-            seen,
-        )
+        advice = "Check that NCCL_SOCKET_IFNAME names the fast network."
+        return _Trouble("underperforming", [], what, advice, seen)
     return None
 
 

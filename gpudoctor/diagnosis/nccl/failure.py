@@ -119,13 +119,12 @@ def analyse(context: Context) -> NcclFailure | None:
 
 
 def host_settings(nccl: Nccl) -> list[str]:
-    acs = nccl.acs
+    if isinstance(nccl.acs, Unavailable):
+        acs = nccl.acs.why
+    else:
+        acs = f"on at {list_text(nccl.acs, 4)}" if nccl.acs else "off"
     facts = [
-        f"ACS: {acs.why}"
-        if isinstance(acs, Unavailable)
-        else f"ACS: on at {list_text(acs, 4)}"
-        if acs
-        else "ACS: off",
+        f"ACS: {acs}",
         f"IOMMU: {list_text(nccl.iommu) or 'off'}",
         f"/dev/shm: {'missing' if nccl.shm_free is None else f'{size_text(nccl.shm_free)} free'}",
         f"memlock: {'unlimited' if nccl.memlock is None else size_text(nccl.memlock)}",
@@ -137,11 +136,8 @@ def _fate(rank: NcclRank) -> str:
     step = _STEPS.get(rank.step, f"the {rank.step}")
     place = f"{'while' if step.endswith('ing') else 'during'} {step}"
     detail = f": {rank.message.rstrip('.')}" if rank.message else ""
-    call = (
-        f", in {rank.call}"
-        if rank.call.startswith(("nccl", "cu")) and rank.outcome != "wrong"
-        else ""
-    )
+    is_in_a_call = rank.call.startswith(("nccl", "cu")) and rank.outcome != "wrong"
+    call = f", in {rank.call}" if is_in_a_call else ""
     verb = {
         "died": "died",
         "stopped": "was stopped by a signal",

@@ -9,8 +9,8 @@ from gpudoctor.diagnosis.messages import showing
 from gpudoctor.diagnosis.nccl.attempts import rejected_layout
 from gpudoctor.diagnosis.nccl.failure import NcclFailure
 from gpudoctor.diagnosis.rule import Claim, Claims, Rule
-from gpudoctor.model.nccl import MULTI_RANK, Nccl
-from gpudoctor.model.readings import Unavailable
+from gpudoctor.model.nccl import MULTI_RANK, Gloo, Nccl
+from gpudoctor.model.readings import Reading, Unavailable
 from gpudoctor.text.units import list_text
 
 _SETTING = next(f"{name}={value}" for name, value in MULTI_RANK.items())
@@ -33,7 +33,20 @@ def _claim(
         claim.seen.append(
             f"With {_SETTING}, it {'worked' if shared.passed else 'failed too'} here."
         )
-    gloo = nccl.gloo
+    _offer_gloo(claim, nccl.gloo)
+    if not nccl.can_share:
+        have = f"; this is {nccl.version_text}" if nccl.version else ""
+        claim.advice += f" NCCL 2.30 and later can share a GPU, experimentally{have}."
+    elif not nccl.multi_rank_enabled and (shared is None or shared.passed):
+        claim.advice += f" Or use {nccl.version_text}'s experimental sharing:"
+        claim.commands = [f"export {_SETTING}"]
+    elif nccl.multi_rank_enabled and not nccl.attempts:
+        claim.severity = "info"
+        claim.seen.append(f"{_SETTING} is set, so {nccl.version_text} may accept it.")
+    return claim
+
+
+def _offer_gloo(claim: Claim, gloo: Reading[Gloo]) -> None:
     if isinstance(gloo, Unavailable):
         if gloo.unavailable != "not-collected":
             claim.seen.append(f"gloo was not tried: {gloo.why}.")
@@ -41,18 +54,8 @@ def _claim(
         claim.seen.append(f"gloo worked here, with {'GPU' if gloo.on_gpu else 'CPU'} tensors.")
     else:
         claim.seen.append(f"gloo failed too: {gloo.error.rstrip('. ')}.")
-    if isinstance(gloo, Unavailable) or gloo.passed:
-        claim.advice += ' Or use gloo, which is slower: init_process_group(backend="gloo").'
-    if not nccl.can_share:
-        have = f"; this is {nccl.version_text}" if nccl.version else ""
-        claim.advice += f" NCCL 2.30 and later can share a GPU, experimentally{have}."
-    elif not nccl.multi_rank_enabled and (shared is None or shared.passed):
-        claim.advice += f" Or use {nccl.version_text}'s experimental sharing:"
-        claim.commands = [f"export {_SETTING}"]
-    if not nccl.attempts and nccl.can_share and nccl.multi_rank_enabled:
-        claim.severity = "info"
-        claim.seen.append(f"{_SETTING} is set, so {nccl.version_text} may accept it.")
-    return claim
+        return
+    claim.advice += ' Or use gloo, which is slower: init_process_group(backend="gloo").'
 
 
 def _logged(context: Context, fault: str, summary: str, advice: str) -> Claims:

@@ -1,6 +1,7 @@
 """Two rounds of pairs with different partners, and whom they point to."""
 
 from collections import Counter
+from itertools import chain
 
 from gpudoctor.model.distributed import Round
 
@@ -47,26 +48,31 @@ def second_pairs(first: Round, hosts: dict[int, str]) -> list[list[int]]:
         else:
             cleared.remove(partner)
             pairs.append([rank, partner])
-    return pairs + (_paired(rest[1:] + rest[:1]) if len(rest) > 2 else [])
+    if len(rest) > 2:  # turned by one, so that each gets a new partner
+        pairs += _paired(rest[1:] + rest[:1])
+    return pairs
 
 
 def culprits(rounds: list[Round], hosts: dict[int, str]) -> list[int]:
     """Whole hosts, if they explain every bad pair. Or else ranks that failed beside a good one."""
     bad_pairs = [set(group) for one in rounds for group in bad_groups(one, hosts)]
-    tries = Counter(rank for one in rounds for group in one.groups for rank in group)
-    failures = Counter(rank for pair in bad_pairs for rank in pair)
+    tries = Counter(chain.from_iterable(group for one in rounds for group in one.groups))
+    failures = Counter(chain.from_iterable(bad_pairs))
     cleared = {rank for rank in tries if failures[rank] < tries[rank]}
     suspects = {rank for rank in tries if failures[rank] == len(rounds)}
     for pair in bad_pairs:
         if len(pair - cleared) == 1:  # its partner has passed with another, so once is enough
             suspects |= pair - cleared
-
-    bad_hosts = {hosts.get(rank) for rank in suspects} - {hosts.get(rank) for rank in cleared}
-    on_bad_hosts = {rank for rank, host in hosts.items() if host in bad_hosts}
+    on_bad_hosts = _with_their_hosts(suspects, cleared, hosts)
     if cleared and on_bad_hosts and all(pair & on_bad_hosts for pair in bad_pairs):
         return sorted(on_bad_hosts)
-    beside_a_good_one = {rank for pair in bad_pairs if pair & cleared for rank in pair}
-    return sorted(suspects & beside_a_good_one)
+    return sorted(suspects & {rank for pair in bad_pairs if pair & cleared for rank in pair})
+
+
+def _with_their_hosts(suspects: set[int], cleared: set[int], hosts: dict[int, str]) -> set[int]:
+    """All the ranks of each host that has a suspect, and no rank that is cleared."""
+    bad_hosts = set(map(hosts.get, suspects)) - set(map(hosts.get, cleared))
+    return {rank for rank, host in hosts.items() if host in bad_hosts}
 
 
 def _paired(ranks: list[int]) -> list[list[int]]:

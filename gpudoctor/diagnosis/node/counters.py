@@ -41,6 +41,11 @@ class Rise(NamedTuple):
     grown: int
     seconds: float
 
+    @property
+    def is_over_its_limit(self) -> bool:
+        limit = LIMITS[self.counter]
+        return self.grown >= max(limit.least, limit.per_second * self.seconds)
+
     def __str__(self) -> str:
         errors = count_text(self.grown, LIMITS[self.counter].noun)
         return f"{errors} in {duration_text(self.seconds)}"
@@ -75,10 +80,6 @@ def rises(evidence: Evidence) -> dict[str, list[Rise]]:
 
 def _between(before: Counts, now: Counts) -> list[Rise]:
     seconds = now.at - before.at
-    return [
-        Rise(name, grown, seconds)
-        for name, limit in LIMITS.items()
-        if name in now.totals and name in before.totals
-        for grown in [now.totals[name] - before.totals[name]]
-        if grown >= max(limit.least, limit.per_second * seconds)
-    ]
+    counted = (name for name in LIMITS if name in now.totals and name in before.totals)
+    found = (Rise(name, now.totals[name] - before.totals[name], seconds) for name in counted)
+    return [rise for rise in found if rise.is_over_its_limit]

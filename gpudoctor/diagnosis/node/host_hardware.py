@@ -51,9 +51,12 @@ def host_hardware_error(context: Context) -> Claims:
 
 
 def _logged(context: Context, hardware: HostHardware) -> Claims:
-    for event in [] if hardware.memory else latest(context, "memory-error"):
+    if not hardware.memory:  # or the counts have said it
         summary = "The host's memory had an error that could not be corrected."
-        yield from from_line(event, event.part or "the host's memory", summary, _MEMORY, "inspect")
+        for event in latest(context, "memory-error"):
+            yield from from_line(
+                event, event.part or "the host's memory", summary, _MEMORY, "inspect"
+            )
     # Every processor may log the same one.
     for event in context.node_events("machine-check")[-1:]:
         summary = "The host had a machine check that could not be corrected."

@@ -84,22 +84,22 @@ def _pasted_ghost(context: Context, target: Target, usage: Usage) -> Claim:
     return claim
 
 
-def _ghost_claim(context: Context, target: Target, usage: Usage) -> Claim:
+def _summary(usage: Usage, stuck: bool) -> str:
     amount = size_text(usage.ghost_bytes) if usage.ghost_bytes else "Memory"
+    if not usage.dead:
+        return f"{amount} is in use, but no process owns it."
+    fate = "have exited" if len(usage.dead) > 1 else "has exited"
+    pids = f"{plural('PID', len(usage.dead))} {list_text(client.pid for client in usage.dead)}"
+    return f"{amount} is still held for {pids}, which {'cannot finish exiting' if stuck else fate}."
+
+
+def _ghost_claim(context: Context, target: Target, usage: Usage) -> Claim:
     stuck = any(client.state == "exiting" for client in usage.dead)
-    summary = f"{amount} is in use, but no process owns it."
-    if usage.dead:
-        many = len(usage.dead) > 1
-        fate = "cannot finish exiting" if stuck else "have exited" if many else "has exited"
-        pids = list_text(client.pid for client in usage.dead)
-        summary = (
-            f"{amount} is still held for {plural('PID', len(usage.dead))} {pids}, which {fate}."
-        )
     certain, doubtful = ghost_keepers(context.evidence, target)
     has_stayed = target.device.watched >= ghost_patience(context.evidence, target, usage)
     shown = bool(certain or usage.dead) and not stuck
     claim = Claim(
-        summary,
+        _summary(usage, stuck),
         [ref(target)],
         action="end-processes",
         commands=["gpudoctor fix --kill-ghosts"],

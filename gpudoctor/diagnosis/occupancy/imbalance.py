@@ -74,15 +74,15 @@ def stray_context(context: Context) -> Claims:
         yield _undecided(lopsided, "may be the other ranks' stray contexts")
 
 
+def _where_it_is(stray: Stray) -> str:
+    process, size = stray.process, _mib(stray.size)
+    if stray.is_worker:
+        return f"A worker, {process.client.label}, has {size} there."
+    who, home = process.label[:1].upper() + process.label[1:], process.home and process.home.label
+    return f"{who} works on {home}, but has {size} on {stray.target.label}."
+
+
 def _stray_claim(context: Context, target: Target, found: list[Stray]) -> Claim:
-    seen = [
-        f"A worker, {one.process.client.label}, has {_mib(one.size)} there."
-        if one.is_worker
-        else f"{one.process.label[:1].upper()}{one.process.label[1:]} works on "
-        f"{one.process.home and one.process.home.label}, but has {_mib(one.size)} "
-        f"on {target.label}."
-        for one in found[:8]
-    ]
     remedies = []
     if any(not one.is_worker for one in found):
         remedies += [_SET_DEVICE, _MAP_LOCATION]
@@ -94,16 +94,19 @@ def _stray_claim(context: Context, target: Target, found: list[Stray]) -> Claim:
     watch, pids = context.evidence.watch, {one.process.client.pid for one in found}
     contexts = watch.figures.contexts if watch else []
     traced = [one for one in contexts if one.pid in pids and one.gpu == target.gpu.index]
-    return Claim(
+    claim = Claim(
         f"{_mib(sum(one.size for one in found))} of {target.label} could be won back from "
         f"{count_text(len(found), 'stray context')}.",
         [ref(target)],
         action="fix-job",
-        seen=seen + _quotes(target, [one.process for one in found]) + list(map(str, traced[:8])),
-        advice=" ".join([*remedies, *([] if traced else ["To find the line:"])]),
-        commands=[] if traced else [_TRACE],
+        seen=[*map(_where_it_is, found[:8]), *_quotes(target, [one.process for one in found])],
+        advice=" ".join(remedies),
         confidence="confirmed" if ranked else "likely",
     )
+    claim.seen += map(str, traced[:8])
+    if not traced:
+        claim.advice, claim.commands = f"{claim.advice} To find the line:", [_TRACE]
+    return claim
 
 
 @Rule("memory-imbalance", "info", of_the_job=True, consults=("device.memory",))
@@ -148,11 +151,8 @@ def _imbalance_claim(
     there = [process for process in members if heavy in process.memory]
     claim = Claim("", [ref(heavy)], action="fix-job", confidence="likely")
     claim.seen = [f"The job holds {shares}.", *_quotes(heavy, there)]
-    if (
-        spanning
-        and all(process.home == heavy for process in spanning)
-        and len({p.home for p in members}) == 1
-    ):
+    all_at_home_there = all(process.home == heavy for process in members)
+    if spanning and all_at_home_there:
         claim.summary = (
             f"One process, {spanning[0].client.label}, holds {_mib(excess)} more on {heavy.label} "
             "than on its other GPUs, as DataParallel does."
@@ -182,9 +182,8 @@ def _imbalance_claim(
 
 def _lopsided_table(context: Context) -> tuple[Target, int] | None:
     """For a table with no processes: one of several GPUs at work stands out."""
-    if not all(gpu.use_is_pasted for gpu in context.gpus if got(gpu.memory)) or any(
-        usage.jobs or usage.ghostly for usage in context.usages.values()
-    ):
+    is_pasted = all(gpu.use_is_pasted for gpu in context.gpus if got(gpu.memory))
+    if not is_pasted or any(usage.jobs or usage.ghostly for usage in context.usages.values()):
         return None
     memories = {target: got(target.device.memory) for target in context.targets}
     held = {target: one.used for target, one in memories.items() if one and one.used > GIB}

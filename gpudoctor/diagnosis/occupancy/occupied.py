@@ -19,11 +19,9 @@ def shortfall_of(context: Context, target: Target, usage: Usage) -> str | None:
     if memory is None or wanted is None:
         return None
     free = memory.free + sum(tester.memory or 0 for tester in usage.testers)
-    return (
-        f"{size_text(free)} is free, but --min-free is {size_text(wanted)}"
-        if free < wanted
-        else None
-    )
+    if free >= wanted:
+        return None
+    return f"{size_text(free)} is free, but --min-free is {size_text(wanted)}"
 
 
 def _users(target: Target, usage: Usage) -> str:

@@ -124,7 +124,9 @@ def memory_leak(context: Context) -> Claims:
     When this is wrong: Until the first epoch ends, memory that is freed then looks like a leak.
     Sources: PyTorch's notes on CUDA memory management.
     """
-    for growth in context.evidence.watch.growth if context.evidence.watch else []:
+    if context.evidence.watch is None:
+        return
+    for growth in context.evidence.watch.growth:
         facts: Facts = {"pid": growth.pid, "bytes_per_second": round(growth.rate)}
         if growth.free is not None and growth.rate > 0:
             facts["seconds_to_full"] = round(growth.free / growth.rate)

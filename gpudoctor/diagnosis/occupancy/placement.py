@@ -88,10 +88,10 @@ def _stray_workers(everyone: list[Process]) -> list[Stray]:
         if worker.client.job is None:
             astray = _crowds_one_rank(worker, small, everyone)
         else:
-            astray = bool(parent and parent.home != worker.home and not own_rank)
-            astray &= any(p.home == worker.home for p in everyone if p not in small) or bool(
-                parent and parent.largest > 2 * worker.largest
-            )
+            is_away = bool(parent and parent.home != worker.home and not own_rank)
+            beside_a_rank = any(p.home == worker.home for p in everyone if p not in small)
+            is_dwarfed = bool(parent and parent.largest > 2 * worker.largest)
+            astray = is_away and (beside_a_rank or is_dwarfed)
         if astray and worker.home:
             found.append(Stray(worker, worker.home, is_worker=True))
     return found
@@ -116,7 +116,9 @@ def jobs_across_gpus(
     groups: list[list[Process]] = []
     for process in everyone:
         group = next((group for group in groups if same_job(group[0], process)), None)
-        groups.append([process]) if group is None else group.append(process)
+        if group is None:
+            groups.append(group := [])
+        group.append(process)
     misplaced, found = {(stray.process, stray.target) for stray in astray}, []
     for group in groups:
         held: dict[Target, int] = defaultdict(int)

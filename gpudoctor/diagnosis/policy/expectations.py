@@ -4,7 +4,7 @@ from fnmatch import fnmatchcase
 
 from gpudoctor.catalog.figures import FIGURES
 from gpudoctor.diagnosis.context import Context, ref
-from gpudoctor.diagnosis.gpu.commands import reset_command
+from gpudoctor.diagnosis.gpu.commands import READ_THE_LOG, reset_command
 from gpudoctor.diagnosis.gpu.figures import figures
 from gpudoctor.diagnosis.rule import Claim, Claims, Rule
 from gpudoctor.model.gpu import Gpu, Target
@@ -37,7 +37,7 @@ def missing_gpus(context: Context) -> Claims:
             action="inspect-hardware",
             seen=_source(context),
             advice="Reboot, after looking for the reason:",
-            commands=["sudo dmesg | grep NVRM"],
+            commands=[READ_THE_LOG],
             facts={"expected": expected, "found": found},
         )
 

@@ -18,6 +18,7 @@ from gpudoctor.diagnosis.rdma.port_states import (
 )
 from gpudoctor.diagnosis.rdma.ports import Ports
 from gpudoctor.diagnosis.rule import Claim, Claims, Rule
+from gpudoctor.diagnosis.weight import State
 from gpudoctor.text.units import MIB, list_text
 
 _LOW_MEMLOCK = 64 * MIB  # the highest of the defaults that distributions set
@@ -168,18 +169,14 @@ def _failed_adapters(context: Context, ports: Ports) -> Claims:
     working = {port.adapter.name for port in ports.judged if port.is_active}
     for name, event in of_adapters(ports, latest(context, "adapter-failed")):
         summary = "The adapter's firmware failed or stopped answering."
-        yield from from_line(
-            event,
-            name,
-            summary,
-            _REPLACE_IT,
-            "reboot",
-            "recovered" if name in working else "untested",
-        )
+        state: State = "recovered" if name in working else "untested"
+        yield from from_line(event, name, summary, _REPLACE_IT, "reboot", state)
 
 
 def _without_verbs(context: Context, ports: Ports) -> Claims:
-    lacking = ("missing", "no-module", *(["no-node"] if ports.rdma.has_devices else []))
+    lacking = ["missing", "no-module"]
+    if ports.rdma.has_devices:
+        lacking.append("no-node")
     policy, used = context.request.policy, ports.for_jobs()
     if ports.is_settling or not (found := [one for one in used if one.adapter.verbs in lacking]):
         return

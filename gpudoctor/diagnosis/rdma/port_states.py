@@ -20,7 +20,7 @@ def about_port(port: Port, summary: str, severity: Severity, *seen: str) -> Clai
     return Claim(
         summary,
         action="inspect-hardware",
-        seen=[*seen, *([cite(quote)] if quote else [])],
+        seen=[*seen, cite(quote)] if quote else list(seen),
         advice=CHECK_THE_CABLE,
         severity=severity,
         confidence="confirmed" if severity == "error" else "likely",
@@ -30,7 +30,9 @@ def about_port(port: Port, summary: str, severity: Severity, *seen: str) -> Clai
 
 def down_claims(context: Context, ports: Ports) -> Claims:
     policy = context.request.policy or Policy()
-    claims = [] if ports.is_settling else list(_by_peers(ports))
+    claims = []
+    if not ports.is_settling:
+        claims = [claim for group in ports.groups() for claim in _by_peers(ports, group)]
     expected = policy.rdma_ports or 0
     pool = ports.pool(expected)
     found = sum(_is_cabled(ports, port) for port in pool)
@@ -102,32 +104,26 @@ def _short_of_the_policy(
     yield from claims
 
 
-def _by_peers(ports: Ports) -> Claims:
-    nothing_is_up = not any(port.is_active for port in ports.judged)
-    for group in ports.groups():
-        role, (active, usual) = group[0].role, usual_active(group)
-        up = sum(active.values())
-        is_whole = ports.is_a_full_set(up, role)
-        # Without a role, a port is surely missed only if with it the set would be full.
-        would_be_whole = ports.is_a_full_set(len(active) * (usual or 0), role)
-        is_main = role != "storage" and group == ports.main_group()
-        is_certain = is_main and (role == "compute" or would_be_whole)
-        is_front_end = not is_main and group[0].reading.link_layer == "Ethernet"
-        for port in (port for port in group if not port.is_active):
-            lags = not is_whole and active[card(port.adapter)] < (usual or 0)
-            peers = f"{up} of the {len(group)} ports of its kind are active."
-            if port.awaits_a_manager:
-                is_the_nodes = not (
-                    is_whole or role == "storage" or _lacks_any_manager(ports, port)
-                )
-                yield _unmanaged(port, "error" if is_the_nodes else "warning")
-            elif ports.was_up(port):
-                severity: Severity = "error" if lags and is_certain else "warning"
-                yield _is_down(port, severity, "It has been up since the boot.", peers)
-            elif lags and not (is_front_end or _is_a_spare(port, group)):
-                yield _is_down(port, "error" if is_certain else "warning", peers)
-            elif port.reading.quote and nothing_is_up:  # someone has asked about it
-                yield _is_down(port, "warning")
+def _by_peers(ports: Ports, group: list[Port]) -> Claims:
+    role, (active, usual) = group[0].role, usual_active(group)
+    is_whole = ports.is_a_full_set(active.total(), role)
+    is_main = role != "storage" and group == ports.main_group()
+    is_front_end = not is_main and group[0].reading.link_layer == "Ethernet"
+    # Where its role is not known, a port is surely needed only if it would complete a set.
+    would_be_whole = ports.is_a_full_set(len(active) * (usual or 0), role)
+    is_needed = is_main and (role == "compute" or would_be_whole)
+    peers = f"{active.total()} of the {len(group)} ports of its kind are active."
+    for port in (port for port in group if not port.is_active):
+        lags = not is_whole and active[card(port.adapter)] < (usual or 0)
+        severity: Severity = "error" if lags and is_needed else "warning"
+        if port.awaits_a_manager:
+            yield _unmanaged(ports, port, is_whole)
+        elif ports.was_up(port):
+            yield _is_down(port, severity, "It has been up since the boot.", peers)
+        elif lags and not (is_front_end or _is_a_spare(port, group)):
+            yield _is_down(port, severity, peers)
+        elif port.reading.quote and ports.down == ports.judged:  # someone has asked about it
+            yield _is_down(port, "warning")
 
 
 def _is_a_spare(port: Port, group: list[Port]) -> bool:
@@ -149,10 +145,10 @@ def _is_down(port: Port, severity: Severity, *seen: str) -> Claim:
     return claim
 
 
-def _unmanaged(port: Port, severity: Severity) -> Claim:
-    claim = about_port(
-        port, f"The link is up, but the port is stuck in {port.reading.state}.", severity
-    )
+def _unmanaged(ports: Ports, port: Port, has_a_full_set: bool) -> Claim:
+    is_the_nodes = not (has_a_full_set or port.role == "storage" or _lacks_any_manager(ports, port))
+    summary = f"The link is up, but the port is stuck in {port.reading.state}."
+    claim = about_port(port, summary, "error" if is_the_nodes else "warning")
     claim.action = "fix-setup"
     claim.advice = "No subnet manager has set it up. See that one runs, and reaches this port:"
     if port.adapter.name.isidentifier():
@@ -175,7 +171,10 @@ def slow_claims(context: Context, ports: Ports) -> Claims:
         outnumbered = len(slow) > fast and ports.is_a_full_set(len(slow), role)
         others = len(group) - len(slow) if role == "unknown" else fast  # a rail may be down too
         by_design = outnumbered or any(ports.is_a_full_set(n, role) for n in (fast, others))
-        for port in [] if by_design or (role != "compute" and fast <= len(slow)) else slow:
+        # Only among the compute ports is the fastest rate right, however few have it.
+        if by_design or (role != "compute" and fast <= len(slow)):
+            continue
+        for port in slow:
             summary = f"The port runs at {port.rate:g} Gb/s, and its peers at {top:g}."
             claim = about_port(port, summary, "warning")
             claim.facts = {"rate": port.rate, "expected": top}

@@ -99,7 +99,9 @@ class Ports:
     def pool(self, expected: int = 0) -> list[Port]:
         """The ports that a policy counts, so that one for storage hides no missing rail."""
         rails = self._rails()
-        if expected <= len(rails) or (expected <= self.gpus and 2 * len(rails) > expected):
+        # A number that fits the GPUs means the rails, even if a few of those have gone missing.
+        means_the_rails = expected <= self.gpus and len(rails) > expected / 2
+        if expected <= len(rails) or means_the_rails:
             return rails
         return self.judged if expected <= len(self.judged) else self._all
 

@@ -32,6 +32,11 @@ _CURES = {
     "vllm": ("It fits one torch, which it brings. In a fresh environment:", "vllm"),
     "mmcv": ("Build it again for the torch that is installed:", f"{_REBUILD} mmcv"),
 }
+# These two do not name themselves in every message.
+_UNNAMED = {
+    r"custom c\+\+ ops|image python extension": "torchvision",
+    "cuda setup|cuda binary": "bitsandbytes",
+}
 _ANY_OTHER = (
     "Build the extension again in this environment, with pip's --no-build-isolation and "
     "--no-cache-dir, or install its wheel for this torch and CUDA. To see those:"
@@ -40,9 +45,9 @@ _ANY_OTHER = (
 
 def _rebuild(_: Context, message: Message) -> Remedy:
     said = f"{message.facts.get('path', '')} {message.quote.text}".lower().replace("-", "_")
-    said += " torchvision" * ("custom c++ ops" in said or "image python extension" in said)
-    said += " bitsandbytes" * ("cuda setup" in said or "cuda binary" in said)
-    for name in re.findall("|".join(_CURES), said)[:1]:
+    names = re.findall("|".join(_CURES), said)
+    names += (name for words, name in _UNNAMED.items() if re.search(words, said))
+    for name in names[:1]:
         advice, arguments = _CURES[name]
         summary = f"{name} was built for another torch or CUDA."
         return Remedy("fix-setup", advice, f"python -m pip install {arguments}", summary)
@@ -95,8 +100,10 @@ def extension_mismatch(context: Context) -> Claims:
     Sources: glibc's loader; the extensions' own messages.
     """
     build = job_torch(context)
-    for extension in build.extensions if build else []:
-        if not (build and extension.error and extension.name in _CURES):
+    if build is None:
+        return
+    for extension in build.extensions:
+        if not (extension.error and extension.name in _CURES):
             continue
         advice, arguments = _CURES[extension.name]
         is_unfit = extension.crashed or messages_in(extension.error)

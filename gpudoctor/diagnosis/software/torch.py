@@ -74,12 +74,11 @@ def torch_arch_unsupported(context: Context) -> Claims:
             f"torch {build.version} has no kernels for compute capability {capability}.",
             [ref(target)],
             action="fix-setup",
-            seen=[
-                f"It was built for {list_text(build.architectures, 16)}.",
-                *([result.error] if result and result.error else []),
-            ],
+            seen=[f"It was built for {list_text(build.architectures, 16)}."],
             confidence="confirmed" if result else "likely",
         )
+        if result and result.error:
+            claim.seen.append(result.error)
         yield with_install(claim, context, build)
 
 

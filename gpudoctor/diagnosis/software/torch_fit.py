@@ -51,11 +51,9 @@ def lacks_kernels(context: Context, build: TorchBuild) -> list[Target]:
     for target in context.targets:
         result, capability = got(target.device.test.torch), got(target.gpu.capability)
         predicted = capability is not None and not _has_kernels_for(build, capability)
-        if (result is None and predicted) or (
-            result
-            and result.error
-            and (predicted or NO_KERNEL_IMAGE in cuda_codes_in(result.error))
-        ):
+        error = result.error if result else None
+        has_worked = result is not None and not error
+        if (predicted and not has_worked) or NO_KERNEL_IMAGE in cuda_codes_in(error or ""):
             lacking.append(target)
     return lacking
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from gpudoctor.hooks.slurm.drain import Memory, Settings
 from gpudoctor.hooks.slurm.scontrol import read_node
 from gpudoctor.model.evidence import Evidence
+from gpudoctor.model.gpu import Gpu
 from gpudoctor.model.readings import got
 from gpudoctor.model.report import Report
 
@@ -65,14 +66,20 @@ def job_devices(
         return JobDevices(named, _UNMATCHED)
     if _configured_gpus(settings, memory) != len(gpus):
         return JobDevices(named, "the node's Gres is not known to count every GPU here")
-    orders = {"nvml": gpus}
-    if all(gpu.minor is not None for gpu in gpus):
-        orders["minor"] = sorted(gpus, key=lambda gpu: gpu.minor or 0)
-    meant = {name: {str(order[n].uuid) for n in numbers} for name, order in orders.items()}
-    chosen = meant.get(settings.gres_order or "nvml")
-    if chosen and (settings.gres_order or chosen == meant.get("minor")):
+    if chosen := _numbered(numbers, gpus, settings.gres_order):
         return JobDevices([*named, *sorted(chosen)])
     return JobDevices(named, "the device minors are not in PCI order; see --gres-order")
+
+
+def _numbered(numbers: list[int], gpus: list[Gpu], order: str | None) -> set[str] | None:
+    """The GPUs that the numbers mean. Unless the order is given, both orders must agree."""
+    by_nvml, by_minor = {str(gpus[n].uuid) for n in numbers}, None
+    if all(gpu.minor is not None for gpu in gpus):
+        in_order = sorted(gpus, key=lambda gpu: gpu.minor or 0)
+        by_minor = {str(in_order[n].uuid) for n in numbers}
+    if order is None:
+        return by_nvml if by_nvml == by_minor else None
+    return by_minor if order == "minor" else by_nvml
 
 
 def _uuids_here(evidence: Evidence) -> set[str | None]:

@@ -51,8 +51,9 @@ def job_hook(
         test = replace(request, gpus=uuids, timeout=max(1.0, until - time.monotonic()))
         test.level = "passive" if settings.shared_gpus else "quick"
         report = memory.without_old_lines(run_check(test))
-    for line in _leftovers(report, bool(uuids) and not settings.shared_gpus) if is_epilog else []:
-        say(f"after {job}: {line}")
+    if is_epilog:
+        for line in _leftovers(report, bool(uuids) and not settings.shared_gpus):
+            say(f"after {job}: {line}")
     hang = _repeated_hang(report, given, memory)
     if found := next(filter(drains, _findings(look, report)), hang):
         why = reason(found, look)

@@ -107,7 +107,7 @@ class Burst:
         if first.ending.kind == "bug":  # a library's frames only show where it was noticed
             own = layer_of(first.words)
             return own if own in ("package", "host", "build") else "script"
-        clues = [first.words, *([self.last.words] if self.last else []), *self.words, *self.paths]
+        clues = [first.words, (self.last or first).words, *self.words, *self.paths]
         nearby = layer_of(self.around, vaguely=False)
         layers = (
             *(layer_of(clue, vaguely=False) for clue in clues),

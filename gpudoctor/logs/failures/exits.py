@@ -135,5 +135,6 @@ def _signal_name(facts: dict[str, str], status: int) -> str | None:
     if (said := facts.get("signal", "")).startswith("SIG"):
         return said
     # Python gives a signal as its negative, a shell adds 128, and 247 is -9 as a byte.
-    number = int(said) if said else 9 if status == 247 else -status if status < 0 else status - 128
+    of_the_status = -status if status < 0 else {247: 9}.get(status, status - 128)
+    number = int(said) if said else of_the_status
     return next((one.name for one in signal.Signals if one == number and number < 16), None)

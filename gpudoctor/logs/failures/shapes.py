@@ -12,19 +12,9 @@ MARKS = (
     *exceptions.MARKS,
     *exits.MARKS,
     # Levels. glog's is an E, a date and a time, of which a mark keeps only the colons.
-    *(
-        "error:",
-        "error]",
-        "rr]",
-        "error (",
-        "=error",
-        'error"',
-        "error |",
-        "ERRO[",
-        "CRITICAL",
-        "SEVERE",
-    ),
+    *("error:", "error]", "rr]", "error (", "=error", 'error"', "error |", "ERRO[", "CRITICAL"),
     *("E ::", ": E ", "[E]", "[E:", "[E ", "(EE)", "E: Package", "E: Sub-process", "Problem:"),
+    "SEVERE",
     # Aborts
     *("FATAL", "FATA[", "fatal", "Fatal", "F ::", ": F ", "panic", "terminate called", "(): "),
     *("ASSERT", "el died", "have died", "crashed", "corrupt", "smashing"),
@@ -35,17 +25,8 @@ MARKS = (
     # Sentences
     *("failed", "Failed", "failure", "nable to", "annot ", "ould not", "ouldn't", "an't "),
     *("not found", "No such", "denied", "refused", "No space", "timed out", "is invalid"),
-    *(
-        ": error ",
-        "Problem :",
-        "Bad address",
-        "t support",
-        "/ld: ",
-        "-ld: ",
-        "abnormally",
-        "are supported",
-        "Terminating to",
-    ),
+    *(": error ", "Problem :", "Bad address", "t support", "/ld: ", "-ld: ", "abnormally"),
+    *("are supported", "Terminating to"),
     *("error while", "an error", "aborting", "Aborting", "exceeded", "s is nan", "s is NaN"),
     *("device found", "devices found", "GPU found", "GPUs found", "was found", "were found"),
     *("driver found", "platform found", "platforms found", "entrypoint found"),
@@ -154,10 +135,6 @@ def shape_of(line: str, raw: str, raised: str | None = None) -> Shape | None:
     """`raw` is the line with its prefixes. `raised` is the name that ends a traceback there."""
     if "NVRM" in line:  # the driver's own lines have their parser
         return None
-    level = re.search(_LEVEL, line[:240]) or re.search(
-        _LEVEL, re.sub(_ON_EVERY_LINE, "", raw[:240])
-    )
-    is_low = level is not None and level.lastgroup is None
     if name := raised or exceptions.exception_in(line, anywhere=False):
         return Shape(exceptions.kind_of_exception(name, line), name)
     if name := exits.signal_told_by_a_shell(line, raw):
@@ -166,6 +143,9 @@ def shape_of(line: str, raw: str, raised: str | None = None) -> Shape | None:
         return Shape("fatal")
     if re.search(_NO_FAILURE, line) or CODE.search(line):
         return None
+    level = re.search(_LEVEL, line[:240])
+    level = level or re.search(_LEVEL, re.sub(_ON_EVERY_LINE, "", raw[:240]))
+    is_low = level is not None and level.lastgroup is None
     if "what(): " in line or (re.search(_FATAL, raw) and not is_low):
         return Shape("fatal", is_a_herald=_heralds(line))
     if re.search(_GAVE_UP, line):
@@ -175,6 +155,11 @@ def shape_of(line: str, raw: str, raised: str | None = None) -> Shape | None:
     if level and is_low:
         is_a_warning = "W" in level[0].upper() and _doubt_of_a_sentence(line)
         return Shape("error", doubt="warning") if is_a_warning else None
+    return _plain_error(line, level)
+
+
+def _plain_error(line: str, level: re.Match[str] | None) -> Shape | None:
+    """Of a line that has the level of an error, or no level at all."""
     if name := exceptions.exception_in(line, anywhere=True):
         return Shape(exceptions.kind_of_exception(name, line), name)
     if exceptions.MISUSES.search(line):

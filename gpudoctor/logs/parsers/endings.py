@@ -1,13 +1,14 @@
 """How a job ended: its errors in the order that they came, or else its last line."""
 
 import re
-from dataclasses import replace
 from itertools import islice
 
 from gpudoctor.catalog.matching import progress_hits
 from gpudoctor.logs.failures import exceptions, exits, shapes
+from gpudoctor.logs.failures.advice import advice_near
 from gpudoctor.logs.failures.bursts import Bursts, Error
 from gpudoctor.logs.failures.shapes import Shape
+from gpudoctor.logs.failures.shutdown import SHUTDOWN_SIGNS, Shutdown
 from gpudoctor.logs.failures.speakers import speaker_of
 from gpudoctor.logs.parser import Found, Parser
 from gpudoctor.model.logs import Ending
@@ -17,31 +18,9 @@ from gpudoctor.text.quote import Quote
 from gpudoctor.text.signs import Mark
 
 _MARKS = tuple(map(Mark, shapes.MARKS))
-_SHUTDOWN_SIGNS = (
-    *("shutdown", "shutting down", "SIGTERM", "received SIGINT", "SIGINT received", "gracefully"),
-    *("Finished server", "Signal (15) received"),
-)
-_SHUTDOWN = (
-    r"(?i)(?P<done>shutdown (?:is )?(?:complete|finished)|Finished server process"
-    r"|(?:exited|stopped|shut ?down) (?:gracefully|cleanly|successfully))"
-    r"|shutting down|shutdown (?:triggered|requested|initiated|signal)|graceful shutdown"
-    r"|(?:received|caught|got) (?:signal )?SIG(?:TERM|INT)|SIG(?:TERM|INT) received"
-    r"|signal \((?:15|2)\) received"
-)
-_AFTER_TROUBLE = r"(?i)died|dea(?:d|th)|fail|error|crash|unexpected|exception|due to"
-_LONGEST_SHUTDOWN = 150  # lines
-_ADVICE = (
-    r"(?:\b[Pp]lease|\b[Mm]ake sure|\b[Dd]id you|(?:^|(?<=[.:] )|(?<=\())"
-    r"(?:[Tt]ry|Consider|Hint|You (?:may|might|can|should) (?:need|want|try|have)|Ensure|Install"
-    r"|Upgrade|To (?:fix|resolve|solve)|It is recommended))\b.{6,240}?(?:[.?!](?= |$)|$)"
-)
-_NO_ADVICE = (
-    r"(?i)report|issue|bug|contact|see (?:the )?(?:above|stack|log)|LAUNCH_BLOCKING|CUDA_DSA|again"
-    r"|please note|be patient|please wait|FULL_ERROR|TORCH_LOGS|skip-broken"
-)
 # On the line after an error, this makes it no more than a warning.
 _DOES_WITHOUT = r"(?i)\bcontinu(?:e|ing) without"
-_LINES_TO_ADVICE, _AROUND = 6, 8
+_AROUND = 8  # lines
 _ENDED = (
     r"(?i)finish|complet|\bdone\b|success|\bexit|passed|\bPASS\b|\bOK\b|shut ?down|bus bandwidth"
     r"|stopped|saved|works well|\btotal time|elapsed"
@@ -50,18 +29,18 @@ _LAST_LINES, _MOST_BYSTANDERS = 4, 8
 
 
 class Endings(Parser):
-    signs, reads_listings = (*_MARKS, *exits.SIGNS, *_SHUTDOWN_SIGNS), False
+    signs, reads_listings = (*_MARKS, *exits.SIGNS, *SHUTDOWN_SIGNS), False
 
     def __init__(self, found: Found) -> None:
         super().__init__(found)
         self._job, self._strangers, self._warnings = Bursts(), Bursts(), Bursts()
         self._bystanders: dict[str, None] = {}
-        self._shutdown: int | None = None  # the line where an orderly one began
+        self._shutdown = Shutdown()
         self._last_lines: list[Quote] = []
 
     def read(self, chunk: LogChunk) -> None:
         errors, frames = self._errors(chunk)
-        shutdowns = _own_rows(chunk, _SHUTDOWN_SIGNS)
+        shutdowns = _own_rows(chunk, SHUTDOWN_SIGNS)
         may_forget = self._has_remarks or any(one.shape.doubt != "none" for one in errors.values())
         progress = {hit.row for hit in progress_hits(chunk)} if may_forget else set()
         for row in sorted({*errors, *frames, *shutdowns, *progress}):
@@ -74,7 +53,8 @@ class Endings(Parser):
                     burst.end = line
                     burst.add_frame(frames[row])
             elif row in shutdowns:
-                self._note_shutdown(chunk.quote(row), line)
+                if self._shutdown.note((quote := chunk.quote(row)).text, line, self._job):
+                    self.found.messages.add("at-work", quote)
             else:
                 self._job.forget_remarks()
                 self._warnings.forget_remarks()
@@ -93,7 +73,8 @@ class Endings(Parser):
         rows = _own_rows(chunk, _MARKS)
         for row in chunk.rows_with([Mark(", line ")]):
             if frame := exceptions.FRAME.match(chunk.lines[row]):
-                frames |= {row: frame["path"]} if chunk.owns(row) else {}
+                if chunk.owns(row):
+                    frames[row] = frame["path"]
                 raised.update(filter(None, [exceptions.raised_below(chunk.lines, row)]))
         for row in (rows | set(filter(chunk.owns, raised))) - frames.keys():
             shape = shapes.shape_of(chunk.lines[row][:1000], chunk.raw[row][:1000], raised.get(row))
@@ -123,7 +104,7 @@ class Endings(Parser):
         if error.shape.doubt == "warning":
             self._warnings.add(line, error)
             return
-        if self._is_stopping(line) and kind == "stopped":
+        if self._shutdown.is_under_way(line) and kind == "stopped":
             return
         is_certain = error.shape.doubt == "none"
         if speaker.name and is_certain and len(self._bystanders) < _MOST_BYSTANDERS:
@@ -137,23 +118,7 @@ class Endings(Parser):
                 one[:300] for one in chunk.lines[max(0, row - _AROUND) : row + _AROUND]
             )
         if burst.advice is None and error in (burst.first, burst.last):
-            burst.advice = _advice_near(chunk, row, self.found.messages.mild_rows)
-
-    def _is_stopping(self, line: int) -> bool:
-        return self._shutdown is not None and line - self._shutdown <= _LONGEST_SHUTDOWN
-
-    def _note_shutdown(self, quote: Quote, line: int) -> None:
-        """Errors that come only after the order to stop are no failure, if the stop succeeds."""
-        match, burst = re.search(_SHUTDOWN, quote.text), self._job.at(line)
-        is_stopping = self._is_stopping(line)
-        was_told_to = burst is None or burst.kinds.keys() == {"stopped"}
-        if match is None:
-            return
-        if is_stopping and match["done"] and not (burst and burst.was_cut_off):
-            self._job.open = None
-        elif was_told_to and not (is_stopping or re.search(_AFTER_TROUBLE, quote.text)):
-            self._job.open, self._shutdown = None, line
-            self.found.messages.add("at-work", quote)
+            burst.advice = advice_near(chunk, row, self.found.messages.mild_rows)
 
     def end_of_file(self) -> None:
         last, self._last_lines = self._last_lines, []
@@ -202,16 +167,3 @@ def _says_more(line: str) -> bool:
     return bool(
         re.search(r"(?i)(?:exit|return)\w* (?:with )?(?:code|status).{0,8}[,:] .{30}", line)
     )
-
-
-def _advice_near(chunk: LogChunk, row: int, mild_rows: set[int]) -> Quote | None:
-    for near in range(row, min(len(chunk.lines), row + _LINES_TO_ADVICE)):
-        match = re.search(_ADVICE, chunk.lines[near][:4000].strip())
-        if match and near not in mild_rows:
-            is_wrapped = not match[0].endswith(tuple(".?!`'\")")) and near + 1 < len(chunk.lines)
-            goes_on = is_wrapped and chunk.lines[near + 1].lstrip()[:1].islower()
-            quote = chunk.quote(near, near + goes_on, around=match[0])
-            # The quote has had its secrets masked where it was cut, so the words come from there.
-            if (own := re.search(_ADVICE, quote.text)) and not re.search(_NO_ADVICE, own[0]):
-                return replace(quote, text=own[0])
-    return None

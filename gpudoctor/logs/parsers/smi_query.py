@@ -227,7 +227,8 @@ class SmiQueries(Parser):
     def _keep(self, label: str, value: str, quote: Quote) -> None:
         name = _NAME_OF.get((self._section, label)) or _NAME_OF.get(("", label))
         if name in ("driver", "cuda"):
-            self._records.driver |= {name: value} if re.fullmatch(r"[\d.]{3,12}", value) else {}
+            if re.fullmatch(r"[\d.]{3,12}", value):
+                self._records.driver[name] = value
         elif name == "attached":
             self._end_listing()
             self._attached = whole_number(value)

@@ -98,8 +98,8 @@ class Watchdog(Parser):
         standing.source = "log"
         standing.quote = next((quotes[r.number or 0] for r in standing.culprits), None)
         # torch sends the same signal after any error. One that comes this early is no timeout.
-        for sender, quote in self._early if not (lags or self._desync) else []:
-            if sender not in self._timed_out:
+        for sender, quote in self._early:
+            if not (lags or self._desync or sender in self._timed_out):
                 self.found.messages.add("failed-early", quote)
         if self._desync or lags:
             self.found.text.standings.append(self._desync or standing)

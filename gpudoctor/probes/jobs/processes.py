@@ -45,6 +45,15 @@ def _kinship(first: Task) -> object:
     return first.user(), first.container(), run if run[0] else (first.group, run)
 
 
+def _family(holder: Task, children: dict[int, list[Task]], on_gpus: set[int]) -> list[Task]:
+    """A process on a GPU, and those of its descendants that only serve it."""
+    family = [holder]
+    for task in family:
+        others = (one for one in children[task.pid] if one.pid not in on_gpus)
+        family += (one for one in others if one.state != "Z" and not _is_ours(one))
+    return family
+
+
 def _job(chains: list[list[Task]], children: dict[int, list[Task]], on_gpus: set[int]) -> LiveJob:
     holders = sorted((chain[0] for chain in chains), key=lambda task: task.started)
     oldest, user = holders[0], holders[0].user()
@@ -56,11 +65,7 @@ def _job(chains: list[list[Task]], children: dict[int, list[Task]], on_gpus: set
         if task.user() == user and not task.name.startswith(_THEIR_DAEMONS)
     }
     for holder in holders:
-        family = [holder]
-        for task in family:
-            found[task.pid] = (task, holder.pid)
-            others = (one for one in children[task.pid] if one.pid not in on_gpus)
-            family += (one for one in others if one.state != "Z" and not _is_ours(one))
+        found |= {task.pid: (task, holder.pid) for task in _family(holder, children, on_gpus)}
     tasks = sorted(found.values(), key=lambda pair: (pair[0].started, pair[0].pid))
     names = (_script(task) for task in (oldest, *(task for task, _ in tasks)))
     name, settings = next(filter(None, names), oldest.name), variables(oldest)

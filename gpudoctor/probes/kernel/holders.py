@@ -78,8 +78,8 @@ def _inspect(task: Task, uvm_major: int | None, thorough: bool) -> _Holdings:
             holdings.reader = thread.pid
             return holdings
     # A process stuck closing the device has neither; only where it waits gives it away.
-    for thread in threads if thorough else []:
-        if thread.state == "D" and "[nvidia_uvm]" in _kernel_stack(thread):
+    for thread in threads:
+        if thorough and thread.state == "D" and "[nvidia_uvm]" in _kernel_stack(thread):
             holdings.files[-1] = "/dev/nvidia-uvm"
     return holdings
 

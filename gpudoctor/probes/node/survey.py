@@ -30,8 +30,9 @@ def read(host: Host, seconds: float) -> None:
         ("host", "the NVMe drives"): partial(hardware.read_drives, parts),
     }
     network = rdma.describe(folders, places, gpus) if folders else None
-    for adapter in network.adapters if network else []:
-        steps["rdma", adapter.name] = partial(rdma.read_adapter, adapter, *folders[adapter.name])
+    if network:
+        for one in network.adapters:
+            steps["rdma", one.name] = partial(rdma.read_adapter, one, *folders[one.name])
     # A hypervisor makes up the bridges and their widths.
     leaves = [] if virtual else [*((None, path) for path in gpus), *places.items()]
     paths = _plan_paths([(name, path) for name, path in leaves if path], steps)

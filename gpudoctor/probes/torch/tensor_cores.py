@@ -21,7 +21,7 @@ class Products:
         roomy = torch.cuda.mem_get_info(ordinal)[0] > 2 << 30
         self.size = _LARGE if roomy and not small else _SMALL
         generation = torch.cuda.get_device_capability(ordinal)[0]
-        name = "bfloat16" if generation >= 8 else "float16" if generation == 7 else "float32"
+        name = "bfloat16" if generation >= 8 else {7: "float16"}.get(generation, "float32")
         shape, kind = (self.size, self.size), getattr(torch, name)
         self.left, self.right = (torch.randn(shape, device=self.device, dtype=kind) for _ in "lr")
         self.first = torch.matmul(self.left, self.right)

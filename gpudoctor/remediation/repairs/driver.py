@@ -100,16 +100,22 @@ def _clear_users(plan: Plan, planning: Planning, loaded: list[str], daemons: lis
         plan.refusals.append("A display or the console uses the GPU. Reboot instead.")
         return
     clear_holders(plan, [holder for holder in holders if holder not in ours], planning)
+    _refuse_busy_modules(plan, state, loaded, has_holders=bool(holders or daemons))
+    if loaded and not state.saw_all_holders:
+        plan.notes.append("If a process that was not seen holds it, nothing will be unloaded.")
+
+
+def _refuse_busy_modules(
+    plan: Plan, state: HostState, loaded: list[str], has_holders: bool
+) -> None:
     for name in loaded:
         users = modules.users(name)
         if users is None:
             plan.refusals.append("This kernel cannot unload modules. Only a reboot will help.")
         elif users and name not in _HELD_THROUGH_NODES:
             plan.refusals.append(f"{name} is in use (count {users}). Stop what uses it, or reboot.")
-        elif users and not (holders or daemons):
+        elif users and not has_holders:
             plan.refusals.append(f"The driver is held by a process {state.why_unseen}.")
-    if loaded and not state.saw_all_holders:
-        plan.notes.append("If a process that was not seen holds it, nothing will be unloaded.")
 
 
 def _loads(plan: Plan, state: HostState, order: list[str], has_fabric: bool) -> list[Command]:
