@@ -41,20 +41,13 @@ from gpudoctor.settings.request import build_request
 @options.timeout
 @options.gate
 @output_options
-def command(
-    form: str,
-    reports: tuple[str, ...],
-    redact: bool,
-    gpus: tuple[str, ...],
-    distributed: bool,
-    **given: Any,
-) -> int:
+def command(form: str, reports: list[str], redact: bool, distributed: bool, **given: Any) -> int:
     """Test each GPU, and name the fault if there is one.
 
     Exits 0 if healthy or only degraded, 1 if unhealthy, 2 on wrong usage, and 3 if it could not
     tell or could test no GPU.
     """
-    request = build_request(gpus=gpus or None, **given)
+    request = build_request(**given)
     if distributed:
         from gpudoctor.cli.distributed import take_part
 

@@ -13,7 +13,7 @@ _TIMES_LONGER = 4  # than the check alone, which is one part of it
 
 
 def take_part(
-    request: Request, has_timeout: bool, form: str, reports: tuple[str, ...], redact: bool
+    request: Request, has_timeout: bool, form: str, reports: list[str], redact: bool
 ) -> int:
     if request.gpus or request.ranks or request.level in ("passive", "stress"):
         raise UsageError("--distributed takes the quick or the full level, and no --gpu or --ranks")

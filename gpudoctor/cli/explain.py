@@ -25,10 +25,11 @@ def command(files: tuple[str, ...], form: str, reports: tuple[str, ...], redact:
     """
     output = Output(form, reports, redact)
     explainer = Explainer(output.redactor.learn_from_log if output.redactor else None)
-    output.spare("one of the inputs", *(0 if file == "-" else file for file in files or ["-"]))
-    if sys.stdin and sys.stdin.isatty() and (not files or "-" in files):
+    files = files or ("-",)
+    output.spare("one of the inputs", *(0 if file == "-" else file for file in files))
+    if sys.stdin and sys.stdin.isatty() and "-" in files:
         tell("Paste the text, then press Ctrl-D on a line of its own.")
-    for file in dict.fromkeys(files or ["-"]):
+    for file in dict.fromkeys(files):
         try:
             _add(explainer, file)
         except (UsageError, OSError) as error:

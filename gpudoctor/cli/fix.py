@@ -3,13 +3,12 @@
 import select
 import sys
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 import click
 
 from gpudoctor.cli.options import bundle
-from gpudoctor.cli.output import emit
+from gpudoctor.cli.output import emit, tell
 from gpudoctor.model.errors import UsageError
 from gpudoctor.model.host import Holder
 from gpudoctor.remediation.flow import Fix
@@ -24,9 +23,7 @@ class _Console:
     def __init__(self) -> None:
         self.is_terminal = bool(sys.stdin and sys.stdin.isatty())
 
-    def tell(self, *lines: str) -> None:
-        with suppress(OSError):  # a closed terminal must not stop a repair half way
-            click.echo("".join(f"{line}\n" for line in lines), nl=False, err=True)
+    tell = staticmethod(tell)  # a closed terminal must not stop a repair half way
 
     def result(self, *lines: str) -> None:
         emit("".join(f"{line}\n" for line in lines))

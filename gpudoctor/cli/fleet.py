@@ -4,7 +4,7 @@ import io
 import os
 import shlex
 import sys
-from typing import TextIO
+from typing import Any, TextIO
 
 import click
 
@@ -53,11 +53,9 @@ def command(
     remote_command: str | None,
     ssh_options: str | None,
     timeout: str | None,
-    form: str,
-    reports: tuple[str, ...],
-    redact: bool,
     files: tuple[str, ...],
     check_options: list[str],
+    **shown: Any,
 ) -> int:
     """Check many nodes, or merge their saved reports, into one report.
 
@@ -65,7 +63,7 @@ def command(
     """
     if (hosts is not None) + slurm + bool(files) != 1:
         raise UsageError("give one of --hosts NODESET, --slurm, or saved reports")
-    output, request = Output(form, reports, redact), _request(check_options)
+    output, request = Output(**shown), _request(check_options)
     output.spare_the_files_of(request)
     if files:
         if remote_command or ssh_options or set(check_options) - {"--strict", "--lenient"}:
@@ -101,7 +99,6 @@ def _request(check_options: list[str]) -> Request:
         del given[name]
     if not os.path.exists(given["policy"] or ""):  # it may lie only on the nodes
         given["policy"] = ""
-    given["gpus"] = given["gpus"] or None
     return build_request(**given)
 
 

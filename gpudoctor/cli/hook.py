@@ -1,6 +1,7 @@
 """gpudoctor hook"""
 
 import os
+from typing import Any
 
 import click
 
@@ -23,14 +24,7 @@ from gpudoctor.model.errors import UsageError
 @click.option("--scontrol", metavar="FILE", type=options.FILE, help="Where scontrol is.")
 @options.policy
 @options.history
-def command(
-    scheduler: str,
-    gres_order: str | None,
-    shared_gpus: bool,
-    scontrol: str | None,
-    policy: str | None,
-    history: str | None,
-) -> int:
+def command(scheduler: str, **given: Any) -> int:
     """Be Slurm's Prolog, Epilog and HealthCheckProgram.
 
     The first two test the job's GPUs, and exit 1 where the node should be drained. The health check
@@ -39,4 +33,4 @@ def command(
     node = os.environ.get("SLURMD_NODENAME")
     if not node:
         raise UsageError("slurmd runs this, and sets SLURMD_NODENAME. Try `gpudoctor check`")
-    return run_hook(Settings(node, gres_order, shared_gpus, scontrol, policy, history))
+    return run_hook(Settings(node, **given))

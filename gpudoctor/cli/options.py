@@ -31,6 +31,7 @@ gpus = click.option(
     "gpus",
     multiple=True,
     metavar="LIST",
+    callback=lambda _context, _option, given: given or None,
     help="Only these GPUs: nvidia-smi's numbers, UUIDs or MIG ids.",
 )
 policy = click.option(

@@ -3,6 +3,7 @@
 import os
 import sys
 import threading
+from collections.abc import Iterable
 from contextlib import suppress
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -13,6 +14,7 @@ from gpudoctor.cli.options import bundle
 from gpudoctor.model.errors import UsageError
 from gpudoctor.report import formats
 from gpudoctor.system.files import check_writable, would_replace, write_file
+from gpudoctor.text.terminal import escape_control
 
 if TYPE_CHECKING:
     from gpudoctor.model.fleet import FleetReport
@@ -57,23 +59,19 @@ def emit(text: str) -> None:
         raise UsageError(f"cannot write to standard output: {error.strerror}") from None
 
 
-def tell(*lines: str) -> None:
+def tell(*lines: str, end: str = "\n") -> None:
     """Write to standard error, if it is still there."""
     with suppress(OSError):
-        click.echo("\n".join(lines), err=True)
+        click.echo("".join(line + end for line in lines), nl=False, err=True, color=True)
 
 
 def complain(error: Exception) -> None:
-    from gpudoctor.text.terminal import escape_control
-
     cause = str(error) if isinstance(error, UsageError) else f"gpudoctor itself failed: {error!r}"
     tell(f"Error: {escape_control(cause)}")
 
 
 class Output:
-    def __init__(
-        self, form: str, reports: tuple[str, ...], redact: bool, lazily: bool = False
-    ) -> None:
+    def __init__(self, form: str, reports: Iterable[str], redact: bool, lazily: bool = False):
         """Refuses a bad format or path now. With `lazily`, a missing extra waits for `prepare`."""
         self._form, self.redactor = form, _redactor() if redact else None
         self._files = [_destination(text) for text in reports]
@@ -124,7 +122,10 @@ class Output:
         text = texts[self._form]
         if not wants_colour(to_stderr):
             text = click.unstyle(text)
-        tell(text.removesuffix("\n")) if to_stderr else emit(text)
+        if to_stderr:
+            tell(text, end="")
+        else:
+            emit(text)
         if problems:
             raise UsageError(f"--report: {'; '.join(problems)}")
 

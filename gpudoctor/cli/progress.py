@@ -10,7 +10,9 @@ from typing import BinaryIO
 
 import click
 
+from gpudoctor.cli.output import tell
 from gpudoctor.model.request import Progress
+from gpudoctor.text.terminal import escape_control
 from gpudoctor.text.units import duration_text
 
 _STEPS = 1000
@@ -42,8 +44,6 @@ def stress_bar(duration: float) -> Iterator[Progress]:
 @contextmanager
 def reading_bar(file: BinaryIO, name: str) -> Iterator[Callable[[int], None]]:
     """Yields a function to tell the bytes unpacked. A terminal gets a bar once there are many."""
-    from gpudoctor.text.terminal import escape_control
-
     size = os.fstat(file.fileno()).st_size
     bar = click.progressbar(
         None if size else iter(int, 1),  # a pipe has no known end
@@ -72,18 +72,13 @@ def status_line() -> Iterator[Callable[[str, float], None]]:
         nonlocal last
         text = f"Waiting up to {duration_text(max(0, seconds))} more: {why}"
         if live:
-            _write(f"\r{text[: shutil.get_terminal_size().columns - 1]}\x1b[K")
+            tell(f"\r{text[: shutil.get_terminal_size().columns - 1]}\x1b[K", end="")
         elif why != last:
-            _write(f"{text}\n")
+            tell(text)
         last = why
 
     try:
         yield show
     finally:
         if live and last:
-            _write("\r\x1b[K")
-
-
-def _write(text: str) -> None:
-    with suppress(OSError):
-        click.echo(text, nl=False, err=True, color=True)
+            tell("\r\x1b[K", end="")

@@ -13,6 +13,7 @@ from gpudoctor.model.errors import NOT_STARTED, NotEnoughGpusError, UsageError
 from gpudoctor.settings.quantities import parse_wait
 from gpudoctor.settings.request import build_request
 from gpudoctor.system.leases import HOLDER_VARIABLE, identity
+from gpudoctor.text.terminal import escape_control
 
 if TYPE_CHECKING:
     from gpudoctor.model.report import Report
@@ -35,7 +36,6 @@ def command(job: tuple[str, ...], **given: Any) -> int:
     if not job:
         raise UsageError("name the command to run, as in: gpudoctor run -- python train.py")
     path = locate(job[0])
-    given["gpus"] = given["gpus"] or None
     changes = _gate(**given) if given["count"] is None else _pick(given)
     if changes is not None:
         become(path, job, callers_environment() | changes)
@@ -93,7 +93,6 @@ def _only(named: list[str], report: "Report | None") -> dict[str, str]:
 def _tell_of_neighbours(report: "Report", uuids: set[str] | None = None) -> None:
     from gpudoctor.launch.neighbours import neighbours_line
     from gpudoctor.report.untested import notice
-    from gpudoctor.text.terminal import escape_control
 
     if line := " ".join(filter(None, [neighbours_line(report, uuids), notice(report)])):
         tell(f"gpudoctor: {escape_control(line)}")

@@ -1,6 +1,7 @@
 """gpudoctor watch"""
 
 import os
+from typing import Any
 
 import click
 
@@ -36,11 +37,9 @@ def command(
     plot: str | None,
     duration: str | None,
     pid: int | None,
-    gpus: tuple[str, ...],
+    gpus: list[str] | None,
     timeout: str | None,
-    form: str,
-    reports: tuple[str, ...],
-    redact: bool,
+    **shown: Any,
 ) -> int:
     """Show where GPU memory goes, and why a job hangs or dies.
 
@@ -49,8 +48,8 @@ def command(
     With COMMAND, the report goes to standard error, and the exit code is COMMAND's: 125 if it was
     not started, 126 if it cannot be run, and 127 if it was not found.
     """
-    request = build_request(level="passive", gpus=gpus or None, timeout=timeout, policy="")
-    output = Output(form, reports, redact)
+    request = build_request(level="passive", gpus=gpus, timeout=timeout, policy="")
+    output = Output(**shown)
     if gpus and job:
         run_check(request)  # a GPU that is not there must be refused before the job starts
     seconds = float("inf") if duration is None else parse_duration(duration, "--duration")

@@ -64,9 +64,7 @@ def opened(session: Session, target: Target, streams: int = 1) -> Iterator[Worke
     with own_worker(session, target, streams) as (worker, driver):
         test.late_failure = test.late_failure or driver.failure
         ready = not driver.failure and finish_full(
-            session,
-            worker.start(cuda_device.open_context, 0),
-            target,
+            session, worker.start(cuda_device.open_context, 0), target
         )
         if ready and newcomer(session, target) == "job":
             test.displaced, ready = True, False

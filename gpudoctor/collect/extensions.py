@@ -1,7 +1,7 @@
 """Whether the compiled extensions of the job's interpreter import."""
 
 from gpudoctor.catalog.matching import messages_in
-from gpudoctor.collect.session import Session, Unanswered, in_parallel
+from gpudoctor.collect.session import Session, in_parallel
 from gpudoctor.model.gpu import Target
 from gpudoctor.model.torch_build import Extension, TorchBuild
 from gpudoctor.workers.client import PendingCall, Worker
@@ -32,15 +32,9 @@ class Extensions:
     def _load(self, extension: Extension, visible: str) -> None:
         worker = self._workers[extension.name]
         self._prepared[extension.name].wait(self._session.pool.deadline)
-        try:
-            self._session.finish(
-                worker.start(torch_extension.load, extension.name, visible), extension
-            )
-        except Unanswered as unanswered:
-            if unanswered.stall.outcome == "crashed":
-                self._session.forget(unanswered.stall)
-                extension.crashed = True
-                extension.error = f"It crashed with {unanswered.stall.detail}."
+        loading = worker.start(torch_extension.load, extension.name, visible)
+        if crash := self._session.crash_of(loading, extension):
+            extension.crashed, extension.error = True, crash
         if visible and extension.imported:  # without a GPU, bitsandbytes always complains
             extension.error = _complaint(worker)
 

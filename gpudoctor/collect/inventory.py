@@ -1,9 +1,8 @@
 """List the GPUs, and narrow them to those that this check covers."""
 
 import uuid
-from contextlib import suppress
 
-from gpudoctor.collect.session import Session, Unanswered, in_parallel
+from gpudoctor.collect.session import Session, in_parallel
 from gpudoctor.collect.startup import start_cuda
 from gpudoctor.diagnosis.driver.visible_devices import find_by_id, select_visible, uuid_digits
 from gpudoctor.model.errors import UsageError
@@ -139,8 +138,7 @@ def _visible(session: Session, gpus: list[Gpu], cuda: PendingCall[Driver] | None
     uncertain, request = _order_is_uncertain(evidence, gpus), evidence.request
     if value is None:
         if uncertain and (request.local_rank is not None or (request.ranks and cuda is None)):
-            with suppress(Unanswered):
-                session.finish(cuda or start_cuda(session.pool), evidence.driver)
+            session.try_finish(cuda or start_cuda(session.pool), evidence.driver)
         return gpus
     openable = [gpu for gpu in gpus if error_code(gpu.answered) != NVML_NO_PERMISSION]
     selection = select_visible(value, openable)
@@ -158,8 +156,7 @@ def _visible(session: Session, gpus: list[Gpu], cuda: PendingCall[Driver] | None
 def _seen_by_cuda(session: Session, gpus: list[Gpu], cuda: PendingCall[Driver]) -> list[Target]:
     """Empty unless NVML knows every device that CUDA lists."""
     driver = session.evidence.driver
-    with suppress(Unanswered):
-        session.finish(cuda, driver, until=session.pool.within(share=0.8))
+    session.try_finish(cuda, driver, until=session.pool.within(share=0.8))
     devices = [Target(gpu, device) for gpu in gpus for device in (gpu, *gpu.mig)]
     by_digits = {uuid_digits(target.device.uuid): target for target in devices}
     seen = [by_digits.get(device.uuid) for device in got(driver.cuda_devices) or []]

@@ -1,16 +1,10 @@
 """Decide what load each device may get, and run the quick test on it."""
 
-from contextlib import suppress
 from functools import partial
 
 from gpudoctor.collect.device_tests import finish_test, own_worker
 from gpudoctor.collect.filling import Filling
-from gpudoctor.collect.occupancy import (
-    lock_name,
-    lock_patience,
-    look,
-    look_until_settled,
-)
+from gpudoctor.collect.occupancy import lock_name, lock_patience, look, look_until_settled
 from gpudoctor.collect.session import Session, Unanswered
 from gpudoctor.diagnosis.driver.visible_devices import uuid_digits
 from gpudoctor.diagnosis.gpu.active_tests import GpuTest, in_running_order
@@ -57,8 +51,7 @@ class QuickTest:
             if any(target.device.test.is_due for target in evidence.targets):
                 self._shared.read_into(evidence.driver)
             else:
-                with suppress(Unanswered):
-                    self._session.finish(self._shared, evidence.driver)
+                self._session.try_finish(self._shared, evidence.driver)
         self._shared.worker.kill()
 
     def _plan(self, target: Target, keep_if_due: bool = False) -> bool:

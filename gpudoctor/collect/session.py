@@ -51,6 +51,21 @@ class Session:
                 self.evidence.stalls.append(stall)
             raise Unanswered(stall)
 
+    def try_finish(self, pending: PendingCall[T], into: T, until: float | None = None) -> None:
+        """`finish`, for a step that the check can go on without."""
+        with suppress(Unanswered):
+            self.finish(pending, into, until=until)
+
+    def crash_of(self, pending: PendingCall[T], into: T, gpu: Gpu | None = None) -> str | None:
+        """`finish`, for the job's own software. Its crash is a result, and no gap in the check."""
+        try:
+            self.finish(pending, into, gpu)
+        except Unanswered as unanswered:
+            if unanswered.stall.outcome == "crashed":
+                self.forget(unanswered.stall)
+                return f"It crashed with {unanswered.stall.detail}."
+        return None
+
     def ask_nvml(
         self,
         probe: Callable[Concatenate[Gpu, int, P], None],
@@ -92,10 +107,6 @@ class Session:
         for position, other in enumerate(self.evidence.stalls):
             if other is stall:
                 del self.evidence.stalls[position]
-
-    def ask_host(self, probe: Callable[[Host], None]) -> None:
-        with suppress(Unanswered):
-            self.finish(self.host.start(probe), self.evidence.host)
 
     def start_log(self) -> PendingCall[Host]:
         wanted = (LINE_PREFIXES, NODE_PREFIXES, NODE_PHRASES)

@@ -42,8 +42,7 @@ def run_stages(
     evidence.known_tests = [gpu_test.name for gpu_test in GPU_TESTS]
     evidence.abandoned = list(map(describe, started.abandoned))
     session = Session(pool, evidence, started.host)
-    with suppress(Unanswered):
-        session.finish(started.host_probes["surroundings"], evidence.host)
+    session.try_finish(started.host_probes["surroundings"], evidence.host)
     log = session.start_log()
     session.begin_holder_scan()
     node = NodeLook(session)
@@ -52,8 +51,7 @@ def run_stages(
             _examine(session, started.nvml, started, progress, log)
         for name, pending in started.host_probes.items():
             if name != "surroundings":
-                with suppress(Unanswered):
-                    session.finish(pending, evidence.host)
+                session.try_finish(pending, evidence.host)
         session.read_holders(thorough=request.find_all_holders)
         _finish_log(session, log)
         node.finish()
@@ -104,8 +102,8 @@ def _examine(
         suites.run()
     if _cuda_is_in_doubt(evidence) and not evidence.stalls:
         # The libraries load modules and make nodes on demand, and a latent fault shows only now.
-        session.ask_host(kernel_devices.read_devices)
-        session.ask_host(kernel_devices.read_module_files)
+        session.try_finish(session.host.start(kernel_devices.read_devices), evidence.host)
+        session.try_finish(session.host.start(kernel_devices.read_module_files), evidence.host)
         session.read_holders(thorough=True)
 
 

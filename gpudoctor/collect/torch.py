@@ -51,12 +51,8 @@ class TorchJob:
         return None
 
     def describe(self) -> None:
-        try:
-            self._session.finish(self._description, self.build)
-        except Unanswered as unanswered:
-            if unanswered.stall.outcome == "crashed":  # torch's fault, not a gap in the check
-                self._session.forget(unanswered.stall)
-                self.build.error = f"It crashed with {unanswered.stall.detail}."
+        if crash := self._session.crash_of(self._description, self.build):
+            self.build.error = crash
 
     def test(self, targets: list[Target]) -> None:
         """A tensor on each device and, from the full level on, a burst of checked products.
@@ -75,9 +71,8 @@ class TorchJob:
     def _place(self, targets: list[Target]) -> None:
         whole = [target for target in targets if not target.instance]
         # CUDA shows a process only one MIG instance.
-        for number, group in enumerate(
-            filter(None, [whole, *([t] for t in targets if t.instance)])
-        ):
+        groups = filter(None, [whole, *([t] for t in targets if t.instance)])
+        for number, group in enumerate(groups):
             if number:
                 self._workers.append(self._session.pool.spawn("torch", python=self._python))
             visible = ",".join(target.device.uuid or "" for target in group)
@@ -114,16 +109,12 @@ class TorchJob:
         (worker, ordinal), test = self._places[target], target.device.test
         if not (worker.alive and self.load(target)):
             return
-        try:
-            self._session.finish(worker.start(torch_layers.layer, ordinal, step), test, target.gpu)
-        except Unanswered as unanswered:
-            if unanswered.stall.outcome == "crashed":  # cuDNN aborts where a part does not load
-                self._session.forget(unanswered.stall)
-                said = mask_secrets(" ".join(worker.output().split()))[-300:]
-                error = f"It crashed with {unanswered.stall.detail}. {said}".strip()
-                test.torch = TorchResult(error, wrong=False, step=step)
+        running = worker.start(torch_layers.layer, ordinal, step)
+        # cuDNN aborts where one of its parts does not load.
+        if crash := self._session.crash_of(running, test, target.gpu):
+            said = mask_secrets(" ".join(worker.output().split()))[-300:]
+            test.torch = TorchResult(f"{crash} {said}".strip(), wrong=False, step=step)
 
     def _list_libraries(self) -> None:
         if self.build.can_try and self._workers[0].alive and self._session.pool.remaining:
-            with suppress(Unanswered):
-                self._session.finish(self._workers[0].start(torch_toolkit.loaded), self.build)
+            self._session.try_finish(self._workers[0].start(torch_toolkit.loaded), self.build)

@@ -22,11 +22,11 @@ class Claim:
     summary: str
     gpus: list[GpuRef] = field(default_factory=list)
     _: KW_ONLY
-    action: Action
+    action: Action | None = None  # like the severity, the rule's own unless this case differs
     seen: list[str] = field(default_factory=list)
     advice: str = ""
     commands: list[str] = field(default_factory=list)
-    severity: Severity | None = None  # the rule's own, unless this case differs
+    severity: Severity | None = None
     confidence: Confidence = "confirmed"
     facts: Facts = field(default_factory=dict)  # those of the first line that it cites are added
     ranks: list[int] = field(default_factory=list)
@@ -43,10 +43,10 @@ class Claim:
 class Remedy(NamedTuple):
     """The next step after one kind of message."""
 
-    action: Action
     advice: str = ""  # the page's own, if this is empty
     command: str = ""
     summary: str = ""  # the catalogue's or the page's, if this is empty
+    action: Action | None = None
 
 
 Remedies = Mapping[str, Remedy | Callable[[Context, Message], Remedy]]
@@ -81,7 +81,7 @@ class Rule:
     # any finding whose action is fix-job.
     of_the_job: bool = False
     of_a_process: bool = False  # its subject is a running job, and no part of the machine
-    action: Action = "fix-setup"  # the next step where only a message shows the fault
+    action: Action = "fix-setup"  # the usual next step
     remedies: Remedies = field(default_factory=dict)  # the step after some kinds of message
     check: str | None = None  # the node's own check that its errors and warnings fail
     last: bool = False  # it judges the other rules' findings too
@@ -107,7 +107,7 @@ class Rule:
         return dict(zip(parts[1::2], bodies, strict=True))
 
     def remedy(self, context: Context, message: Message) -> Remedy:
-        declared = self.remedies.get(message.kind, Remedy(self.action))
+        declared = self.remedies.get(message.kind, Remedy())
         remedy = declared if isinstance(declared, Remedy) else declared(context, message)
         usual = self.sections.get("What to do", f"See {self.id} in docs/faults.md.")
         return remedy._replace(advice=remedy.advice or usual)

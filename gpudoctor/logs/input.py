@@ -40,10 +40,7 @@ class NotText(UsageError):
 
 class Input:
     def __init__(
-        self,
-        file: BufferedReader,
-        budget: Budget,
-        progress: Callable[[int], None] = lambda _: None,
+        self, file: BufferedReader, budget: Budget, progress: Callable[[int], None] = lambda _: None
     ) -> None:
         """`progress` is told how many bytes have been unpacked."""
         self._file, self._budget, self._progress = file, budget, progress

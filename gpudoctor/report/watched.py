@@ -32,12 +32,7 @@ def tables(watched: Watched) -> list[Table]:
     ]
     largest = sorted(watched.processes, key=lambda use: -use.peak_bytes)[:_MOST_ROWS]
     processes = [
-        [
-            f"{use.pid} {use.name or '?'}",
-            _rank(use),
-            str(use.gpu),
-            *_figures(use),
-        ]
+        [f"{use.pid} {use.name or '?'}", _rank(use), str(use.gpu), *_figures(use)]
         for use in watched.processes
         if use in largest
     ]

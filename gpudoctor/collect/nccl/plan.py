@@ -1,13 +1,11 @@
 """Whether NCCL is due, on which ranks, and what to try if it fails."""
 
-from contextlib import suppress
-
 from gpudoctor.collect.inventory import at_ordinal
 from gpudoctor.collect.nccl.attempt import AttemptRunner
 from gpudoctor.collect.nccl.bisect import Bisection
 from gpudoctor.collect.nccl.gloo import try_gloo
 from gpudoctor.collect.occupancy import still_idle
-from gpudoctor.collect.session import Session, Unanswered
+from gpudoctor.collect.session import Session
 from gpudoctor.diagnosis.driver.visible_devices import find_by_id
 from gpudoctor.diagnosis.nccl.attempts import SLOWEST_START, library_misfits, rejected_layout
 from gpudoctor.model.evidence import Evidence
@@ -82,8 +80,7 @@ def _run(session: Session, nccl: Nccl, targets: list[Target]) -> None:
         nccl.attempts, nccl.not_run = [], f"{nccl.library} does not fit this driver or GPU"
         return
     addresses = sorted({target.gpu.pci for target in targets if target.gpu.pci})
-    with suppress(Unanswered):
-        session.finish(session.host.start(nccl_host.read_settings, addresses=addresses), nccl)
+    session.try_finish(session.host.start(nccl_host.read_settings, addresses=addresses), nccl)
     if rejected_layout(nccl):
         if nccl.can_share and not nccl.multi_rank_enabled:
             runner = AttemptRunner(session, nccl, everyone, MULTI_RANK)

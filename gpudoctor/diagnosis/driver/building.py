@@ -13,18 +13,15 @@ _KERNEL_TOO_NEW = (
 )
 _DRIVER_REMEDIES = {
     "module-build-failed": Remedy(
-        "fix-setup",
         f"{_KERNEL_TOO_NEW} The reason is in DKMS's make.log, or in nvidia-installer.log:",
         _FIRST_ERRORS,
     ),
     "kernel-headers-missing": Remedy(
-        "fix-setup",
         "Install linux-headers or kernel-devel at exactly this version, or upgrade the kernel if "
         "the distribution no longer has them:",
         "uname -r",
     ),
     "kernel-compiler-differs": Remedy(
-        "fix-setup",
         "Install the gcc that built the kernel, and name it in CC for the driver's build. This "
         "says which that is:",
         "cat /proc/version",
@@ -49,7 +46,6 @@ def driver_build_failed(context: Context) -> Claims:
     if failure and is_a_build and context.shows("building-the-driver") and not says_more:
         yield Claim(
             "NVIDIA's kernel module could not be built.",
-            action="fix-setup",
             seen=[cite(failure.first.quote)],
             advice=f"{_KERNEL_TOO_NEW} If the error names a missing tool, install that.",
             confidence="likely",

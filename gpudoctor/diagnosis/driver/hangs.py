@@ -73,8 +73,8 @@ def driver_hung(context: Context) -> Claims:
 
 _DRIVER_CRASHED_REMEDIES = {
     "kernel-oops": Remedy(
-        "reboot", advice="Reboot. If it happens again, install another release of the driver."
-    ),
+        "Reboot. If it happens again, install another release of the driver.", action="reboot"
+    )
 }
 
 
@@ -94,7 +94,6 @@ def driver_crashed(context: Context) -> Claims:
             yield Claim(
                 f"The driver crashed with {stall.detail} in {stall.call}.",
                 context.refs_at(stall.gpu),
-                action="fix-setup",
                 advice="Look for a stray NVIDIA library in LD_LIBRARY_PATH and LD_PRELOAD. "
                 "If there is none, reinstall the driver and reboot.",
             )

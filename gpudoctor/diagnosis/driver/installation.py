@@ -66,9 +66,7 @@ def no_gpu(context: Context) -> Claims:
     """
     if not _sees_nothing(context) or _container_lacks_gpu(context) or _host_lacks_driver(context):
         return
-    claim = Claim(
-        "No NVIDIA GPU was found.", action="fix-setup", seen=list(context.nvml_failure.seen)
-    )
+    claim = Claim("No NVIDIA GPU was found.", seen=list(context.nvml_failure.seen))
     if context.host.slurm_job:
         claim.action, claim.advice = "fix-job", "Ask Slurm for one, for example with --gpus=1."
     elif context.cards:
@@ -92,15 +90,15 @@ _THROUGH_THE_RUNTIME = (
 def _hand_over_a_gpu(context: Context, _: Message) -> Remedy:
     in_a_pod = context.host.container == "Kubernetes"
     docker = "Start it again with --gpus all, or its runtime's own GPU option."
-    return Remedy("restart-container", _THROUGH_THE_RUNTIME if in_a_pod else docker)
+    return Remedy(_THROUGH_THE_RUNTIME if in_a_pod else docker)
 
 
 _CONTAINER_NO_GPU_REMEDIES: Remedies = {
     "no-runtime": Remedy(
-        "fix-setup",
-        advice="Install the NVIDIA Container Toolkit on the host. For Docker, then:",
+        "Install the NVIDIA Container Toolkit on the host. For Docker, then:",
         command="sudo nvidia-ctk runtime configure --runtime=docker && sudo systemctl restart "
         "docker",
+        action="fix-setup",
     ),
     **dict.fromkeys(
         ("started-without-gpu", "no-driver", "no-libcuda", "cuda-no-device", "nvml-other"),
@@ -137,7 +135,6 @@ def container_no_gpu(context: Context) -> Claims:
             advice = _THROUGH_THE_RUNTIME
         yield Claim(
             "This container has no GPU.",
-            action="restart-container",
             seen=seen,
             advice=advice,
             confidence="likely" if is_logged else "confirmed",
@@ -146,11 +143,9 @@ def container_no_gpu(context: Context) -> Claims:
 
 _NOT_LOADED_REMEDIES = {
     "rival-driver": Remedy(
-        "fix-setup",
-        advice="Blacklist nouveau in modprobe.d, rebuild the initramfs, and reboot. To see who "
-        "has it:",
+        "Blacklist nouveau in modprobe.d, rebuild the initramfs, and reboot. To see who has it:",
         command="lspci -k -d 10de:",
-    ),
+    )
 }
 
 
@@ -182,7 +177,7 @@ def driver_not_loaded(context: Context) -> Claims:
     seen = list(context.nvml_failure.seen)
     if context.cards:
         seen.append(f"GPUs on the PCI bus: {list_text(card.address for card in context.cards)}.")
-    claim = Claim("The NVIDIA driver is not loaded.", action="fix-setup", seen=seen)
+    claim = Claim("The NVIDIA driver is not loaded.", seen=seen)
     rivals = sorted({card.driver for card in context.cards if card.driver} - {"nvidia"})
     if host.wsl:
         claim.advice, claim.commands = WSL_DRIVER, [RESTART_WSL]
@@ -217,13 +212,11 @@ def driver_not_loaded(context: Context) -> Claims:
 
 _KERNEL_MODULE_REJECTED_REMEDIES = {
     "module-unsigned": Remedy(
-        "fix-setup",
-        advice="Under Secure Boot, install a signed module or enrol the key with mokutil --import.",
+        "Under Secure Boot, install a signed module or enrol the key with mokutil --import.",
         command="mokutil --sb-state",
     ),
     "module-unbuilt": Remedy(
-        "fix-setup",
-        advice="Install this kernel's headers, then build the module and load it:",
+        "Install this kernel's headers, then build the module and load it:",
         command="sudo dkms autoinstall && sudo modprobe nvidia",
     ),
 }
@@ -267,7 +260,6 @@ def kernel_module_rejected(context: Context) -> Claims:
         commands = ["mokutil --sb-state"]
     yield Claim(
         "The NVIDIA kernel module was rejected.",
-        action="fix-setup",
         seen=[cite(event)],
         advice=advice,
         commands=commands,

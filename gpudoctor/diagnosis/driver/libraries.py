@@ -22,10 +22,9 @@ _STUB_LIBRARY = 34  # CUDA's
 
 _DRIVER_LIBRARY_MISMATCH_REMEDIES = {
     "nvml-stub": Remedy(
-        "fix-setup",
-        advice="Take CUDA's stubs folder out of the library path. To find it:",
+        "Take CUDA's stubs folder out of the library path. To find it:",
         command="printenv LD_LIBRARY_PATH; ldconfig -p | grep nvidia-ml",
-    ),
+    )
 }
 
 
@@ -71,7 +70,6 @@ def _mismatch_claim(
         folder = path.rpartition("/")[0] or f"the toolkit's {kind} folder"
         return Claim(
             f"A {kind} library hides the driver's own.",
-            action="fix-setup",
             seen=seen,
             advice=f"Take {folder} out of LD_LIBRARY_PATH and /etc/ld.so.conf.d.",
         )
@@ -114,7 +112,6 @@ def driver_too_old(context: Context) -> Claims:
         claim = Claim(
             f"{f'Driver {version}' if version else 'The driver'} is too old for the "
             f"{'job' if logged else 'test'}.",
-            action="fix-setup",
             seen=seen_in(found),
             advice="Upgrade the NVIDIA driver.",
         )
@@ -133,7 +130,6 @@ def driver_too_old(context: Context) -> Claims:
         claim = Claim(
             f"torch {build.version} needs CUDA {build.cuda}, but the driver supports only "
             f"{cuda_version_text(build.library_version or 0)}.",
-            action="fix-setup",
             advice="Upgrade the driver, or install a build that fits it:",
         )
         yield with_install(claim, context, build)
@@ -141,10 +137,9 @@ def driver_too_old(context: Context) -> Claims:
 
 _CUDA_LIBRARY_MISSING_REMEDIES = {
     "driver-part-missing": Remedy(
-        "fix-setup",
-        advice="In a container, start it with NVIDIA_DRIVER_CAPABILITIES=all. On a host, install "
-        "the package that holds the library, at the driver's version.",
-    ),
+        "In a container, start it with NVIDIA_DRIVER_CAPABILITIES=all. On a host, install "
+        "the package that holds the library, at the driver's version."
+    )
 }
 
 
@@ -159,7 +154,7 @@ def cuda_library_missing(context: Context) -> Claims:
     Sources: cuda.h.
     """
     if found := failures(context, "cuda-library-missing"):
-        claim = Claim("libcuda.so.1 is missing.", action="fix-setup", seen=seen_in(found))
+        claim = Claim("libcuda.so.1 is missing.", seen=seen_in(found))
         claim.advice = "Install the package that holds it, at the driver's version."
         if context.host.container:
             claim.action = "restart-container"

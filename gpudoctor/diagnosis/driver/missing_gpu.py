@@ -53,21 +53,16 @@ def gpu_fell_off_bus(context: Context) -> Claims:
             yield Claim(
                 summary if sure else "NVML cannot open the GPU; it has probably left the bus.",
                 [ref(gpu)],
-                action="reboot",
                 seen=[f"NVML says: {gpu.answered.why} ({gpu.answered.code}).", *lines],
                 advice=_RESEAT,
                 confidence="confirmed" if sure else "likely",
             )
     if context.nvml_failure.code == NVML_GPU_IS_LOST:
-        yield Claim(summary, action="reboot", seen=["NVML says: GPU is lost."], advice=_RESEAT)
+        yield Claim(summary, seen=["NVML says: GPU is lost."], advice=_RESEAT)
     for address, event in {event.pci: event for event in drops}.items():
         if event.age is None or _absent_from_nvml(context, address):
             yield Claim(
-                summary,
-                [context.ref_at(address or "")],
-                action="reboot",
-                seen=[cite(event)],
-                advice=_RESEAT,
+                summary, [context.ref_at(address or "")], seen=[cite(event)], advice=_RESEAT
             )
     listed = [ref(gpu) for gpu in context.gpus if not gpu.lost]
     for claim in xid_claims(context, "gpu-fell-off-bus"):
@@ -77,12 +72,10 @@ def gpu_fell_off_bus(context: Context) -> Claims:
 
 _GPU_INIT_FAILED_REMEDIES = {
     "gsp-not-started": Remedy(
-        "reboot", advice="Power the machine off and on. A restart may leave the firmware as it is."
+        "Power the machine off and on. A restart may leave the firmware as it is.", action="reboot"
     ),
-    "no-address-space": Remedy(
-        "fix-setup", advice="Turn on Above 4G Decoding in the BIOS, or boot with pci=realloc."
-    ),
-    "no-power": Remedy("inspect-hardware", advice="Check its power cables and the supply."),
+    "no-address-space": Remedy("Turn on Above 4G Decoding in the BIOS, or boot with pci=realloc."),
+    "no-power": Remedy("Check its power cables and the supply.", action="inspect-hardware"),
 }
 
 
@@ -229,7 +222,6 @@ def reset_required(context: Context) -> Claims:
             claim = Claim(
                 f"The driver asks for {_RECOVERY.get(action, f'recovery action {action}')}.",
                 [ref(gpu)],
-                action="reset-gpu",
                 seen=seen,
                 commands=[reset_command(gpu)],
                 confidence="likely" if seen else "confirmed",
@@ -245,13 +237,7 @@ def reset_required(context: Context) -> Claims:
             yield claim
         elif got(gpu.repair_pending):
             summary = "A repair of the chip is waiting for the next reset."
-            yield Claim(
-                summary,
-                [ref(gpu)],
-                action="reset-gpu",
-                commands=[reset_command(gpu)],
-                severity="warning",
-            )
+            yield Claim(summary, [ref(gpu)], commands=[reset_command(gpu)], severity="warning")
 
 
 def _recovery_action(context: Context, gpu: Gpu) -> tuple[int, list[str]]:

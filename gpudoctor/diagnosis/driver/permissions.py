@@ -46,7 +46,6 @@ def device_permission(context: Context) -> Claims:
     advice, command = _how_to_get_access(context, nodes)
     yield Claim(
         "Access to the driver is blocked.",
-        action="fix-setup",
         seen=[
             *(context.nvml_failure.seen if refused else seen_in(found)),
             *(node.text for node in nodes),
@@ -119,7 +118,6 @@ def compute_prohibited(context: Context) -> Claims:
             yield Claim(
                 "The compute mode is set to prohibited.",
                 [ref(gpu)],
-                action="fix-setup",
                 commands=[f"sudo nvidia-smi {smi_selector(gpu)}-c DEFAULT"],
             )
 
@@ -130,14 +128,16 @@ def _ask_for_the_gpu(context: Context, message: Message) -> Remedy:
             "Ray shows a task or an actor only the GPUs that it asks for. Declare it with "
             "@ray.remote(num_gpus=1), and use cuda:0 inside it."
         )
-        return Remedy("fix-job", advice, summary="A Ray worker used a GPU that it was not given.")
+        return Remedy(
+            advice, summary="A Ray worker used a GPU that it was not given.", action="fix-job"
+        )
     advice = (
         "Ordinals count from 0 among the visible GPUs: with CUDA_VISIBLE_DEVICES=2,3, use cuda:0 "
         "and cuda:1. Start no more ranks than GPUs, and give torch.load a map_location."
     )
     if context.host.slurm_job:
         advice += " With Slurm's --gpus-per-task=1, each rank sees only cuda:0."
-    return Remedy("fix-job", advice, "nvidia-smi -L; printenv CUDA_VISIBLE_DEVICES")
+    return Remedy(advice, "nvidia-smi -L; printenv CUDA_VISIBLE_DEVICES", action="fix-job")
 
 
 _INVALID_VISIBLE_DEVICES_REMEDIES = dict.fromkeys(

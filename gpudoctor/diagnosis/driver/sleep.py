@@ -14,10 +14,8 @@ def sleep_history(host: Host) -> str:
 
 
 _SLEEP_UNSAFE_REMEDIES = {
-    "sleep-refused": Remedy("fix-setup", command="gpudoctor fix --survive-sleep"),
-    "resume-refused": Remedy(
-        "fix-setup", advice="Take the nvidia modules out of the initramfs, and rebuild it."
-    ),
+    "sleep-refused": Remedy(command="gpudoctor fix --survive-sleep"),
+    "resume-refused": Remedy("Take the nvidia modules out of the initramfs, and rebuild it."),
 }
 
 
@@ -46,7 +44,6 @@ def sleep_unsafe(context: Context) -> Claims:
         seen.append("Neither NVIDIA's sleep services nor its kernel notifiers are on.")
     claim = Claim(
         "CUDA may stop working after the next sleep.",
-        action="fix-setup",
         seen=seen,
         commands=["gpudoctor fix --survive-sleep"],
         confidence="likely",

@@ -19,7 +19,7 @@ def uvm_refuses(context: Context) -> bool:
 
 
 _UVM_BAD_STATE_REMEDIES = {
-    "uvm-refuses": Remedy("reload-uvm", command="gpudoctor fix --reset-uvm"),
+    "uvm-refuses": Remedy(command="gpudoctor fix --reset-uvm", action="reload-uvm")
 }
 
 
@@ -107,9 +107,7 @@ def _uvm_history(context: Context) -> list[str]:
     return lines
 
 
-_UVM_NODE_BROKEN_REMEDIES = {
-    "uvm-missing": Remedy("fix-setup", command="gpudoctor fix"),
-}
+_UVM_NODE_BROKEN_REMEDIES = {"uvm-missing": Remedy(command="gpudoctor fix")}
 
 
 @Rule("uvm-node-broken", reads=("host.nodes", "host.majors"), remedies=_UVM_NODE_BROKEN_REMEDIES)
@@ -128,7 +126,6 @@ def uvm_node_broken(context: Context) -> Claims:
         return
     claim = Claim(
         f"{problem}.",
-        action="fix-setup",
         seen=seen_in(found),
         commands=["gpudoctor fix"],
         confidence="confirmed" if found else "likely",

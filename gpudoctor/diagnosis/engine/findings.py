@@ -37,8 +37,8 @@ def _is_a_guess_at(fault: str, finding: Finding) -> bool:
 def _apply(rule: Rule, context: Context) -> list[_Merged]:
     alike = defaultdict(list)
     for claim in with_messages(context, rule, list(rule.judge(context))):
-        likeness = (claim.summary, claim.severity or rule.severity, claim.action, claim.subject)
-        alike[likeness].append(claim)
+        severity, action = claim.severity or rule.severity, claim.action or rule.action
+        alike[claim.summary, severity, action, claim.subject].append(claim)
     found = [_merge(context, rule, claims) for claims in alike.values()]
     for one in found:
         _set_the_sites_severity(context, one.finding)
@@ -70,7 +70,7 @@ def _merge(context: Context, rule: Rule, claims: list[Claim]) -> _Merged:
         gpus=_gpus_of(claims),
         summary=surest.summary,
         seen=seen,
-        action=surest.action,
+        action=surest.action or rule.action,
         advice=surest.advice,
         commands=list(dict.fromkeys(command for claim in claims for command in claim.commands)),
         caused_by=None,

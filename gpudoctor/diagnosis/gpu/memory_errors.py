@@ -14,11 +14,11 @@ MOST_RETIRED_PAGES = 63  # the table holds 64
 
 _ECC_UNCORRECTABLE_REMEDIES = {
     "cuda-ecc": Remedy(
-        "reset-gpu",
-        advice="Stop the GPU's jobs and reset it; if the error returns, contact the vendor. On "
+        "Stop the GPU's jobs and reset it; if the error returns, contact the vendor. On "
         "that machine, this says which GPU it is:",
         command="gpudoctor check",
-    ),
+        action="reset-gpu",
+    )
 }
 
 
@@ -65,11 +65,7 @@ def ecc_uncorrectable(context: Context) -> Claims:
     yield from logged
 
 
-@Rule(
-    "row-remap-failed",
-    reads=("gpu.row_remaps", "gpu.retired_pages"),
-    action="inspect-hardware",
-)
+@Rule("row-remap-failed", reads=("gpu.row_remaps", "gpu.retired_pages"), action="inspect-hardware")
 def row_remap_failed(context: Context) -> Claims:
     """Bad memory could not be taken out of use.
 
@@ -89,7 +85,7 @@ def row_remap_failed(context: Context) -> Claims:
         else:
             continue
         flagged.append(ref(gpu))
-        yield Claim(summary, [ref(gpu)], action="inspect-hardware", advice=RETURN_IT)
+        yield Claim(summary, [ref(gpu)], advice=RETURN_IT)
     yield from (c for c in xid_claims(context, "row-remap-failed") if c.gpus[0] not in flagged)
 
 

@@ -60,7 +60,6 @@ def nvlink_error(context: Context) -> Claims:
         yield Claim(
             "CUDA met an NVLink error that could not be corrected.",
             failure.gpus,
-            action="reboot",
             seen=[failure.seen],
             advice="Reboot. An Xid in the kernel log names the GPU and the link.",
         )
@@ -193,7 +192,6 @@ def _switch_errors(context: Context) -> Claims:
     if fatal and (gravity := weigh("reboot", fatal[-1].age, "untested")):
         yield Claim(
             f"SXid {fatal[-1].code}: the NVSwitch at {fatal[-1].pci} had a fatal error.",
-            action="reboot",
             seen=[cite(fatal[-1])],
             advice="Reset every GPU and switch, or reboot. If it returns, contact the vendor.",
             severity=gravity.severity,
@@ -209,34 +207,26 @@ def _switch_errors(context: Context) -> Claims:
 
 _FABRIC_MANAGER_DOWN_REMEDIES = {
     "fabric-version": Remedy(
-        "fix-setup",
-        advice="Install the Fabric Manager package of exactly the driver's version. Then:",
+        "Install the Fabric Manager package of exactly the driver's version. Then:",
         command="sudo systemctl start nvidia-fabricmanager",
     ),
     "fabric-stopped": Remedy(
-        "fix-setup",
-        advice="If Fabric Manager has not run since boot, just start it. A bare restart can break "
+        "If Fabric Manager has not run since boot, just start it. A bare restart can break "
         "NVLS, so otherwise, with no job on any GPU:",
         command=" && ".join(RESTART_FABRIC),
     ),
     "nvls-refused": Remedy(
-        "fix-setup",
-        advice="NCCL_NVLS_ENABLE=0 lets a job run without it. To mend it, with no job on any GPU:",
+        "NCCL_NVLS_ENABLE=0 lets a job run without it. To mend it, with no job on any GPU:",
         command=" && ".join(RESTART_FABRIC),
     ),
     "no-imex": Remedy(
-        "fix-setup",
-        advice="Start nvidia-imex on every node, and give the job an IMEX channel. Until then:",
+        "Start nvidia-imex on every node, and give the job an IMEX channel. Until then:",
         command="export NCCL_MNNVL_ENABLE=0",
     ),
 }
 
 
-@Rule(
-    "fabric-manager-down",
-    reads=("gpu.fabric",),
-    remedies=_FABRIC_MANAGER_DOWN_REMEDIES,
-)
+@Rule("fabric-manager-down", reads=("gpu.fabric",), remedies=_FABRIC_MANAGER_DOWN_REMEDIES)
 def fabric_manager_down(context: Context) -> Claims:
     """The NVSwitch fabric is not up, so CUDA will not start or cannot use the links.
 
@@ -265,7 +255,6 @@ def fabric_manager_down(context: Context) -> Claims:
     if no_switch := context.messages_of("no-nvswitch"):
         yield Claim(
             "The GPUs wait for NVSwitches, but Fabric Manager finds none.",
-            action="fix-setup",
             seen=[*seen, cite(no_switch[0])],
             advice="A virtual machine must be given the switches as well as the GPUs. If this "
             "lists them, see why the driver did not take them in `sudo dmesg`:",
@@ -278,7 +267,6 @@ def fabric_manager_down(context: Context) -> Claims:
     yield Claim(
         "The NVSwitch fabric is not ready.",
         unregistered if only_failed else [],
-        action="fix-setup",
         seen=seen,
         advice=f"Fabric Manager must match {f'driver {version}' if version else 'the driver'}. "
         f"If it has not run since boot, the last command is enough. {_WITH_NO_JOBS}",

@@ -61,7 +61,6 @@ def _own_links(context: Context) -> Claims:
             yield Claim(
                 f"Under load the PCIe link {list_text(wrong)}.",
                 [ref(gpu)],
-                action="inspect-hardware",
                 advice=MOVE_THE_INSTANCE if context.host.virtual else _RESEAT,
                 confidence="likely",
             )
@@ -107,7 +106,6 @@ def _narrow_when_pasted(gpu: Gpu, link: PcieLink) -> Claims:
         yield Claim(
             f"The PCIe link runs at x{link.width}, not x{link.max_width}.",
             [ref(gpu)],
-            action="inspect-hardware",
             advice="The slot may be built so. If not, reseat the card. To judge it under load:",
             commands=["gpudoctor check --level full"],
             severity="warning" if far else "info",

@@ -21,6 +21,7 @@ _SUBJECTS = {
 @Rule(
     "underperforming",
     "warning",
+    action="inspect-hardware",
     consults=("device.clients",),
     caused_by=("power-brake", "thermal-throttle", "pcie-degraded"),
     reads=("gpu.rated_bandwidth",),
@@ -53,7 +54,6 @@ def underperforming(context: Context) -> Claims:
         claim = Claim(
             f"{subject} run at {ours}, which is {measured / baseline:.0%} of {basis} {theirs}.",
             [ref(target)],
-            action="inspect-hardware",
             advice="Look for locked clocks, a low power limit or heat:",
             commands=[f"nvidia-smi -i {target.gpu.index} -q -d CLOCK,POWER,PERFORMANCE"],
             confidence="likely",
@@ -76,7 +76,6 @@ def _slow_multiprocessors(target: Target) -> Claims:
     yield Claim(
         f"Work on {list_text(found)} takes up to {worst:.1f} times as long as on the other SMs.",
         [ref(target)],
-        action="inspect-hardware",
         advice="Every kernel waits for its slowest SM. If it outlasts a reset, tell the vendor.",
         confidence="likely",
         facts={"figure": "multiprocessor_cycles", "measured": worst, "baseline": 1},

@@ -68,7 +68,6 @@ def thermal_throttle(context: Context) -> Claims:
             yield Claim(
                 f"The GPU is being slowed down {why}.",
                 [ref(gpu)],
-                action="inspect-hardware",
                 seen=_heat(gpu),
                 advice="Check its fans and airflow." if for_heat else "Check its power and fans.",
                 confidence="confirmed" if for_heat else "possible",

@@ -45,16 +45,13 @@ def memory_wear(context: Context) -> Claims:
             yield Claim(
                 f"ECC corrected {count:,} errors {when}.",
                 [ref(gpu)],
-                action="inspect-hardware",
                 advice="No data was lost. If they come again, plan to have the GPU replaced:",
                 commands=[f"gpudoctor check --level stress --gpu {gpu.index}"],
                 confidence="likely",
                 facts={"corrected": count},
             )
         if summary := _running_out(gpu):
-            yield Claim(
-                summary, [ref(gpu)], action="inspect-hardware", advice=_PLAN, commands=[_TICKET]
-            )
+            yield Claim(summary, [ref(gpu)], advice=_PLAN, commands=[_TICKET])
         if gpu.ecc_switched_off:
             yield Claim(
                 "ECC is switched off, so a memory error would go unseen.",

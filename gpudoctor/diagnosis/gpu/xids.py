@@ -11,7 +11,7 @@ from gpudoctor.model.logs import Message
     "xid-error",
     reads=("host.kernel_log",),
     caused_by=("gpu-fell-off-bus", "gsp-timeout"),
-    remedies={"gpu-locked": Remedy("reboot", AFTER_A_LOCK_UP, "gpudoctor check")},
+    remedies={"gpu-locked": Remedy(AFTER_A_LOCK_UP, "gpudoctor check", action="reboot")},
 )
 def xid_error(context: Context) -> Claims:
     """The driver logged an Xid that has no fault id of its own.
@@ -58,10 +58,10 @@ def _find_the_line(context: Context, message: Message) -> Remedy:
     advice = _LIKELY_BUGS[message.kind]
     if context.shows("launch-blocking-on"):
         return Remedy(
-            "fix-job", f"{advice} Launches are blocking, so the traceback's line is true."
+            f"{advice} Launches are blocking, so the traceback's line is true.", action="fix-job"
         )
     advice += " To get the true line, set this before the job:"
-    return Remedy("fix-job", advice, "export CUDA_LAUNCH_BLOCKING=1")
+    return Remedy(advice, "export CUDA_LAUNCH_BLOCKING=1", action="fix-job")
 
 
 @Rule(

@@ -31,7 +31,6 @@ def repeat_offender(context: Context) -> Claims:
             yield Claim(
                 f"It has had a hardware error in {len(run)} episodes within {days}.",
                 [ref(gpu)],
-                action="inspect-hardware",
                 seen=[f"{n}. {one.date}: {one.summary}" for n, one in enumerate(run, 1)][
                     -_MOST_SHOWN:
                 ],

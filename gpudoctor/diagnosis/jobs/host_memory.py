@@ -47,7 +47,6 @@ def host_oom(context: Context) -> Claims:
 def _ran_out(context: Context, seen: list[str], confidence: Confidence) -> Claim:
     return Claim(
         "The host's memory ran out, not the GPU's.",
-        action="fix-job",
         seen=seen,
         advice=f"{_how_to_get_more(context)} {_NEED_LESS}",
         confidence=confidence,

@@ -58,7 +58,6 @@ def rank_died(context: Context) -> Claims:
             )
         yield Claim(
             f"{who} died of {ending.name}. The other ranks' errors follow from that.",
-            action="fix-job",
             seen=[cite(ending.quote)],
             advice=advice,
             commands=[command],
@@ -74,7 +73,6 @@ def rank_died(context: Context) -> Claims:
             if workers
             else "A rank met an error before any timeout, as it does when one of its peers dies.",
             confidence="confirmed" if workers else "likely",
-            action="fix-job",
             seen=[cite(message)],
             advice="Its own log may say why. If not, suspect the host's memory. On its node:",
             commands=[ASK_THE_KERNEL],
@@ -106,7 +104,6 @@ def collective_mismatch(context: Context) -> Claims:
     if told := showing(context, "collective-mismatch"):
         yield Claim(
             "The ranks disagree on what to exchange.",
-            action="fix-job",
             seen=list(map(cite, told)),
             advice="Look for a branch, a model or a tensor's shape that differs between ranks, "
             "such as logging, evaluating or saving on rank 0 alone.",

@@ -5,7 +5,6 @@ from gpudoctor.diagnosis.rule import Claims, Remedy, Rule
 from gpudoctor.model.logs import Message
 
 _DESCRIBE_THE_NODE = Remedy(
-    "fix-setup",
     "Make Gres= in slurm.conf and gres.conf agree with the node, counting each MIG instance, and "
     "then restart slurmctld and slurmd and resume the node. AutoDetect=nvml needs a Slurm that was "
     "built with NVML. On the node, to compare:",
@@ -16,7 +15,9 @@ _DESCRIBE_THE_NODE = Remedy(
 def _compare_the_request(_: Context, message: Message) -> Remedy:
     advice = "Compare the GPUs' type and count in the request with what the nodes declare:"
     is_rays = "node types" in message.quote.text
-    return Remedy("fix-job", advice, "ray status" if is_rays else 'sinfo -o "%P %N %G %c %m"')
+    return Remedy(
+        advice, "ray status" if is_rays else 'sinfo -o "%P %N %G %c %m"', action="fix-job"
+    )
 
 
 @Rule(

@@ -5,9 +5,7 @@ from gpudoctor.diagnosis.gpu.commands import reset_command, smi_selector
 from gpudoctor.diagnosis.rule import Claim, Claims, Remedy, Rule
 from gpudoctor.model.readings import got
 
-_MIG_NO_INSTANCES_REMEDIES = {
-    "mig-empty": Remedy("fix-setup", command="sudo nvidia-smi mig -cgi 0 -C"),
-}
+_MIG_NO_INSTANCES_REMEDIES = {"mig-empty": Remedy(command="sudo nvidia-smi mig -cgi 0 -C")}
 
 
 @Rule("mig-no-instances", reads=("gpu.mig_count",), remedies=_MIG_NO_INSTANCES_REMEDIES)
@@ -25,7 +23,6 @@ def mig_no_instances(context: Context) -> Claims:
             claim = Claim(
                 "MIG is on, but there is no instance for CUDA to use.",
                 [ref(gpu)],
-                action="fix-setup",
                 advice="Make one of the whole GPU (`nvidia-smi mig -lgip` lists smaller ones):",
                 commands=[f"sudo nvidia-smi mig {smi_selector(gpu)}-cgi 0 -C"],
             )
@@ -51,7 +48,6 @@ def mig_mode_pending(context: Context) -> Claims:
             yield Claim(
                 f"MIG will be turned {'on' if mode.pending else 'off'} at the next reset.",
                 [ref(gpu)],
-                action="reset-gpu",
                 advice="When it is next idle:",
                 commands=[reset_command(gpu)],
             )

@@ -60,7 +60,7 @@ def _claims(context: Context, fault: str, summary: str, advice: str) -> Claims:
                 confidence="possible",
             )
     elif _fault(failure) == fault:
-        claim = Claim(summary, failure.culprits, action="fix-setup", advice=advice)
+        claim = Claim(summary, failure.culprits, advice=advice)
         claim.ranks = failure.guilty
         claim.seen = [*failure.what_happened, *failure.what_was_tried, *host_settings(failure.nccl)]
         claim.confidence = "confirmed" if failure.is_certain else "likely"
@@ -84,10 +84,9 @@ def _claims(context: Context, fault: str, summary: str, advice: str) -> Claims:
 
 
 _NCCL_P2P_BROKEN_REMEDIES = {
-    "cuda-no-peer": Remedy("fix-setup", command="export NCCL_P2P_DISABLE=1"),
+    "cuda-no-peer": Remedy(command="export NCCL_P2P_DISABLE=1"),
     "iommu-fault": Remedy(
-        "fix-setup",
-        advice="Boot with iommu=pt, or on bare metal turn ACS off. Until then:",
+        "Boot with iommu=pt, or on bare metal turn ACS off. Until then:",
         command="export NCCL_P2P_DISABLE=1",
     ),
 }
@@ -114,7 +113,6 @@ def nccl_p2p_broken(context: Context) -> Claims:
         yield Claim(
             "Peer-to-peer copies do not work.",
             [ref(end) for source, target, _ in ends for end in (source, target) if end],
-            action="fix-setup",
             seen=[f"{a.label} to {b.label}: {detail}." for a, b, detail in ends[:8] if a and b],
             advice=f"{_P2P_ADVICE} Until then:",
             commands=["export NCCL_P2P_DISABLE=1"],
@@ -123,14 +121,12 @@ def nccl_p2p_broken(context: Context) -> Claims:
 
 _SHM_TOO_SMALL_REMEDIES = {
     "loader-shm": Remedy(
-        "fix-setup",
-        advice="Start the container with --shm-size=8g, or in Kubernetes mount an emptyDir with "
-        "medium: Memory at /dev/shm. Fewer workers need less.",
+        "Start the container with --shm-size=8g, or in Kubernetes mount an emptyDir with "
+        "medium: Memory at /dev/shm. Fewer workers need less."
     ),
     "nccl-shm": Remedy(
-        "fix-setup",
-        advice="Start the container with --shm-size=1g --ulimit memlock=-1, or in Kubernetes mount "
-        "an emptyDir with medium: Memory at /dev/shm. On a host, clear out /dev/shm.",
+        "Start the container with --shm-size=1g --ulimit memlock=-1, or in Kubernetes mount "
+        "an emptyDir with medium: Memory at /dev/shm. On a host, clear out /dev/shm."
     ),
 }
 
@@ -163,30 +159,27 @@ def _reach_each_other(context: Context, _: Message) -> Remedy:
             "NCCL_SOCKET_IFNAME is set already. Check that every node has that interface, and that "
             "no firewall lies between its addresses:"
         )
-    return Remedy("fix-setup", advice, "ip -brief address")
+    return Remedy(advice, "ip -brief address")
 
 
 _NCCL_NETWORK_REMEDIES: Remedies = {
     "nccl-memlock": Remedy(
-        "fix-setup",
-        advice="The limit on locked memory is the usual cause. Lift it in the job's script, or "
+        "The limit on locked memory is the usual cause. Lift it in the job's script, or "
         "give the container --ulimit memlock=-1:",
         command="ulimit -l unlimited",
     ),
     "nccl-no-route": _reach_each_other,
     "no-rdma": Remedy(
-        "fix-setup",
-        advice="Give the job the adapters (in a container, /dev/infiniband), or unset NCCL_NET. To "
+        "Give the job the adapters (in a container, /dev/infiniband), or unset NCCL_NET. To "
         "see whether they are there:",
         command="ibv_devinfo",
     ),
     "adapter-skipped": Remedy(
-        "fix-setup",
-        advice="NCCL uses sockets instead, which is slower. In a container, pass /dev/infiniband.",
+        "NCCL uses sockets instead, which is slower. In a container, pass /dev/infiniband.",
         command="ibv_devinfo",
     ),
     "port-taken": Remedy(
-        "fix-job", advice="End that run, or give torchrun another --master-port, or --standalone."
+        "End that run, or give torchrun another --master-port, or --standalone.", action="fix-job"
     ),
 }
 

@@ -14,12 +14,7 @@ def latest(context: Context, *kinds: NodeKind) -> list[Event]:
 
 
 def from_line(
-    event: Event,
-    subject: str,
-    summary: str,
-    advice: str,
-    weight: Weight,
-    state: State = "untested",
+    event: Event, subject: str, summary: str, advice: str, weight: Weight, state: State = "untested"
 ) -> Claims:
     if gravity := weigh(weight, event.age, state):
         yield Claim(

@@ -28,7 +28,6 @@ def job_abandoned(context: Context) -> Claims:
         names = f"{plural('PID', len(pids))} {list_text(pids)}"
         claim = Claim(
             f"The job has lost its launcher, and still holds {held} {list_text(job.gpus)}.",
-            action="end-processes",
             seen=[f"{names} did nothing for the {duration_text(job.looked)} of this look."],
             advice="To end it:",
             commands=["gpudoctor fix --kill-abandoned"],

@@ -71,7 +71,6 @@ def _pasted_ghost(context: Context, target: Target, usage: Usage) -> Claim:
     claim = Claim(
         f"{size_text(usage.unexplained)} is in use, but no listed process owns it.",
         [ref(target)],
-        action="end-processes",
         advice="In a container, live jobs are unlisted too. On the host, this ends only ghosts:",
         commands=["gpudoctor fix --kill-ghosts"],
         severity="info",
@@ -101,7 +100,6 @@ def _ghost_claim(context: Context, target: Target, usage: Usage) -> Claim:
     claim = Claim(
         _summary(usage, stuck),
         [ref(target)],
-        action="end-processes",
         commands=["gpudoctor fix --kill-ghosts"],
         facts={"bytes": usage.ghost_bytes},
         confidence="confirmed" if shown and has_stayed else "likely",

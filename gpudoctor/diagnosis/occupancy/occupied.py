@@ -84,7 +84,6 @@ def _crowded_out(context: Context) -> Claims:
     if errors and held > max(own, least / 2):
         yield Claim(
             f"The job ran out of memory because others had {size_text(held)} of the GPU.",
-            action="end-processes",
             seen=[cite(errors[0]), *_neighbours_seen(context)],
             advice="Use a free GPU, or see whose they are:",
             commands=["gpudoctor jobs"],
@@ -95,10 +94,8 @@ def _crowded_out(context: Context) -> Claims:
 
 _GPU_OCCUPIED_REMEDIES = {
     "taken-at-start": Remedy(
-        "end-processes",
-        advice="Lower --gpu-memory-utilization, or see what has the memory:",
-        command="gpudoctor check",
-    ),
+        "Lower --gpu-memory-utilization, or see what has the memory:", command="gpudoctor check"
+    )
 }
 
 
@@ -149,7 +146,6 @@ def gpu_occupied(context: Context) -> Claims:
         yield Claim(
             f"The job ran out of memory because others had about {size_text(others)} of "
             f"the GPU's {size_text(allocation.total)}.",
-            action="end-processes",
             seen=[*working(allocation), *_neighbours_seen(context)],
             advice=advice,
             commands=["gpudoctor check"],

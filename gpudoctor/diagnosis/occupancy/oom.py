@@ -26,7 +26,7 @@ def _need_less(context: Context, message: Message) -> Remedy:
     elif framework(context) in ("jax", "tensorflow"):
         advice += f" {PREALLOCATION}"
     advice += " The message does not say whether others had some of the memory; this does:"
-    return Remedy("fix-job", advice, "gpudoctor check")
+    return Remedy(advice, "gpudoctor check", action="fix-job")
 
 
 @Rule(
@@ -132,7 +132,6 @@ def memory_leak(context: Context) -> Claims:
             facts["seconds_to_full"] = round(growth.free / growth.rate)
         yield Claim(
             growth_text(growth),
-            action="fix-job",
             seen=[f"It rose steadily for {duration_text(growth.seconds)}."],
             advice="Look for tensors that are kept from step to step, such as losses or outputs "
             "in a list. Keep loss.item() or output.detach().cpu() instead.",

@@ -72,7 +72,6 @@ def _other_driver(context: Context) -> Claims:
     if pattern and version and not fnmatchcase(f"{version}.", f"{pattern}.*"):
         yield Claim(
             f"The driver is {version}, but the policy expects {pattern}.",
-            action="fix-setup",
             seen=_source(context),
             advice="Install the site's driver, or change the policy.",
             facts={"expected": pattern, "found": version},

@@ -108,7 +108,6 @@ def _set_up(context: Context, ports: Ports) -> Claims:
             )
         yield Claim(
             f"A job may lock only {limit >> 10:,} KiB of memory, and RDMA locks all that it sends.",
-            action="fix-setup",
             advice=advice,
             confidence="likely",
             facts={"memlock": limit},
@@ -122,7 +121,6 @@ def _set_up(context: Context, ports: Ports) -> Claims:
     if rdma.gpu_direct is False and could_use_it and not has_its_own:
         yield Claim(
             "The adapters cannot reach GPU memory, so every transfer is copied through the host.",
-            action="fix-setup",
             seen=[
                 "nvidia_peermem is not loaded, and DMA-BUF takes the open module and Linux 5.12."
             ],
@@ -201,7 +199,6 @@ def _failed_transfers(context: Context) -> Claims:
         assert gravity
         claim = Claim(
             "A transfer between the nodes' network adapters failed.",
-            action="fix-setup",
             seen=[cite(message)],
             advice="Unless the peer had died first, check both nodes' ports with ibstat. Name only "
             "the connected adapters in NCCL_IB_HCA; on RoCE, check NCCL_IB_GID_INDEX too.",

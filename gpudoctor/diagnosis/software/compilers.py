@@ -16,18 +16,16 @@ def _supply_the_parts(context: Context, _: Message) -> Remedy:
     command = (
         "command -v ptxas; find /usr/local/cuda* $CONDA_PREFIX $VIRTUAL_ENV -name 'libdevice*'"
     )
-    return Remedy("fix-setup", f"{advice} To find them:", command)
+    return Remedy(f"{advice} To find them:", command)
 
 
 _JIT_REMEDIES = {
     "jit-too-old": Remedy(
-        "fix-setup",
         "Upgrade the framework to a build for a later CUDA, which brings its own compiler, and "
         "take older toolkits off PATH. To compare the compiler with the GPU:",
         "ptxas --version; nvidia-smi --query-gpu=name,compute_cap --format=csv",
     ),
     "host-compiler-missing": Remedy(
-        "fix-setup",
         "Install gcc, g++, ninja and the headers of the job's Python, which runtime images leave "
         "out. On Debian or Ubuntu:",
         "sudo apt-get install build-essential ninja-build python3-dev",

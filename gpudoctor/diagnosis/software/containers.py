@@ -62,9 +62,5 @@ def container_runtime_broken(context: Context) -> Claims:
         elif message.kind != "hook-broken":
             advice, command = _WRITE_AGAIN, _GENERATE
         yield Claim(
-            CATALOG[message.kind].meaning,
-            action="fix-setup",
-            seen=[cite(message)],
-            advice=advice,
-            commands=[command],
+            CATALOG[message.kind].meaning, seen=[cite(message)], advice=advice, commands=[command]
         )

@@ -50,15 +50,14 @@ def _rebuild(_: Context, message: Message) -> Remedy:
     for name in names[:1]:
         advice, arguments = _CURES[name]
         summary = f"{name} was built for another torch or CUDA."
-        return Remedy("fix-setup", advice, f"python -m pip install {arguments}", summary)
-    return Remedy("fix-setup", _ANY_OTHER, CHECK_TORCH.command)
+        return Remedy(advice, f"python -m pip install {arguments}", summary)
+    return Remedy(_ANY_OTHER, CHECK_TORCH.command)
 
 
 def _change_the_toolkit(_: Context, message: Message) -> Remedy:
     said = message.quote.text
     if "gcc" in said:
         return Remedy(
-            "fix-setup",
             "Install a gcc that this toolkit supports, and name it in NVCC_CCBIN or with -ccbin. "
             "To see both:",
             "nvcc --version; gcc --version",
@@ -66,14 +65,12 @@ def _change_the_toolkit(_: Context, message: Message) -> Remedy:
         )
     if "gpu architecture" in said:
         return Remedy(
-            "fix-setup",
             "Put a toolkit that knows this architecture first on PATH, or take the architecture "
             "out of the build's list, and build from clean. To compare:",
             "nvcc --list-gpu-arch; nvidia-smi --query-gpu=compute_cap --format=csv",
             "The build failed, because the CUDA toolkit does not know an architecture in its list.",
         )
     return Remedy(
-        "fix-setup",
         "Use a torch that knows this GPU and the toolkit of its CUDA version, and set CUDA_HOME to "
         "that. The driver is not at fault. To compare them:",
         "nvcc --version; python -c 'import torch; print(torch.version.cuda)'",
@@ -109,7 +106,6 @@ def extension_mismatch(context: Context) -> Claims:
         is_unfit = extension.crashed or messages_in(extension.error)
         claim = Claim(
             f"{extension.name} does not work with torch {build.version}.",
-            action="fix-setup",
             seen=[extension.error],
             advice=advice,
             commands=[f"{shlex.quote(build.python)} -m pip install {arguments}"],
@@ -156,7 +152,6 @@ def gpu_feature_unsupported(context: Context) -> Claims:
         ways = (way for words, way in _WAYS_AROUND.items() if re.search(words, said))
         yield Claim(
             "The job asks for a feature that this GPU lacks.",
-            action="fix-job",
             seen=[cite(message)],
             advice=f"Rebuilding will not help. {next(ways, 'Turn it off, or use a newer GPU.')}",
         )

@@ -23,7 +23,7 @@ _ANY_OTHER = "Replace it with its GPU build, or build it from source with CUDA t
 def _install_a_gpu_build(_: Context, message: Message) -> Remedy:
     cures = (cure for word, cure in _GPU_BUILDS.items() if word in message.quote.text)
     advice, command = next(cures, (_ANY_OTHER, ""))
-    return Remedy("fix-setup", advice, command)
+    return Remedy(advice, command)
 
 
 @Rule(
@@ -46,12 +46,10 @@ def framework_cpu_only(context: Context) -> Claims:
 
 _FRAMEWORK_REMEDIES = {
     "engine-unfit": Remedy(
-        "fix-setup",
         "Delete the engine and any cached copy, and build it again from the model, on this GPU and "
-        "with this TensorRT.",
+        "with this TensorRT."
     ),
     "opencl-unusable": Remedy(
-        "fix-setup",
         "Prefer the program's CUDA build. OpenCL needs a file that names libnvidia-opencl.so.1, "
         "which containers often lack. To see it:",
         "cat /etc/OpenCL/vendors/*.icd",
@@ -83,7 +81,7 @@ def _supply_the_library(context: Context, message: Message) -> Remedy:
         )
     if message.kind != "media-missing":
         advice += " NVIDIA's files in /usr/share/glvnd/egl_vendor.d and vulkan/icd.d must be there."
-    return Remedy("fix-setup", advice, summary=f"{library} cannot be found." if library else "")
+    return Remedy(advice, summary=f"{library} cannot be found." if library else "")
 
 
 @Rule(

@@ -9,11 +9,7 @@ from gpudoctor.catalog.messages.entry import CHECK_TORCH
 from gpudoctor.diagnosis.context import Context
 from gpudoctor.diagnosis.environment import framework, may_be_torch
 from gpudoctor.diagnosis.rule import Claim, Claims, Remedy, Rule
-from gpudoctor.diagnosis.software.torch_fit import (
-    job_torch,
-    misfits_the_driver,
-    with_install,
-)
+from gpudoctor.diagnosis.software.torch_fit import job_torch, misfits_the_driver, with_install
 from gpudoctor.model.logs import Message
 from gpudoctor.model.readings import got
 from gpudoctor.text.units import list_text
@@ -78,7 +74,7 @@ def _supply_it(context: Context, message: Message) -> Remedy:
     if version := _VERSIONED.match(library):
         advice = f"The job was built for CUDA {version[1]}, and no other will do. {advice}"
     summary = f"{library or 'A library of the CUDA toolkit'} cannot be found."
-    return Remedy("fix-setup", f"The driver is not at fault. {advice}", command, summary)
+    return Remedy(f"The driver is not at fault. {advice}", command, summary)
 
 
 def _supply_the_compiler(_: Context, __: Message) -> Remedy:
@@ -86,7 +82,7 @@ def _supply_the_compiler(_: Context, __: Message) -> Remedy:
         "The driver has no compiler. Install the toolkit of the job's CUDA version, or use a devel "
         "image, and set CUDA_HOME to it."
     )
-    return Remedy("fix-setup", f"{advice} To find one:", "ls -d /usr/local/cuda*; command -v nvcc")
+    return Remedy(f"{advice} To find one:", "ls -d /usr/local/cuda*; command -v nvcc")
 
 
 def _show_the_linker(_: Context, message: Message) -> Remedy:
@@ -101,7 +97,7 @@ def _show_the_linker(_: Context, message: Message) -> Remedy:
     advice = f"The linker needs that very name, in a folder on LIBRARY_PATH. {where} To find it:"
     folders = "/usr/local/cuda* /usr/lib* $CONDA_PREFIX $VIRTUAL_ENV"
     command = f"find {folders} -name {shlex.quote(library + '*')}"
-    return Remedy("fix-setup", advice, command, f"The linker cannot find {library}.")
+    return Remedy(advice, command, f"The linker cannot find {library}.")
 
 
 @Rule(
@@ -125,7 +121,7 @@ def toolkit_library_missing(context: Context) -> Claims:
     """
     broken = breakage(context)
     if broken and broken.fault == "toolkit-library-missing":
-        claim = Claim("A CUDA library that torch needs cannot be found.", action="fix-setup")
+        claim = Claim("A CUDA library that torch needs cannot be found.")
         claim.seen = [broken.error]
         yield with_install(claim, context, job_torch(context))
 
@@ -133,12 +129,12 @@ def toolkit_library_missing(context: Context) -> Claims:
 def _unmix(context: Context, _: Message) -> Remedy:
     advice = "Take other CUDA and cuDNN versions out of LD_LIBRARY_PATH, and unload their modules."
     if may_be_torch(context) and not context.shows("uses-jax", "uses-tensorflow"):
-        return Remedy("fix-setup", f"{advice} This shows which are loaded:", CHECK_TORCH.command)
+        return Remedy(f"{advice} This shows which are loaded:", CHECK_TORCH.command)
     advice += (
         " torch pins its own nvidia-* wheels, so keep it in another environment, or upgrade the "
         "library that is named. To see the wheels:"
     )
-    return Remedy("fix-setup", advice, "python -m pip list | grep -i -e nvidia -e torch")
+    return Remedy(advice, "python -m pip list | grep -i -e nvidia -e torch")
 
 
 @Rule("cuda-library-conflict", of_the_job=True, remedies={"mixed-libraries": _unmix})
@@ -156,7 +152,7 @@ def cuda_library_conflict(context: Context) -> Claims:
     broken = breakage(context)
     if not broken or broken.fault != "cuda-library-conflict":
         return
-    claim = Claim("torch loads CUDA libraries that do not fit it.", action="fix-setup")
+    claim = Claim("torch loads CUDA libraries that do not fit it.")
     claim.seen = [broken.error]
     if not broken.rivals:
         claim.advice = "Another package has probably replaced one of torch's own. To put it back:"

@@ -35,13 +35,11 @@ def torch_cpu_only(context: Context) -> Claims:
     yield from job_claims(context, "torch-cpu-only")
     build = job_torch(context)
     if told := context.messages_of("cpu-build"):
-        claim = Claim(
-            "torch was built without CUDA.", action="fix-setup", seen=list(map(cite, told))
-        )
+        claim = Claim("torch was built without CUDA.", seen=list(map(cite, told)))
         claim.advice = "In the job's environment:"
         yield with_install(claim, context)
     elif build and build.version and build.cuda is None:
-        claim = Claim(f"torch {build.version} was built without CUDA.", action="fix-setup")
+        claim = Claim(f"torch {build.version} was built without CUDA.")
         claim.seen = [f"The interpreter is {build.python}."]
         yield with_install(claim, context, build)
 
@@ -73,7 +71,6 @@ def torch_arch_unsupported(context: Context) -> Claims:
         claim = Claim(
             f"torch {build.version} has no kernels for compute capability {capability}.",
             [ref(target)],
-            action="fix-setup",
             seen=[f"It was built for {list_text(build.architectures, 16)}."],
             confidence="confirmed" if result else "likely",
         )
@@ -85,7 +82,7 @@ def torch_arch_unsupported(context: Context) -> Claims:
 def _logged_lack(context: Context, seen: list[str]) -> Claim:
     capability = logged_capability(context)
     chip = "compute capability {}.{}".format(*capability) if capability else "this GPU"
-    claim = Claim(f"The job's build has no kernels for {chip}.", action="fix-setup", seen=seen)
+    claim = Claim(f"The job's build has no kernels for {chip}.", seen=seen)
     if not may_be_torch(context):
         claim.advice = (
             "Use a build that lists this GPU, or build it with the GPU's compute capability, as in "
@@ -138,8 +135,7 @@ def cuda_fork(context: Context) -> Claims:
     of_the_job=True,
     remedies={
         "torch-broken": Remedy(
-            "fix-setup",
-            advice="Take other copies of torch and MKL out of LD_LIBRARY_PATH, and do not mix "
+            "Take other copies of torch and MKL out of LD_LIBRARY_PATH, and do not mix "
             "conda's packages with pip's. For the install command:",
             command=CHECK_TORCH.command,
         )
@@ -160,11 +156,9 @@ def torch_failed(context: Context) -> Claims:
         return
     named = job_torch(context) is not None
     if named and build.installed is False:
-        yield with_install(
-            Claim(f"{build.python} has no torch.", action="fix-setup"), context, build
-        )
+        yield with_install(Claim(f"{build.python} has no torch."), context, build)
     elif named and build.error:
-        claim = Claim("torch cannot be imported.", action="fix-setup", seen=[build.error])
+        claim = Claim("torch cannot be imported.", seen=[build.error])
         yield with_install(claim, context, build)
     if misfits_the_driver(context, build):
         return
@@ -175,7 +169,6 @@ def torch_failed(context: Context) -> Claims:
             claim = Claim(
                 f"torch {build.version} fails{what} on a GPU that works without it.",
                 [ref(target)],
-                action="fix-setup",
                 seen=[result.error],
                 advice="Take other CUDA versions out of LD_LIBRARY_PATH. If it still fails:",
                 severity="error" if named else "warning",

@@ -72,9 +72,7 @@ class CudaError(Exception):
         self.call, self.code, self.name = call, code, name
 
 
-def reports_failure(
-    probe: Callable[Concatenate[T, P], None],
-) -> Callable[Concatenate[T, P], None]:
+def reports_failure(probe: Callable[Concatenate[T, P], None]) -> Callable[Concatenate[T, P], None]:
     """Turn a CUDA error that ends a probe into its `failure` reading."""
 
     @wraps(probe)

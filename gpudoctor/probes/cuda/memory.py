@@ -174,10 +174,7 @@ class MemoryTest:
                 break
             offset += size
         return BadWord(
-            address=address,
-            offset=offset,
-            expected=f"{expected:#018x}",
-            actual=f"{actual:#018x}",
+            address=address, offset=offset, expected=f"{expected:#018x}", actual=f"{actual:#018x}"
         )
 
 

@@ -10,14 +10,7 @@ from contextlib import suppress
 
 import pynvml
 
-from gpudoctor.probes.nvml.api import (
-    NvmlError,
-    fields,
-    handle,
-    is_unsupported,
-    optional,
-    query,
-)
+from gpudoctor.probes.nvml.api import NvmlError, fields, handle, is_unsupported, optional, query
 from gpudoctor.probes.records import Fabric, LinkCount, NvLinks
 
 _STATE, _ASLEEP = 165, 2

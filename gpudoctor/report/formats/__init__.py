@@ -29,8 +29,6 @@ def render(report: "Report | FleetReport", form: str) -> str:
     """A table comes with its colours."""
     from gpudoctor.model.fleet import FleetReport
 
-    return (
-        load(form).render_fleet(report)
-        if isinstance(report, FleetReport)
-        else load(form).render(report)
-    )
+    if isinstance(report, FleetReport):
+        return load(form).render_fleet(report)
+    return load(form).render(report)
