@@ -66,7 +66,7 @@ def gate(**options: Any) -> Iterator[None]:
         try:
             yield
         except Exception:
-            # A bad GPU says more than the error that it caused.
+            # If the GPU is faulty, raise that instead, since it probably caused the block's error.
             _conclude(background.outcome())
             raise
         _conclude(background.outcome())

@@ -37,7 +37,7 @@ def _spellings(library: str) -> dict[str, int]:
 
 
 def code_in(library: str, squashed: str) -> int | None:
-    """The code that is spelt out first; of two at one place, the longer."""
+    """The code that is spelt out first. Where two begin at one place, the longer counts."""
     found = (
         (place, -len(words), number)
         for words, number in _spellings(library).items()

@@ -231,7 +231,7 @@ def pci_address(text: str) -> str:
 
 
 def parse_events(lines: list[LogLine]) -> list[Event]:
-    """The driver's."""
+    """Only the driver's lines are parsed here, and not those of the node's other parts."""
     own = (line for line in lines if not line.text.startswith(NODE_PREFIXES))
     return list(filter(None, map(parse_line, own)))
 
@@ -268,7 +268,7 @@ def address_in(text: str) -> str | None:
 
 
 def link_drops(changes: list[Event]) -> list[Event]:
-    """Of one adapter's changes. Each boot logs a link as down before it is first up."""
+    """The times that one adapter's link went down after being up. Each boot logs it down first."""
     drops, is_training = [], False
     for event in changes:
         if event.kind == "link-down" and not is_training:

@@ -21,7 +21,7 @@ PLACES: dict[Layer, str] = {
     "network": "the network",
     "host": "the host's disk, memory, limits or permissions",
 }
-# In each layer, the first whose words the error has. The words tell the stage that failed.
+# A layer's first step whose words are in the error is used. They show which stage failed.
 _STEPS: dict[Layer, dict[str, Step]] = {
     "driver": {
         "already.{0,9} loaded|x server|in use": Step(

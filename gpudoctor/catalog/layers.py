@@ -4,7 +4,7 @@ import re
 
 from gpudoctor.model.logs import Layer
 
-# The first that fits. An error in one layer often names those below it, so the driver is late.
+# The first that fits is used. Errors often name the layers below theirs, so the driver is late.
 _WORDS: tuple[tuple[Layer, str], ...] = (
     (
         "host",
@@ -80,7 +80,7 @@ _WORDS: tuple[tuple[Layer, str], ...] = (
         r"|gpus? (?:is |was )?not (?:found|available|detected)",
     ),
 )
-# These are in the errors of every layer, so they count only where none of those is.
+# Errors of every layer have these words, so they count only if nothing above matches.
 _VAGUE_WORDS: tuple[tuple[Layer, str], ...] = (
     ("host", r"permission denied|operation not permitted"),
     (
@@ -98,7 +98,7 @@ _VAGUE_WORDS: tuple[tuple[Layer, str], ...] = (
 
 
 def layer_of(words: str, vaguely: bool = True) -> Layer | None:
-    """A folder's name counts only vaguely: a library may lie under the compiler that built it."""
+    """A folder's name is a weak clue, since a library may lie under the compiler that built it."""
     without_folders = re.sub(r"(?<![\w.+/-])(?!/dev/)(?:[\w.+-]*/){2,}", "", words)
     layer = _first_of(_WORDS, without_folders)
     return layer or (_first_of(_WORDS + _VAGUE_WORDS, words) if vaguely else None)

@@ -18,7 +18,7 @@ _NAME = r"[\w.+-]{1,100}\.so(?:\.[\d.]{0,12}\d)?"
 _PATH = rf"(?<![\w./+-])(?:[\w./+-]{{0,250}}/)?{_NAME}"
 _OPENING = (
     rf"({_PATH})\W{{0,3}}: +cannot +open +shared",
-    # Where it says which of that library's own needs failed, that one is read instead.
+    # Where the loader names a dependency of that library, the dependency is what is missing.
     rf"(?:Could +not|Cannot) +load +(?:dynamic +)?(?:library +)?\W?({_PATH})"
     r"(?![\w.]{0,3}\d)(?!.{0,250}(?:undefined +symbol|cannot +open))",
     rf"Library +({_NAME}) +is +not +found",

@@ -23,7 +23,7 @@ _MOST_DIFFERENT = 256  # messages from the ranks of one job
 _BEFORE, _AFTER = 240, 1500
 _WENT_ON = "went-on"
 _NAMES_A_CODE = {"cuda-other": "cuda", "nvml-other": "nvml", "nvml-call": "nvml"}
-# A program that handles an error, or a search for one, has not met it.
+# Source code that handles an error, or a search for one, does not mean that it happened.
 CODE = re.compile(r"""^\s*(?:(?:el)?if|except|assert)\b.*["']|["'] +in +str\(|\bgrep +[-"']""")
 _FORKED = r"workerloop|dataloaderworker|forkpoolworker|popenfork|multiprocessing/(?:pool|proc)"
 _PHASES: dict[Phase, str] = {

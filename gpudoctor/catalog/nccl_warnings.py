@@ -4,5 +4,5 @@ import re
 
 
 def first_warnings(output: str) -> list[str]:
-    """The first is the cause; the later ones are its echoes."""
+    """The first warning names the cause. The later ones only repeat it."""
     return re.findall(r"NCCL WARN (.{1,250})", output)[:2]

@@ -14,7 +14,7 @@ _WORDS = {
 
 
 def precision(name: str) -> str | None:
-    """Of a tensor-core unit."""
+    """The number format of a tensor-core unit, or None for any other unit."""
     return name.removeprefix("tensor-") if name.startswith("tensor-") else None
 
 

@@ -41,7 +41,7 @@ def command(fault: str | None) -> None:
 
 
 def _look_up(text: str) -> tuple[list[str], str]:
-    """What to say first, and the fault."""
+    """The lines to print before the fault's page, and the fault's id."""
     word = re.sub(r"[\s_]+", "-", text.strip().lower())
     if word in RULES or word in _SHORT_NAMES:
         return [], _SHORT_NAMES.get(word, word)

@@ -105,7 +105,7 @@ class Output:
     def deliver(
         self, report: "Report | FleetReport", to_stderr: bool = False, is_live: bool = True
     ) -> None:
-        """One destination that fails does not cost the others their copy."""
+        """Write every destination, even if one of them fails."""
         redactor = self.redactor
         report = redactor.report(report) if redactor else report
         problems, texts = [], {form: formats.render(report, form) for form in self._forms}

@@ -40,7 +40,7 @@ class Filling:
         return False
 
     def may_begin(self, contexts: int = 1) -> bool:
-        """Before each try, while we have that many contexts there. False if a job has come."""
+        """Call it before each try. `contexts` counts our own there. False if a job has come."""
         session, test = self._session, self._target.device.test
         if test.gave_way:
             test.gave_way, self._tries = False, self._tries + 1
@@ -50,7 +50,7 @@ class Filling:
                 test.plan, test.why = "bounded", "its free memory keeps changing"
         if self.limit is not None:
             return True
-        # In this order, a job shows either in NVML's list or as a fall from the noted figure.
+        # Note the free memory before looking, so that a job shows in NVML's list or as a fall.
         noting = self._worker.start(cuda_memory.note_free_memory, self._ordinal)
         session.finish(noting, ActiveTest(), self._target.gpu)
         return not self._job_comes(contexts, 0)

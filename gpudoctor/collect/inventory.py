@@ -60,7 +60,7 @@ def _ask_cuda_alone(session: Session, cuda: PendingCall[Driver]) -> PendingCall[
 
 
 def _identify(session: Session, gpus: list[Gpu]) -> None:
-    """One GPU that never answers must leave the others time. One that is waking must get it."""
+    """A GPU that never answers may not use up all the time, but one that is waking may."""
     pool, driver = session.pool, session.evidence.driver
     half_time, reserve = pool.within(share=0.5), max(_TO_TEST, pool.remaining / 10)
     until = max(half_time, pool.deadline - reserve)
@@ -113,7 +113,7 @@ def _known_to_cuda_alone(ordinal: int, device: CudaDevice) -> Gpu:
 
 
 def _reconcile_with_kernel(session: Session, gpus: list[Gpu], pci: PendingCall[Host]) -> None:
-    """NVML names no GPU that it cannot open, but the kernel still knows its address."""
+    """Add the kernel's address for each GPU that NVML cannot open, and so cannot name."""
     host = session.evidence.host
     pci.wait(session.pool.within(1, share=0.1))
     pci.read_into(host)

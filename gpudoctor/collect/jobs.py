@@ -42,7 +42,7 @@ class JobLook:
         self._began = pool.now()
 
     def find(self, held: Held) -> None:
-        """It starts afresh when the processes have changed."""
+        """Describe the jobs of these processes. The samples are dropped if they have changed."""
         if held.keys() != self._held.keys():
             found = self._answer(
                 self._host.start(jobs_processes.describe, list(held)), JobList(), 10
@@ -89,7 +89,7 @@ class JobLook:
             job.no_line = stack.why
 
     def look(self, seconds: float | None) -> None:
-        """For that long, or else for as long as something is suspect."""
+        """Take samples for that long, or else for as long as a job looks stuck."""
         began = self._pool.now()
         while self.jobs:
             before = self._pool.now()

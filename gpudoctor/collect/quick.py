@@ -21,7 +21,7 @@ _CROWDED_OUT = (2, 46)  # out of memory; device taken in exclusive mode
 
 
 class QuickTest:
-    """One worker serves every GPU, so cuInit is paid for once. A failure earns a GPU its own."""
+    """The GPUs share a worker, so that cuInit runs once. One that fails is tried again alone."""
 
     def __init__(self, session: Session, shared: PendingCall[Driver] | None) -> None:
         self._session, self._shared = session, shared
@@ -43,7 +43,7 @@ class QuickTest:
             session.ask_nvml(nvml_health.read_changes, target.gpu)
 
     def finish(self) -> None:
-        """cuInit is evidence even where no test was due: it is what the next job will meet."""
+        """Keep cuInit's result even where no test was due, since the next job will meet it too."""
         if self._shared is None:
             return
         evidence = self._session.evidence
@@ -64,7 +64,7 @@ class QuickTest:
         return test.is_due
 
     def _try_shared(self, target: Target) -> bool:
-        """Whether that settled it."""
+        """Returns whether the result stands, or the device must be tried in its own worker."""
         shared, test = self._shared, target.device.test
         if shared is None or target.instance:
             return False

@@ -147,7 +147,7 @@ def _look_at_jobs(session: Session, nvml: Worker) -> None:
 
 
 def _compare_links(session: Session, gpu: Gpu) -> None:
-    """Whether links that are down should be up may show only on a GPU that is out of scope."""
+    """Count the links of the GPUs out of scope, which may show that more should be up."""
     links = got(gpu.nvlinks)
     if not (links and links.down and session.nvml):
         return

@@ -35,7 +35,7 @@ class TorchJob:
         self._extensions: Extensions | None = None
 
     def import_path(self) -> list[str] | None:
-        """The named interpreter's, which is also the proof that it is one."""
+        """The import path of the interpreter in --python. Asking shows whether it is Python."""
         if self._named is None:
             return None
         pool = self._session.pool

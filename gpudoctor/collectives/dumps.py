@@ -90,7 +90,7 @@ class Dumps:
         return both if odd else []
 
     def _late(self, size: int) -> Standing | None:
-        """The one that comes last waits least. That needs no clocks that agree."""
+        """The rank that comes last waits least, so this needs no synchronised clocks."""
         for traces in sorted(self._traces.values(), key=len, reverse=True):
             waits = {rank: one.wait for rank, one in traces.items() if one.wait is not None}
             usual = median([*waits.values(), max(waits.values())]) if waits else 0

@@ -13,7 +13,7 @@ _DOING: dict[Literal["loading", "saving"], str] = {
 
 
 def own_line(frames: list[Frame]) -> str:
-    """The innermost that is in no library."""
+    """The innermost frame that is in the job's own code."""
     own = (one for one in frames if not _LIBRARY.search(one.file))
     return next((f"{one.file.rpartition('/')[2][:80]}:{one.line}" for one in own), "")
 

@@ -15,7 +15,7 @@ _NO_COMMA = re.compile(r'("nvml_dev": *-?\d+)(?=\s*"status")')
 
 
 def read_json(text: str) -> tuple[Standing, set[int]]:
-    """With every PID that it names. Raises ValueError if it is no such status."""
+    """The standing, and every PID in it. Raises ValueError if it is no such status."""
     try:
         mended = _NO_COMMA.sub(r"\1,", text) if '"unresponsive"' in text else text
         return _read(json.JSONDecoder().raw_decode(mended.lstrip())[0])

@@ -47,7 +47,7 @@ class Context:
 
     @cached_property
     def _kernel_log(self) -> list[tuple[LogLine, Event | None]]:
-        """Since the driver was last loaded. A pasted log is about the past, so all of it counts."""
+        """The lines since the driver was last loaded, and every line that was pasted."""
         kept: list[tuple[LogLine, Event | None]] = []
         for line in got(self.host.kernel_log) or []:
             if line.text.startswith(NODE_PREFIXES):
@@ -90,7 +90,7 @@ class Context:
 
     @cached_property
     def messages(self) -> list[Message]:
-        """From the logs, the kernel and the job's ranks: those that weigh anything."""
+        """The messages of the logs, the kernel and the job's ranks that still matter."""
         text, job = self.evidence.text, self.evidence.job
         found = [message for message in text.messages if message.kind in CATALOG] if text else []
         found = still_standing(found, self._all_events, bool(self.answering))
@@ -121,7 +121,7 @@ class Context:
         return not any(one.weight == "fatal" and one.fault for one in entries)
 
     def ending(self, *kinds: EndingKind) -> Ending | None:
-        """Of the first of these kinds that the text has."""
+        """The text's ending of the first of these kinds that it has."""
         endings = self.evidence.text.endings if self.evidence.text else []
         return next((one for kind in kinds for one in endings if one.kind == kind), None)
 
@@ -129,7 +129,7 @@ class Context:
         return bool(self.messages_of(*kinds))
 
     def messages_of(self, *kinds: str) -> list[Message]:
-        """Less the kernel's lines that the live evidence has since outweighed."""
+        """The messages of these kinds, without kernel lines from which the GPU has recovered."""
         return [
             message
             for message in self.messages
@@ -141,7 +141,7 @@ class Context:
         return gravity is not None and gravity.severity == "error"
 
     def state_at(self, address: str | None, age: float | None, fault: str) -> State | None:
-        """Of the GPU that a line names, or without an address of any. None if it is not ours."""
+        """How the GPU at that address is now, or any GPU. None if it is not ours to judge."""
         gpus = [gpu for gpu in self.gpus if address in (None, gpu.pci)]
         if age is None:
             return "recovered" if any(map(has_passed, gpus)) else "untested"
@@ -182,7 +182,7 @@ class Context:
 
     @cached_property
     def fullest(self) -> "Context":
-        """The moment at which a watched job held most. For a check, the present."""
+        """The evidence of the moment at which a watched job held most, or else this evidence."""
         watch = self.evidence.watch
         return Context(replace(self.evidence, gpus=watch.fullest, watch=None)) if watch else self
 

@@ -66,7 +66,7 @@ def code_meanings(message: Message) -> list[str]:
 
 
 def is_decided(context: Context, message: Message) -> bool:
-    """A message that was only ever a suspicion stays one, even with a single suspect."""
+    """Whether it means one fault. It does not if the catalogue lists that as a mere suspect."""
     suspects = suspects_of(context, message)
     return len(suspects) == 1 and suspects != CATALOG[message.kind].suspects
 
@@ -80,7 +80,7 @@ def showing(context: Context, fault: str) -> list[Message]:
 
 
 def facts_in(seen: list[str]) -> Facts:
-    """Those of the first cited line that has any."""
+    """The facts of the first cited line that has any."""
     for citation in citations(seen):
         source = citation.source
         if isinstance(source, Event) and source.code is not None:

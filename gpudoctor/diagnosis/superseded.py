@@ -17,7 +17,7 @@ _NOT_LOADED = (
     "kernel-headers-missing",
     "kernel-compiler-differs",
 )
-# NVIDIA's report quotes old logs and tries tools that need not be there. Its nvidia-smi is of now.
+# These do not count in an nvidia-bug-report whose nvidia-smi works: it also quotes old logs.
 _OF_AN_ABSENT_DRIVER = (
     *(*_OF_A_MISMATCH, *_NOT_LOADED, "module-no-device", "no-driver", "no-libcuda", "no-card"),
     *(

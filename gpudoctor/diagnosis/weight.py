@@ -33,7 +33,7 @@ def weigh(weight: Weight, age: float | None, state: State) -> Gravity | None:
 
 
 def _pasted(weight: Weight, state: State) -> Gravity:
-    """It is why the log was brought. A test that passed may be older, so that only adds doubt."""
+    """A pasted event counts whatever its age. A test that passed only makes it less certain."""
     if weight == "note":
         return Gravity("info")
     if weight in ("routine", "glitch", "wear"):
@@ -44,7 +44,7 @@ def _pasted(weight: Weight, state: State) -> Gravity:
 
 
 def _serious(age: float, state: State) -> Gravity | None:
-    """The log outlives a reset, so what the GPU does now counts for more than what it says."""
+    """The log outlives a reset, so the GPU's present state counts for more than an old line."""
     if age < 0 or state == "failing":
         return Gravity("error", "confirmed")
     if state == "absent" or (state == "untested" and age <= HOUR):

@@ -23,7 +23,7 @@ _ANSWER = 5.0  # seconds that the store gets for one request
 
 
 class StoreLost(Exception):
-    """The message says how."""
+    """The job's store cannot be reached."""
 
 
 class Store:

@@ -25,7 +25,7 @@ from gpudoctor.version import __version__
 
 _SEVERITIES = ("error", "warning", "info")
 _DIFFERS = "The step differs from node to node. On each, this gives its own:"
-# An error's code is no figure. A list of figures, or one with its unit, counts as one.
+# Figures, with their units and in lists. An error's code is not matched.
 _FIGURES = re.compile(r"(?<![\w.(])(?<!Xid )\d(?:[\d.,]|(?:,| and) \d)*(?: [MG]iB)?")
 
 
@@ -66,7 +66,7 @@ def merge(nodes: list[Node], whole: Whole | None = None) -> FleetReport:
 
 
 def _mark_stale(nodes: list[Node]) -> None:
-    """Against the median, so that one node's wrong clock does not age all the others."""
+    """Times are compared with the median, so that one wrong clock does not age the others."""
     moments = [epoch_seconds(node.time) for node in nodes]
     known = sorted(filter(None, moments))
     for node, its in zip(nodes, moments, strict=True):

@@ -72,7 +72,7 @@ def parse_node(document: dict[str, Any], host: str | None = None) -> Node:
         figures=_worst_figures([*gpus, document]),
         untested=sum(map(_was_not_tested, gpus)) or _whole(document.get("untested")) or 0,
     )
-    # It is taken at its word only where that is no better than its findings.
+    # A node's own verdict is accepted only if its findings show nothing worse.
     if node.verdict in NO_ERROR and (
         node.gpu_count == 0 or _dig(document, "evidence", "text", "alone")
     ):

@@ -148,7 +148,7 @@ class _NoOptions:
 
 
 def _excuse(host: str, status: int | None, out: bytes, err: bytes) -> str:
-    """Without the host's name, so that nodes with the same trouble fold together."""
+    """Why a node gave no report. It omits the host's name, so that like reasons fold."""
     lines = (err.strip() or out[-4096:].strip()).decode(errors="replace").splitlines() or [
         "nothing"
     ]

@@ -62,7 +62,7 @@ class Store:
         return list(found.values())
 
     def put_episode(self, episode: Episode) -> None:
-        """A new one, or one that `episodes` gave. No number of notes pushes out an error."""
+        """Add or update it. Notes and errors are trimmed apart, so notes push out no error."""
         row, _ = self._rows.get(id(episode), (None, None))
         values, names = astuple(episode), _columns(Episode)
         written = self._run(
@@ -92,7 +92,7 @@ class Store:
         )
 
     def _select(self, kind: Any, source: str, *values: object) -> dict[int, Any]:
-        """By row. SQLite lets any column hold any type."""
+        """The records by row id. They are checked, since SQLite lets a column hold any type."""
         types: list[Any] = [item.type for item in fields(kind)]
         found = {}
         for number, *row in self._run(f"SELECT rowid, {_columns(kind)} FROM {source}", values):

@@ -85,7 +85,7 @@ def _update_part(
     episodes, boot = store.episodes(part), evidence.host.boot
     before = {id(one): dict(vars(one)) for one in episodes}
     for sighting in seen:
-        # A GPU takes its past with it to another host. Every host has an mlx5_0.
+        # A GPU's episodes follow it to another host. A port's do not, as every host has an mlx5_0.
         own = [one for one in episodes if is_a_gpu or _is_from_here(one, evidence)]
         if (episode := episode_of(sighting, boot, own)) is None:
             episodes.append(episode := _begin(evidence, part, sighting))

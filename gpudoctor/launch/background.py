@@ -43,7 +43,7 @@ class BackgroundCheck:
         """Wait for the check. A report that passed is not loaded, which would take 0.1 s."""
         self._pending.wait(self._pool.deadline)
         reply = self._pending.readings
-        # In this process, whatever stopped the check can be raised.
+        # Check again in this process, so that whatever stopped the check is raised here.
         if self._pending.state != "done" or reply["put_off"]:
             self._pending.worker.kill()
             request = replace(self._request, caller=os.getpid(), caller_waits=True)
@@ -56,7 +56,6 @@ class BackgroundCheck:
 
 
 def _check(reply: SimpleNamespace, asked: dict[str, Any]) -> None:
-    """Runs in the worker."""
     from gpudoctor.model.gpu import COMPUTE_EXCLUSIVE
 
     report = run_check(decode(Request, asked, "request"))

@@ -184,7 +184,7 @@ class Picker:
                 self._fail({uuid: overtaken}, 0)
 
     def _outwait_tests(self, look: Report, uuids: list[str]) -> bool:
-        """A test that began before our lease has all the memory. None begins after it."""
+        """Wait for tests that began before our lease, since they hold the memory."""
         until = time.monotonic() + self._wanted.check.timeout / 2
         names = (lock_name(one) for one in look.evidence.targets if one.device.uuid in uuids)
         with gpu_locks(names, lambda: time.monotonic() < until) as granted:
@@ -195,7 +195,7 @@ class Picker:
 
 
 def _independent_first(look: Report, offers: list[Candidate], leased: set[str]) -> list[Candidate]:
-    """A GPU instance, whose compute instances share its memory, offers one before a second."""
+    """Spread over GPU instances first, because the compute instances of one share memory."""
     targets = {target.device.uuid: target for target in look.evidence.targets}
     taken = Counter(lock_name(targets[uuid]) for uuid in leased if uuid in targets)
     order = {}

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def first_look(wanted: Wanted) -> Request:
-    """The count here is a guess, which spares larger machines a cuInit on every GPU."""
+    """The first check. It tests at once if the number of GPUs here seems to be the one wanted."""
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     nodes = [name for name in os.listdir("/dev") if re.fullmatch(r"nvidia\d+", name)]
     count = len(nodes if visible is None else visible.split(","))

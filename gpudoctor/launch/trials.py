@@ -48,7 +48,7 @@ def _cleaning_up_first() -> Iterator[None]:
 
 
 def try_command(command: str, seconds: float, gpus: Sequence[Candidate]) -> dict[str, str]:
-    """All at once. Returns why it failed, by UUID."""
+    """Run it on all the GPUs at once. Returns why it failed, by UUID."""
     misfits, until = {}, time.monotonic() + seconds
     with _cleaning_up_first(), ExitStack() as stack:
         trials = []

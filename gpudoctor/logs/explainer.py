@@ -53,7 +53,7 @@ class Explainer:
 
     @property
     def files_in_folders(self) -> list[str]:
-        """Less earlier answers about the same logs, which a new one may replace."""
+        """The files that were read from folders, except earlier answers, which may be replaced."""
         stale = tuple(f"{name}/" for name in self._stale_answers())
         return [
             path
@@ -82,7 +82,7 @@ class Explainer:
             raise UsageError(problems[0])
 
     def _stale_answers(self) -> list[str]:
-        """Their logs have just been read again, and may have changed since."""
+        """Earlier answers about the logs that have just been read again."""
         read = set(map(basename, self._reader.text.sources))
         return [
             name

@@ -175,7 +175,7 @@ def _read_state(record: GpuRecord, gpu: Gpu) -> None:
 
 
 def _fabric_health(record: GpuRecord) -> int:
-    """As nvml.h's mask."""
+    """The fabric's health, as the bit mask of nvml.h."""
     mask = sum(1 << shift for name, shift in _HEALTH_SHIFTS.items() if record.is_on(name))
     mask += _word(record, "fabric_bandwidth") == "degraded"
     said = _word(record, "fabric_configuration")

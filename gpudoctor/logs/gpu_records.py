@@ -81,7 +81,7 @@ class GpuRecords:
             elif self.left_out is None:
                 self.left_out = next(iter(new.quotes.values()))
             return
-        # One that is named in fewer ways may fit several.
+        # A record with fewer identifiers may match several GPUs.
         old, *others = sorted(same, key=lambda record: _likeness(record, new))
         for other in others:
             if not _differ(old, other):

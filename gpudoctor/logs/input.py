@@ -35,7 +35,7 @@ _CONTROLS = bytes({*range(1, 32), 127} - set(b"\a\b\t\n\f\r\x1b"))
 
 
 class NotText(UsageError):
-    """Among many files, such a one is passed over."""
+    """The file is binary. In a folder or an archive, it is passed over."""
 
 
 class Input:

@@ -12,7 +12,7 @@ SAMPLE = 256 << 20  # unpacked bytes that show what the rest of a file will come
 
 
 class PastALimit(UsageError):
-    """It refuses the whole input, and not only one file in it."""
+    """The input is too large. All of it is refused, and not only one file in it."""
 
 
 class Budget:
@@ -34,7 +34,7 @@ class Budget:
             raise PastALimit(f"it holds over {MOST_FILES:,} files; name the logs")
 
     def reserve(self, size: int) -> None:
-        """For what an archive says that it holds."""
+        """Count the bytes that an archive says it holds."""
         self._unpacked += size
         if self._unpacked > LARGEST_UNPACKED:
             raise PastALimit(f"it unpacks to {_too_much()}")

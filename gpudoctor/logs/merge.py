@@ -119,7 +119,7 @@ def _counterpart(gpu: Gpu, known: list[Gpu]) -> Gpu | None:
 
 def _merge_gpu(own: Gpu, pasted: Gpu, request: Request) -> None:
     taken = [name for name in _HEALTH if _fill(own, pasted, name)]
-    # A clean look at one time does not explain a fault at another.
+    # A fault in the paste is kept, since a clean reading from another time does not disprove it.
     taken += sorted({name for name, _ in _faults(pasted) - _faults(own)})
     if "clock_reasons" in taken and got(pasted.temperature) is not None:
         taken.append("temperature")

@@ -29,7 +29,7 @@ class Worth(Enum):
 
 class Prefilter:
     def __init__(self, of_events: Iterable[str], of_listings: Iterable[str]) -> None:
-        """An event stands on one line. A listing's lines belong together, so none is a repeat."""
+        """The signs of events, which may be skipped as repeats, and of listings, which may not."""
         of_listings = list(of_listings)
         self._any = SignIndex([*of_events, *of_listings])
         self._listings = SignIndex(of_listings)
@@ -38,7 +38,7 @@ class Prefilter:
         self._remembered, self._tail = 0, ""
 
     def worth(self, block: bytes) -> Worth:
-        """Of the block that follows the one before."""
+        """What the next block is worth. Blocks must be given in order."""
         outlines = block.translate(_BREAKS, DIGITS).split(b"\n")
         if self._dull.issuperset(outlines):
             return Worth.NOTHING

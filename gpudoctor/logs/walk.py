@@ -141,7 +141,7 @@ class Walk:
 
     @contextmanager
     def _as_a_member(self, name: str) -> Iterator[None]:
-        """One file among many does not keep the others from being read."""
+        """Note a file that cannot be read, and go on with the others."""
         try:
             yield
         except PastALimit:

@@ -44,7 +44,7 @@ class Round:
         return self._by_rank.get(rank) or RankResult(rank, "silent")
 
     def seconds(self, group: list[int]) -> float | None:
-        """The slowest rank's. None if the group did not pass."""
+        """The time of the group's slowest rank. None if the group did not pass."""
         results = list(map(self.result, group))
         if any(result.outcome != "passed" for result in results):
             return None

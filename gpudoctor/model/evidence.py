@@ -129,7 +129,7 @@ class Evidence:
 
     @property
     def numbered_gpus(self) -> list[Gpu]:
-        """Those that a report lists."""
+        """The GPUs that a report lists. A paste may give others only by their address."""
         return [gpu for gpu in self.gpus if gpu.numbered]
 
     @property

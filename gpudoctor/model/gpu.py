@@ -38,7 +38,7 @@ class Memory:
 
     @property
     def has_ample_room(self) -> bool:
-        """For one more context, beside whatever is there."""
+        """Whether one more context fits easily beside whatever is there."""
         return self.free >= max(2 * GIB, self.total // 4)
 
 
@@ -255,7 +255,7 @@ class Gpu(Device):
 
     @property
     def multiprocessors(self) -> int | None:
-        """On the whole chip. MPS may show a process fewer."""
+        """The number on the whole chip. MPS may show a process fewer."""
         capability = got(self.capability)
         if not (self.cores and capability) or self.partitioned:
             return None

@@ -25,7 +25,7 @@ class Episode:
 
     @property
     def counts(self) -> bool:
-        """Toward a repeat offender."""
+        """Whether it counts toward a repeat offender."""
         return self.is_error and not self.cleared
 
 

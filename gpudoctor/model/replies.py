@@ -31,7 +31,7 @@ class Interpreter:
 
 @record
 class AllReduce:
-    """Through torch.distributed."""
+    """The result of an all-reduce through torch.distributed."""
 
     has_torch: bool = True
     right: bool | None = None  # None until it has finished

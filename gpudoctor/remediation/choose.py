@@ -14,7 +14,7 @@ def root_causes(report: Report) -> list[Finding]:
 
 
 def smallest_repairs(report: Report) -> Chosen:
-    """What plain `fix` does. A warning earns a suggestion, never a repair."""
+    """What plain `fix` does. It repairs errors, and never a warning."""
     wanted = {}
     for name, repair in REPAIRS.items():
         causes = list(filter(repair.cures, root_causes(report)))

@@ -102,7 +102,7 @@ def holders() -> list[str]:
 
 
 def service_of(folder: str) -> str | None:
-    """Of those that were agreed to. A user's own unit may have the same name, but not the path."""
+    """The holder's service, if it may be stopped. It goes by path, as a user's may share a name."""
     groups = [line.split(":", 2)[-1] + "/" for line in read(f"{folder}/cgroup").splitlines()]
     for name in SETTINGS["services"]:
         group = must("systemctl", "show", "--value", "--property=ControlGroup", "--", name)
@@ -166,7 +166,7 @@ def services_in_the_way(failure: str, record: dict[str, Any]) -> list[str]:
 
 
 def heal(record: dict[str, Any]) -> None:
-    # The test would load a module that is not there, and one that is not there is in no bad state.
+    # Without the module there is no bad state, and the test would only load it.
     failure = cuda_failure() if os.path.isdir(_UVM) else None
     if failure:
         time.sleep(2)  # the driver may not have finished resuming

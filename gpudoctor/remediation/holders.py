@@ -62,7 +62,7 @@ def clear_holders(plan: Plan, holders: list[Holder], planning: Planning) -> None
 
 
 def _end_process(plan: Plan, holder: Holder, consent: Consent) -> None:
-    """It takes the user's word for this very process: its PID, or its name at the prompt."""
+    """The user must name this very process: by its PID, or by its name at the prompt."""
     plan.steps.append(end_step(holder))
     if holder.pid in consent.stop:
         return

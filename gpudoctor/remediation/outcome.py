@@ -43,7 +43,7 @@ def findings_text(
 
 
 def left_alone(report: Report) -> FixResult:
-    """For when there is no step to take."""
+    """The result of a run that had no step to take."""
     causes = root_causes(report)
     if not causes:
         if report.verdict == "unknown":

@@ -88,7 +88,7 @@ class Plan:
     wrong_place: str | None = None
 
     def finish(self) -> None:
-        """Each cause is said once. In the wrong place, nothing else matters."""
+        """List each refusal once. In a container or WSL, only that refusal is given."""
         reasons = [*why_not_found(self.missing), *self.refusals]
         self.refusals = [self.wrong_place] if self.wrong_place else list(dict.fromkeys(reasons))
 

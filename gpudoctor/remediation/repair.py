@@ -48,7 +48,7 @@ class Repair(ABC):
         """It may read the machine, and changes nothing."""
 
     def is_needless(self, plan: Plan, look: Report) -> bool:
-        """Whether the second look shows that a plan which has vanished from it is done with."""
+        """Whether a plan that the second look no longer makes is shown to be needless."""
         return False
 
     def proof(self, plan: Plan, before: Report, after: Report) -> str | None:

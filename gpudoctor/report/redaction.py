@@ -199,7 +199,7 @@ def _texts(value: Any, field: str) -> Iterator[tuple[str, str]]:
 
 
 def _name_of(key: str, field: str) -> str:
-    """Among the facts, "host" is a name. Among the checks it is not."""
+    """The key "host" holds a name among the facts, but not among the checks."""
     return key if field == "facts" else ""
 
 

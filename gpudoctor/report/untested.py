@@ -20,7 +20,7 @@ class Untested(NamedTuple):
 
 
 def untested(report: Report) -> dict[Target, Untested]:
-    """The devices on which no error was found, and not all or nothing was proved."""
+    """The devices that have no error, but did not get all their tests."""
     evidence, found = report.evidence, {}
     if evidence.only_text or evidence.request.jobs:
         return {}

@@ -9,7 +9,7 @@ from gpudoctor.model.report import NO_ERROR, Report
 from gpudoctor.text.terminal import escape_control
 from gpudoctor.text.units import list_text
 
-# With one of these, even as a warning, it would teach too little.
+# A node with one of these, even as a warning, would set the expectations too low.
 _SHORTFALLS = (
     *("gpu-missing", "nvlink-error", "underperforming"),
     *("pcie-degraded", "thermal-throttle", "power-brake", "rdma-port-down"),

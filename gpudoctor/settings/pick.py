@@ -21,7 +21,7 @@ class Wanted:
 
     @property
     def look(self) -> Request:
-        """It waits for no ghost, since another GPU may do."""
+        """The first, passive check. It does not wait for a ghost, since another GPU may do."""
         return replace(self.check, level="passive", topology=self.count > 1, outwaits_keepers=False)
 
 

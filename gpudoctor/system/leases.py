@@ -77,7 +77,7 @@ def take(uuids: list[str], shared: bool) -> bool:
 
 
 def _names(uuid: str, shared: bool, depth: int) -> list[str]:
-    """The list is no snapshot, so sole takers also race for one name, which the kernel decides."""
+    """The socket names to bind. Exclusive takers share one, so the kernel lets only one win."""
     if shared:
         return [f"lease/{uuid}/shared/{identity()}"]
     return [f"sole/{uuid}/{depth}", f"lease/{uuid}/sole/{identity()}"]

@@ -21,7 +21,7 @@ class Mark(str):
 
 
 def squash(text: str) -> str:
-    """As messages are matched: like a sign, but with its digits. Line breaks stay."""
+    """Reduce text for matching messages. Unlike a sign, it keeps its digits and line breaks."""
     return text.encode("ascii", "ignore").translate(_LOWER, _SQUASHED_OUT).decode()
 
 

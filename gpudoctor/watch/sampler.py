@@ -116,7 +116,7 @@ class Sampler:
                 testers.add(client.pid)
             else:
                 device.meet(client, self._job in (None, client.pid, *client.ancestors))
-        # Our own memory test is nobody's peak. Its memory outlasts its place in the list a little.
+        # Leave out samples of our own memory test, whose memory outlasts its entry in the list.
         unlisted = (sample.memory.used if sample.memory else 0) - sum(held.values())
         has_leapt = unlisted > self._unlisted.get(device, unlisted) + GIB
         self._unlisted[device] = unlisted

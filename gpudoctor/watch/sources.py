@@ -124,7 +124,7 @@ class _Relayed(Source):
 
 
 def _terminal() -> tuple[int, int] | None:
-    """One like ours, but for turning newlines into more, which ours will do."""
+    """A terminal like ours, but without newline translation, which ours will do."""
     with suppress(OSError, termios.error):
         settings = termios.tcgetattr(2)
         settings[1] &= ~termios.OPOST

@@ -143,7 +143,7 @@ class DeviceStats:
                 self.history[-1] = sample
 
     def _forget_the_smallest(self) -> None:
-        """Of those that have ended. A week of DataLoader workers would be without number."""
+        """Drop the smallest processes that have ended, or a long run would keep thousands."""
         running = {pid for one in (self.latest, self._fullest) if one for pid in one.held}
         ended = [pid for pid in self.processes if pid not in running]
         ended.sort(key=lambda pid: self.processes[pid].memory.peak or 0)

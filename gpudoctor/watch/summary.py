@@ -29,7 +29,7 @@ def figures_of(sampler: Sampler) -> Watched:
 
 
 def conclude(recording: Recording, request: Request) -> Report:
-    """A job that failed earns its GPUs a test. Any other gets a look for what it left behind."""
+    """After a job that failed, test its GPUs. After any other, look for what it left behind."""
     sampler, watch, troubled, said = recording
     first, figures = sampler.first_look, watch.figures
     watch.fullest = sampler.stats.fullest

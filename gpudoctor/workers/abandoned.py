@@ -14,7 +14,7 @@ _YOUNG = 60.0  # seconds; the driver does not let go of a worker while it wakes 
 
 
 def find_abandoned(patience: float) -> list[Task]:
-    """Those still there after a wait: a worker that is merely exiting goes before then."""
+    """The workers of earlier checks that are still there after a wait for them to exit."""
     began = time.monotonic()
     suspects = [
         pid

@@ -16,7 +16,7 @@ def start(role: str, changes: Mapping[str, str | None]) -> Worker:
 
 
 def take(role: str, changes: Mapping[str, str | None], clock: RunningClock) -> Worker | None:
-    """One that is just what would be started now."""
+    """The spare for this role, if its environment is the one that is wanted."""
     worker = _spares.pop(role, None)
     if worker and worker.alive and worker.environment == environment_with(changes, None):
         worker.clock = clock

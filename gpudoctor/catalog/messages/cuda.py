@@ -133,7 +133,7 @@ MESSAGES = {
     ),
     "cuda-ordinal": Entry(
         (
-            # A context is asked for on a device already found, so there it means a taken one.
+            # While a context is made, this error means that the device is taken.
             Phrase(
                 "invalid device ordinal",
                 after=r"(?<!ctxretain:cudaerrorinvaliddevice:)",

@@ -51,7 +51,7 @@ class Entry(NamedTuple):
 
     @property
     def is_a_fact(self) -> bool:
-        """It only tells a rule something, so once is enough."""
+        """Whether it is only background for the rules, so that its repeats need not be read."""
         return not (self.faults or self.cuda or self.nvml or self.harmless or self.meaning)
 
 

@@ -2,7 +2,7 @@
 
 from gpudoctor.catalog.messages.entry import Entry, Phrase
 
-# Errors recommend these settings too, and that is not having them.
+# Error messages recommend these settings too, which does not mean that they are set.
 _NOT_ADVISED = r"(?<!passing)(?<!with)(?<!setting)(?<!set)(?<!try)(?<!use)(?<!please)"
 
 

@@ -33,7 +33,7 @@ class Bisection:
     def run(self) -> None:
         self._nccl.out_of_time = True
         with suppress(_OutOfTime):
-            # Any setting would seem to cure a cold start, or a failure by chance.
+            # Repeat it unchanged first, or any setting would seem to cure a cold start or bad luck.
             if self._fails_again():
                 cured = self._find_cure()
                 self._find_group()

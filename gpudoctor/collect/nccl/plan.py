@@ -61,7 +61,7 @@ def _obstacle(
 def _run(session: Session, nccl: Nccl, targets: list[Target]) -> None:
     pool, everyone = session.pool, list(range(len(targets)))
     measure = session.evidence.request.deep and len(targets) > 1
-    # A start gets what the slowest healthy one needs. Of more time, enough is kept to repeat it.
+    # Wait as long as the slowest healthy start takes, and keep any further time for a retry.
     join_by = max(pool.within(SLOWEST_START, share=0.9), pool.within(share=0.3))
     patience = max(_PATIENCE, 0.15 * pool.remaining)
     first = AttemptRunner(session, nccl, everyone, {}).run(join_by, patience, measure)
@@ -76,7 +76,7 @@ def _run(session: Session, nccl: Nccl, targets: list[Target]) -> None:
         return
     request = session.evidence.request
     if library_misfits(nccl) and not (request.insists_on_nccl or request.python):
-        # Nobody said that a job uses this copy, so it must not drain the node.
+        # No option named this copy of NCCL, so its failure must not drain the node.
         nccl.attempts, nccl.not_run = [], f"{nccl.library} does not fit this driver or GPU"
         return
     addresses = sorted({target.gpu.pci for target in targets if target.gpu.pci})

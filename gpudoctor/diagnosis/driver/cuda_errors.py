@@ -44,7 +44,7 @@ class CudaError(NamedTuple):
 
 
 def causes_of(context: Context, error: CudaError) -> Faults:
-    """Several where the evidence cannot decide; none where another message says more."""
+    """The faults that it may mean. There are none where another message says more."""
     if error.code == NOT_READY and context.driver.confidential == "not-ready":
         return (_UNEXPLAINED,)
     if error.code in FAULT_OF_CODE:
@@ -122,7 +122,7 @@ def _out_of_memory_on_some_gpu(context: Context, phase: Phase) -> Faults:
     memories = {one: memory for one in context.targets if (memory := got(one.device.memory))}
     if full := [context.usages[one] for one, memory in memories.items() if memory.nearly_full]:
         return ("ghost-memory",) if any(usage.ghostly for usage in full) else ("gpu-occupied",)
-    # Cards are empty after any job has died, so that tells only against a job that had just begun.
+    # A card is empty after any job has died, so that is a clue only if the job had just begun.
     if phase == "running":
         return ("out-of-memory", "gpu-occupied", _UVM)
     empty = bool(memories) and all(one.free > 0.75 * one.total for one in memories.values())

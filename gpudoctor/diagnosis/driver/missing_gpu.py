@@ -242,7 +242,7 @@ def reset_required(context: Context) -> Claims:
 
 def _recovery_action(context: Context, gpu: Gpu) -> tuple[int, list[str]]:
     changes = [e for e in context.events_of("xid") if e.code == 154 and e.pci == gpu.pci]
-    # A pasted line may be later than a check, but is not taken over a pasted reading.
+    # A pasted line may be newer than a check, so it counts, unless the reading was pasted too.
     pasted = bool(changes) and changes[-1].age is None and "recovery_action" not in gpu.quotes
     if (action := got(gpu.recovery_action)) or (action == RECOVERY_NONE and not pasted):
         return action, []
@@ -262,6 +262,6 @@ def _is_left_over(context: Context, gpu: Gpu) -> bool:
         or context.events_of("uvm-fatal")
         or (got(context.host.kernel_log) is None and context.host.has_slept)
     )
-    # The fault is the whole module's, so a busy GPU may take a neighbour's word for the cure.
+    # The fault was the whole module's, so CUDA working on any GPU shows that it is cured.
     failing = any(t.device.test.failure or t.device.test.wrong_data for t in gpu.targets)
     return bool(from_uvm) and context.cuda_works and not failing

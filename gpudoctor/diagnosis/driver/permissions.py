@@ -168,7 +168,7 @@ def invalid_visible_devices(context: Context) -> Claims:
         )
     if visibility is None:
         return
-    # CUDA has the last word, where it finds no device in a value that we expected to work.
+    # If CUDA finds no device, the value is wrong even though we expected it to work.
     refused = bool(failures(context, "invalid-visible-devices")) or bool(
         failure and failure.code in _HIDDEN and context.cuda_works
     )

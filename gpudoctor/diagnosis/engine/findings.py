@@ -46,7 +46,7 @@ def _apply(rule: Rule, context: Context) -> list[_Merged]:
 
 
 def _set_the_sites_severity(context: Context, finding: Finding) -> None:
-    """A note on something old or harmless stays a note, unless the fault is never more."""
+    """The policy does not raise a mere note on an old or harmless case of a graver fault."""
     policy = context.request.policy
     wanted = policy.severity.get(finding.id) if policy else None
     is_a_note = finding.severity == "info" and RULES[finding.id].severity != "info"
@@ -83,7 +83,7 @@ def _merge(context: Context, rule: Rule, claims: list[Claim]) -> _Merged:
     )
     if where := _where(context, rule, finding):
         finding.key += f"/{where}"
-    # The check after a watched job judges its GPUs, whatever the job has printed.
+    # What a watched job has printed counts against no GPU, since a check follows and judges them.
     if context.evidence.watch and surest.is_pasted and not (finding.gpus or finding.subject):
         finding.subject = THE_JOB
     return _Merged(finding, surest)

@@ -69,7 +69,7 @@ def _claim(context: Context, rule: Rule, message: Message) -> Claim:
 
 
 def _as_a_symptom(context: Context, claim: Claim) -> None:
-    """If symptoms are all that it rests on, it is not confirmed, and comes with their test."""
+    """A claim that rests only on symptoms is not confirmed, and gets the command that decides."""
     sources = [line.source for line in citations(claim.seen)]
     entries = [CATALOG[one.kind] for one in sources if isinstance(one, Message)]
     if not entries or len(entries) < len(sources) or not all(one.is_a_symptom for one in entries):
@@ -99,7 +99,7 @@ def _pasted_readings(context: Context, rule: Rule, claim: Claim) -> list[Citatio
 
 
 def guesses(context: Context, findings: list[Finding]) -> dict[str, Claim]:
-    """By fault id, each meaning of the first message that has several."""
+    """For the first message that could mean several faults, a claim for each of them."""
     open_ended = [
         message
         for message in context.messages

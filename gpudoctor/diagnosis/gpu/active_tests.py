@@ -77,7 +77,7 @@ def _load(test: ActiveTest) -> GpuTestResult | None:
     load, units = got(test.load), [load.unit for load in test.loads]
     if load is None:
         return None
-    # A GPU that is unsound only when hot is wrong now and then, so under load once is enough.
+    # A GPU that fails only when hot is wrong now and then, so under load one wrong answer counts.
     return GpuTestResult(
         wrong_answers(units) + slips(units),
         unreached(units, load.multiprocessors),
@@ -130,5 +130,5 @@ def wrong_results(test: ActiveTest, fault: str) -> list[GpuTestResult]:
 
 
 def in_running_order(level: Level) -> list[GpuTest]:
-    """Just after a large block is freed, copies are slow. So they come late, and filling last."""
+    """Copies are slow just after a large block is freed, so tests that fill the card come last."""
     return sorted(tests_at(level), key=lambda one: (one.fills_memory, one.times_the_bus))

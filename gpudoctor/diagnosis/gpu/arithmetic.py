@@ -65,7 +65,7 @@ def _wrong(target: Target, seen: list[str]) -> Claim:
 
 
 def _facts(units: list[UnitResult]) -> Facts:
-    """Where one unit of one multiprocessor is to blame."""
+    """The unit and the multiprocessor, if only one of each is to blame."""
     blamed = {(unit.name, sm) for unit in units for sm in unit.wrong + unit.wrong_once}
     name, sm = blamed.pop() if len(blamed) == 1 else ("", -1)
     return {"unit": name, "multiprocessor": sm} if sm >= 0 else {}

@@ -13,7 +13,7 @@ def reset_command(gpu: Gpu) -> str:
 
 
 def reset_by_address(address: str | None) -> str:
-    """Without one, a check on that machine says which GPU it is."""
+    """Without an address, the next step is a check on that machine, which names the GPU."""
     return f"sudo nvidia-smi --gpu-reset -i {address}" if address else "gpudoctor check"
 
 

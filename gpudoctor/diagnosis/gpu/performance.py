@@ -66,7 +66,7 @@ def underperforming(context: Context) -> Claims:
 
 
 def _slow_multiprocessors(target: Target) -> Claims:
-    """Time that the GPU gives to another process counts as cycles too."""
+    """Only an unshared GPU is judged, since time given to another process counts as cycles."""
     test, shared = target.device.test, target.instance and target.instance.shares_memory
     slow = {unit.name: unit.slow for unit in test.units if unit.slow}
     if not slow or test.plan != "sweep" or shared or got(target.device.clients):

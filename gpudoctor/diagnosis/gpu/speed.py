@@ -30,7 +30,7 @@ class Shortfall(NamedTuple):
 
 
 def speeds(target: Target) -> dict[str, float]:
-    """A small allocation runs from the cache, and a desktop or a job takes its share."""
+    """The speeds that can be judged, which takes a whole card with nobody else on it."""
     test, found = target.device.test, {}
     is_shared = test.displaced or (target.instance and target.instance.shares_memory)
     if test.plan != "sweep" or is_shared:

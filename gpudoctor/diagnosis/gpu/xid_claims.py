@@ -62,7 +62,7 @@ def _gpu_of(context: Context, event: Event) -> Gpu | None:
 
 
 def _is_ours(context: Context, event: Event) -> bool:
-    """People blank out the address in a paste. Live, it may name another tenant's MIG instance."""
+    """Whether an Xid is about a device in scope. A pasted one is, even with no address."""
     if event.age is None:
         return True
     gpu = _gpu_of(context, event)

@@ -21,7 +21,7 @@ def episode_of(sighting: Sighting, boot: str, episodes: list[Episode]) -> Episod
 
 def _by_time(sighting: Sighting, this_boot: list[Episode]) -> Episode | None:
     for episode in reversed(this_boot):
-        # The log shows each check the lines that the last one saw.
+        # Each check reads the same lines again, so a time inside an episode belongs to it.
         if episode.first - _ROUNDING <= sighting.at <= episode.last + _ROUNDING:
             return episode
     before = (one for one in this_boot if one.last < sighting.at)

@@ -52,7 +52,7 @@ def stall_claims(context: Context, fault: str) -> Claims:
 
 
 def logged_troubles(context: Context) -> Iterator[tuple[Trouble, int]]:
-    """With the number of samples that show each. The dumps say more than the log."""
+    """Each trouble in the text, with its number of samples. Dumps count before the log."""
     standings = context.evidence.text.standings if context.evidence.text else []
     told = [one for one in standings if one.source != "ras" and one.kind != "level"]
     samples = [one for one in standings if one.source == "ras"]
@@ -80,7 +80,7 @@ def _trouble_in(standing: Standing) -> Trouble | None:
 
 
 def _who(trouble: Trouble) -> tuple[str, bool]:
-    """Their names, and whether they are several."""
+    """The names of the ranks at fault, and whether they are several."""
     count = len(trouble.culprits)
     if trouble.standing and trouble.kind not in ("straggler", "spinning"):
         count = max(count, trouble.standing.culprit_count)  # a standing names only the first few

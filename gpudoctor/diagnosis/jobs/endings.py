@@ -13,7 +13,7 @@ _LINES_TO_A_KILL = 30
 
 
 def job_ending(context: Context) -> Ending | None:
-    """The most telling. A call to NVML that failed is one too."""
+    """The most telling sign that the job failed, which may be a failed call to NVML."""
     failed_calls = (Ending("error", one.quote) for one in context.messages_of("nvml-call"))
     return context.ending(*get_args(EndingKind)) or next(failed_calls, None)
 
@@ -39,7 +39,7 @@ def sudden_death(context: Context, kind: EndingKind) -> Ending | None:
 
 
 def _follows_an_error(context: Context, ending: Ending) -> bool:
-    """One of the job's own, that is: a dead rank's peers raise theirs before it is reported."""
+    """Whether the job's own error came just before. A dead rank's peers' errors do not count."""
     error = context.ending("exception")
     if error is None or not error.quote.comes_before(ending.quote):
         return False
@@ -56,7 +56,7 @@ def dead_rank(context: Context) -> Ending | None:
 
 
 def lost_a_peer_first(context: Context) -> list[Message]:
-    """torch speaks of a timeout after any error, and the other ranks then really time out."""
+    """The errors that came before a timeout. torch calls any error one, and the rest follow."""
     if context.ending("bug"):
         return []
     return context.messages_of("failed-early") or [

@@ -14,7 +14,7 @@ from gpudoctor.model.report import THE_JOB, Facts, Finding
 from gpudoctor.model.watch import Blame, Watched
 from gpudoctor.text.units import GIB, count_text
 
-# What a job leaves behind, or brings on itself.
+# A job causes these itself, so they do not show that the machine made it fail.
 _NO_CAUSE = ("ghost-memory", "gpu-occupied", "stray-context", "invalid-visible-devices")
 _KILLED = 137
 _SLACK = 10  # seconds between the job's end and the reading of the log

@@ -44,7 +44,7 @@ def logged_failure(context: Context) -> Failure | None:
     text, ending = context.evidence.text, job_ending(context)
     if text is None or ending is None:
         return None
-    # The other ranks' errors come last, when one has died of its own. A scheduler ends any job.
+    # A rank's own bug, or the scheduler's order, explains whatever errors came after it.
     outranks = ending.kind == "cancelled" or (ending.kind == "bug" and context.shows(*OF_VICTIMS))
     if text.failure and not (outranks and text.failure.first != ending):
         return text.failure

@@ -20,7 +20,6 @@ class Trouble(NamedTuple):
 
     @property
     def numbers(self) -> list[int]:
-        """The culprits', where they are known."""
         return [rank.number for rank in self.culprits if rank.number is not None]
 
 
@@ -94,7 +93,7 @@ def is_busy_alone(job: LiveJob, trouble: Trouble) -> bool:
 
 
 def trouble_of(job: LiveJob) -> Trouble | None:
-    """What has lasted for long enough to be said."""
+    """What is wrong with the job, once it has lasted long enough to be reported."""
     trouble = suspicion_of(job)
     if trouble and job.still >= max(LEAST_STILL, 2 * job.longest_pause):
         return trouble

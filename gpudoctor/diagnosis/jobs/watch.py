@@ -11,7 +11,7 @@ from gpudoctor.text.units import GIB, MIB, duration_text, size_text
 
 
 def room_left(figures: Watched) -> dict[int, int]:
-    """At the peak, on each GPU that the job used."""
+    """The free bytes at the peak, on each GPU that the job used."""
     used = {use.uuid for use in figures.processes if use.in_job}
     room = {}
     for use in figures.gpus:

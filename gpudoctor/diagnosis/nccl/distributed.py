@@ -114,7 +114,7 @@ def _collective_trouble(job: DistributedEvidence) -> _Trouble | None:
 
 
 def _may_be_slow(job: DistributedEvidence) -> bool:
-    """Whether all that went wrong is a start that outlasted a short wait, beside no quicker one."""
+    """Whether every failure was a start that timed out early, with no quicker start to compare."""
     unfinished = [
         result for one in job.rounds for result in one.results if result.outcome != "passed"
     ]

@@ -26,7 +26,7 @@ class NcclFailure:
 
     @property
     def passed_again(self) -> bool:
-        """A wrong sum is never forgiven."""
+        """Whether a plain retry passed. That does not excuse a wrong sum."""
         repeats = [a for a in self._plain_retries if a.numbers == self.first.numbers]
         return any(a.passed for a in repeats) and not self.first.having("wrong")
 
@@ -37,7 +37,7 @@ class NcclFailure:
 
     @property
     def is_certain(self) -> bool:
-        """A hang needs a contrast, or a long wait: otherwise the machine may just be slow."""
+        """A hang is certain only if another group passed or it lasted long. It may be slowness."""
         contrast = any(a.passed and len(a.ranks) > 1 for a in self.nccl.attempts)
         long = self.first.start_seconds is not None and self.first.waited >= _SURELY_HUNG
         return self.reproduced and (not self.first.hung or contrast or long)
@@ -109,7 +109,7 @@ class NcclFailure:
 
 
 def analyse(context: Context) -> NcclFailure | None:
-    """None unless a run failed, not for its layout, and there was time to try it again."""
+    """The failure, unless it was the layout's fault or there was no time to repeat it."""
     nccl = context.evidence.nccl
     if not (nccl and nccl.attempts) or nccl.attempts[0].passed or rejected_layout(nccl):
         return None

@@ -17,7 +17,7 @@ _SETTING = next(f"{name}={value}" for name, value in MULTI_RANK.items())
 
 
 def _is_objectionable(nccl: Nccl) -> bool:
-    """A real run has the last word. Without one, the layout alone decides."""
+    """A real run decides. Without one, the layout is judged by itself."""
     return rejected_layout(nccl) or not nccl.attempts
 
 

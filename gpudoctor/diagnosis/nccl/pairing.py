@@ -10,7 +10,7 @@ _SLOWER, _NOISE = 3, 0.005
 
 
 def bad_groups(one: Round, hosts: dict[int, str]) -> list[list[int]]:
-    """Failed, slow outright, or between hosts and much slower than the fastest such."""
+    """The groups that failed, were slow, or were far slower than others that span hosts."""
     between = [group for group in one.groups if len({hosts.get(rank) for rank in group}) > 1]
     best = min(filter(None, map(one.seconds, between)), default=SLOW)
 
@@ -54,7 +54,7 @@ def second_pairs(first: Round, hosts: dict[int, str]) -> list[list[int]]:
 
 
 def culprits(rounds: list[Round], hosts: dict[int, str]) -> list[int]:
-    """Whole hosts, if they explain every bad pair. Or else ranks that failed beside a good one."""
+    """The ranks to blame: whole hosts if those explain every bad pair, or else single ranks."""
     bad_pairs = [set(group) for one in rounds for group in bad_groups(one, hosts)]
     tries = Counter(chain.from_iterable(group for one in rounds for group in one.groups))
     failures = Counter(chain.from_iterable(bad_pairs))
@@ -76,5 +76,5 @@ def _with_their_hosts(suspects: set[int], cleared: set[int], hosts: dict[int, st
 
 
 def _paired(ranks: list[int]) -> list[list[int]]:
-    """An odd one out waits for the second round."""
+    """Neighbours in twos. If one is left over, it waits for the second round."""
     return [ranks[start : start + 2] for start in range(0, len(ranks) - 1, 2)]

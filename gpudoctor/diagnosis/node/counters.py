@@ -52,7 +52,7 @@ class Rise(NamedTuple):
 
 
 def latest_counts(evidence: Evidence) -> dict[str, Counts]:
-    """By port, PCI address or GPU UUID."""
+    """Each part's counters, by its port, PCI address or GPU UUID."""
     host = evidence.host
     of_gpus = {
         gpu.uuid: Counts(host.uptime, {"corrected_errors": ecc.corrected})

@@ -9,7 +9,7 @@ from gpudoctor.diagnosis.weight import State, weigh
 
 
 def latest(context: Context, *kinds: NodeKind) -> list[Event]:
-    """For each part and kind."""
+    """The latest event of each of these kinds, for each part."""
     return list({(one.part, one.kind): one for one in context.node_events(*kinds)}.values())
 
 

@@ -17,7 +17,7 @@ def unread_part(host: Host, name: str, prefix: str = "") -> Gaps:
 
 
 def outcome_of(host: Host, name: str) -> Outcome:
-    """Of the check that rests on it, unless a finding fails that."""
+    """The outcome of the check that rests on this reading, unless a finding fails it."""
     if any(unread_part(host, name)):
         return "unknown"
     return "skipped" if isinstance(getattr(host, name), Unavailable) else "passed"

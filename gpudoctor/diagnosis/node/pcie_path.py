@@ -19,7 +19,7 @@ _MANY_LINES = 10  # of corrected errors, in an hour
 
 
 def _paths(context: Context) -> list[tuple[str, PciePath]]:
-    """Those of the GPUs in scope and of the adapters that jobs use, each with its end's name."""
+    """The paths to the GPUs in scope and the adapters that jobs use, each with its name."""
     adapters = {one.name for one in Ports(context).adapters}
     gpus = {gpu.pci: gpu.label for gpu in context.gpus if not gpu.shares_system_memory}
     paths = [path for path in got(context.host.pcie_paths) or [] if path.devices]

@@ -32,7 +32,7 @@ def has_died(evidence: Evidence, target: Target, client: Client) -> bool:
         return False
     if host.initial_pid_namespace and client.state != "live":
         return True
-    # The PID may have been reused, or be another namespace's: only an orphaned fork shows a death.
+    # The PID may be reused or another namespace's, so only an orphaned fork shows that it died.
     if scan is None or not evidence.pids_are_ours:
         return False
     forks = _forks_on(evidence, target)
@@ -64,7 +64,7 @@ def ghost_keepers(evidence: Evidence, target: Target) -> Keepers:
 
 
 def _live_jobs(target: Target, with_a_context: list[Holder]) -> set[int]:
-    """On the whole GPU: its MIG instances share one device node."""
+    """The live jobs of the whole GPU, because its MIG instances share one device node."""
     clients = (client for part in target.gpu.targets for client in got(part.device.clients) or [])
     listed = {
         client.pid for client in clients if client.state == "live" and client.kind != "graphics"

@@ -130,7 +130,7 @@ def memory_imbalance(context: Context) -> Claims:
 
 
 def _heaviest(held: dict[Target, int]) -> tuple[Target, int] | None:
-    """The GPU, and what the others typically hold."""
+    """The GPU that holds far more than the others, and what they typically hold."""
     heavy = max(held, key=held.__getitem__)
     others = sorted(size for target, size in held.items() if target != heavy)
     usual = others[len(others) // 2]

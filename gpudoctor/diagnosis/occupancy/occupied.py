@@ -69,7 +69,7 @@ def _neighbours_seen(context: Context) -> list[str]:
 
 
 def _crowded_out(context: Context) -> Claims:
-    """The error has no figures, but the samples do. The neighbour may have gone since."""
+    """An out-of-memory error has no figures here, but the samples show who held the memory."""
     watch, text = context.evidence.watch, context.evidence.text
     if not (watch and text) or any(one.total for one in text.allocations):
         return

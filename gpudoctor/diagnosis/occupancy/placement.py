@@ -98,7 +98,7 @@ def _stray_workers(everyone: list[Process]) -> list[Stray]:
 
 
 def _crowds_one_rank(worker: Process, small: list[Process], everyone: list[Process]) -> bool:
-    """With no ancestry to go by: a job on several GPUs has all its small processes on one."""
+    """Where parents are unknown: whether a job's small processes all sit on one of its GPUs."""
     ranks = {p.home for p in everyone if p.largest > 2 * worker.largest and same_job(worker, p)}
     beside = [other.home for other in small if same_job(worker, other)]
     return (

@@ -90,7 +90,7 @@ def usage_of(evidence: Evidence, target: Target) -> Usage:
 
 
 def _callers_entry(evidence: Evidence, target: Target) -> Client | None:
-    """Where NVML gives the host's PIDs, a caller with a context there accounts for any one."""
+    """The gate's caller in NVML's list. If those PIDs are the host's, the first stands for it."""
     caller, listed = evidence.request.caller, got(target.device.clients) or []
     if evidence.pids_are_ours:
         return next((client for client in listed if client.pid == caller), None)
@@ -116,7 +116,7 @@ def _count(usage: Usage, client: Client, dead: bool, has_display: bool) -> None:
 
 
 def _is_part_of_a_desktop(client: Client, has_display: bool) -> bool:
-    """Compositors and browsers are compute processes too. So is a job that renders with EGL."""
+    """NVML lists compositors and browsers as compute processes, and so a job that draws too."""
     name = client.name or ""
     if is_display_server(name) or name == _REMOTE_DESKTOP:
         return True

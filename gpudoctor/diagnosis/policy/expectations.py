@@ -22,7 +22,7 @@ def _source(context: Context) -> list[str]:
 
 
 def gpus_on_the_node(context: Context) -> int | None:
-    """None where some may rightly be hidden. CUDA_VISIBLE_DEVICES hides none from NVML."""
+    """The count, or None if some may be hidden. CUDA_VISIBLE_DEVICES hides none from NVML."""
     count, nodes = got(context.driver.gpu_count), got(context.host.nodes) or {}
     if count is None or context.host.confined or any(node.refusal for node in nodes.values()):
         return None
@@ -79,7 +79,7 @@ def _other_driver(context: Context) -> Claims:
 
 
 def comparable(context: Context, target: Target) -> dict[str, float]:
-    """Less the figures of a part: a MIG instance's, or NCCL's among only some of the GPUs."""
+    """The figures that a floor applies to. Not a MIG instance's, nor NCCL's on only some GPUs."""
     if target.instance:
         return {}
     found, nccl = figures(context, target), context.evidence.nccl

@@ -16,7 +16,7 @@ _FLAPS, _FLAP_WINDOW = 3, 6 * HOUR
 
 
 def of_adapters(ports: Ports, events: list[Event]) -> Iterator[tuple[str, Event]]:
-    """With its adapter's name, each event that is not about one of those that jobs do not use."""
+    """Each event with its adapter's name, except for adapters that jobs do not use."""
     known = {one.pci for one in ports.rdma.adapters}
     names = {one.pci: one.name for one in ports.adapters}
     for event in events:
@@ -47,7 +47,7 @@ def flapping(context: Context, ports: Ports) -> Claims:
 
 
 def left_down(context: Context, ports: Ports) -> Claims:
-    """Only for a paste. On the machine, the port itself says more."""
+    """A link that a pasted log leaves down. On the machine, the port's state is read instead."""
     for name, changes in _link_changes(context, ports).items():
         last = changes[-1]
         if last.age is None and last in link_drops(changes) and not ports.rdma.adapters:

@@ -127,7 +127,7 @@ def _by_peers(ports: Ports, group: list[Port]) -> Claims:
 
 
 def _is_a_spare(port: Port, group: list[Port]) -> bool:
-    """The second port of a card that has lost its first, where no card's second is cabled."""
+    """Whether no card has this port up, which means that it was never cabled."""
 
     def place(one: Port) -> tuple[str, int]:
         return "" if one.adapter.virtual else (one.adapter.pci or "")[-1:], one.reading.number

@@ -74,11 +74,11 @@ class Ports:
         return list(groups.values())
 
     def is_a_full_set(self, count: int, role: Role) -> bool:
-        """Fabrics are built with a port for each GPU. Without a role, any four are taken as one."""
+        """Whether that is a port for each GPU or, where roles are unknown, a multiple of four."""
         return count > 0 and (count == self.gpus or (role == "unknown" and count % 4 == 0))
 
     def was_up(self, port: Port) -> bool:
-        """A boot may add to every port's drops, so only more than an active one has will do."""
+        """A boot may add a drop to every port, so only more drops than the others show this."""
         usual = min((self._drops(one) for one in self._all if one.is_active), default=0)
         return port.reading.was_up or self._drops(port) > usual
 
@@ -87,7 +87,7 @@ class Ports:
         return counts.totals.get("link_downed", 0) if counts else 0
 
     def for_jobs(self) -> list[Port]:
-        """Those that are up and are surely there for RDMA. Any ConnectX on Ethernet offers RoCE."""
+        """The active ports that are surely meant for RDMA. A lone Ethernet card may not be."""
         active = [port for port in self.judged if port.is_active]
         are_several = len({card(port.adapter) for port in active}) > 1
         return [
@@ -97,7 +97,7 @@ class Ports:
         ]
 
     def pool(self, expected: int = 0) -> list[Port]:
-        """The ports that a policy counts, so that one for storage hides no missing rail."""
+        """The ports that a policy counts. A storage port must not make up for a missing rail."""
         rails = self._rails()
         # A number that fits the GPUs means the rails, even if a few of those have gone missing.
         means_the_rails = expected <= self.gpus and len(rails) > expected / 2
@@ -126,7 +126,7 @@ def _kind(port: Port) -> tuple[object, ...]:
 
 
 def card(adapter: Adapter) -> str:
-    """Each function of a card is an adapter. Each virtual one may be of another card."""
+    """The card that an adapter is a function of. Virtual functions count as separate cards."""
     return adapter.pci.partition(".")[0] if adapter.pci and not adapter.virtual else adapter.name
 
 

@@ -39,7 +39,7 @@ def _gaps(context: Context) -> Gaps:
 
 
 def _doubts(context: Context, ports: Ports) -> Gaps:
-    """Those with which the check cannot pass."""
+    """The gaps that keep the check from passing."""
     hung = context.host.unanswered.get("rdma", [])
     if unread := [one.name for one in ports.unread if one.name not in hung]:
         yield Gap(list_text(unread), "the port's state could not be read")

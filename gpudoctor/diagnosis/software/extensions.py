@@ -116,7 +116,7 @@ def extension_mismatch(context: Context) -> Claims:
         yield with_install(claim, context, build) if "torch" in extension.name else claim
 
 
-# By a word in the message, in the order of their reach.
+# By a word in the message. The first that matches is used.
 _WAYS_AROUND = {
     "out of memory|client key": (
         "A GeForce driver allows only a few NVENC sessions at once: run fewer, or upgrade it. If "

@@ -87,7 +87,7 @@ def _uuids_here(evidence: Evidence) -> set[str | None]:
 
 
 def _configured_gpus(settings: Settings, memory: Memory) -> int | None:
-    """The health check notes it. Without that, one prolog after each boot asks Slurm."""
+    """Slurm's count of the node's GPUs, as the health check noted it or as Slurm says now."""
     with memory.edit() as notes:
         if "configured_gpus" not in notes:
             with suppress(OSError, RuntimeError, subprocess.TimeoutExpired):

@@ -56,7 +56,7 @@ class Memory:
 
     @contextmanager
     def edit(self) -> Iterator[dict[str, Any]]:
-        """Several jobs' prologs run at once. Without the file, the hook only forgets."""
+        """The notes, locked because prologs run at once. Without the file, they are not kept."""
         try:
             descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
         except OSError as error:
@@ -72,7 +72,7 @@ class Memory:
             yield notes
             try:
                 if (after := json.dumps(notes)) != before:
-                    # Over the old notes, whose room a full disk cannot take away.
+                    # Overwrite in place, which works even on a full disk.
                     file.truncate(os.pwrite(descriptor, after.encode(), 0))
             except OSError as error:
                 say(f"cannot keep notes in {self._path}: {error.strerror}")
@@ -94,7 +94,7 @@ def _with_lines_under(report: Report, age: float) -> Report:
 
 
 def drains(found: Finding) -> bool:
-    """Dead links and a failed switch count too. No test here uses them, so none would confirm."""
+    """Whether it drains a node. Dead links and switches do, though no test can confirm them."""
     is_certain = found.confidence == "confirmed" or (
         found.is_beyond_testing and not found.caused_by
     )

@@ -88,7 +88,7 @@ def _doubt(report: Report) -> str | None:
 
 
 def _repeated_hang(report: Report, given: str, memory: Memory) -> Finding | None:
-    """A hook's time is too short to confirm one. A slow node runs out of it in a short call."""
+    """A hang in the same call as last time. One hook has too little time to confirm a hang."""
     hangs = (found for found in report.findings if found.id == "driver-hung" and found.is_error)
     hang = next((one for one in hangs if float(one.facts.get("seconds", 0)) >= _LONG_CALL), None)
     with memory.edit() as notes:
@@ -99,7 +99,7 @@ def _repeated_hang(report: Report, given: str, memory: Memory) -> Finding | None
 
 
 def _leftovers(report: Report, were_its_own: bool) -> Iterator[str]:
-    """Ghosts have a finding. On a GPU that others may use, a process must show whose it is."""
+    """The processes and ghosts that the job left. On a shared GPU, only its own are named."""
     for target in report.evidence.targets:
         for client in usage_of(report.evidence, target).jobs:
             if were_its_own or _is_the_jobs(client.pid):

@@ -12,7 +12,7 @@ GAP = 25  # lines without an error or a frame, after which a burst has ended
 _OWN = ("bug", "exception", "fatal", "error")  # the other kinds say that it failed, but not why
 _FIRST_COUNTS = ("bug", "fatal", "killed", "crash", "stopped")
 _MOST_CLUES, _LINES_TO_A_SIGNAL, _LINES_TO_A_COMPLAINT = 6, 200, 4
-# A full /dev/shm gives the first, and a build for another processor the second.
+# A full /dev/shm gives SIGBUS, and a build for another processor gives SIGILL.
 _LAYER_OF_A_SIGNAL: dict[str, Layer] = {"SIGBUS": "host", "SIGILL": "package"}
 
 
@@ -88,7 +88,7 @@ class Burst:
         return 2 if self.kinds.keys() == {"error"} else 3
 
     def is_the_reason_for(self, later: "Burst") -> bool:
-        """A launcher or a build has the last word, long after the error that it only passes on."""
+        """Whether a later burst only passes this error on, as a launcher or a build does."""
         if self.first is None or later.first or self.only_complaints:
             return False
         is_close = later.end - self.end <= _LINES_TO_A_SIGNAL
@@ -103,7 +103,7 @@ class Burst:
         return Failure(first.ending, led_to, self.advice, self._layer(first))
 
     def _layer(self, first: Error) -> Layer | None:
-        """From the nearest clue that has one."""
+        """The layer of the nearest clue that points to one."""
         if first.ending.kind == "bug":  # a library's frames only show where it was noticed
             own = layer_of(first.words)
             return own if own in ("package", "host", "build") else "script"
@@ -140,7 +140,7 @@ def _keep(kinds: dict[EndingKind, Ending], ending: Ending) -> None:
 
 
 class Bursts:
-    """Those of one speaker: the job, or the other services in a journal."""
+    """The bursts of one speaker: the job, or the other services in a journal."""
 
     def __init__(self) -> None:
         self.kinds: dict[EndingKind, Ending] = {}

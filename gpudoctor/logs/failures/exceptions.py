@@ -48,7 +48,7 @@ _LINES_TO_A_FRAME = 4
 
 
 def exception_in(line: str, anywhere: bool) -> str | None:
-    """Its name."""
+    """The name of the exception that the line reports."""
     match = re.match(_AT_THE_START, line) or (re.search(_ANYWHERE, line) if anywhere else None)
     return match["name"] if match else None
 

@@ -54,7 +54,7 @@ _SIGNAL = r"(?P<signal>\d{1,2}\b|SIG[A-Z]{3,4})"
 # A handler's word counts only for these, since daemons log the signals that stop them.
 _CRASH = r"(?P<signal>(?:4|6|7|8|11)\b|SIG(?:SEGV|ABRT|BUS|ILL|FPE))"
 _RANK = r"(?P<rank>\d{1,6})"
-# By the signs that each holds. One with a rank comes after any that is less sure of it.
+# Each pattern is keyed by its signs. Those that are surest of the rank come last.
 _LAUNCHERS = (
     ("exitcode:", rf"failed +\(exitcode: +{_STATUS}\) +local_rank: +{_RANK}"),
     ("exitcode:", rf"rank +: +{_RANK} +\(local_rank: +\d+\) +exitcode +: +{_STATUS}"),
@@ -114,7 +114,7 @@ def kind_of_signal(name: str) -> EndingKind:
 
 
 def told_by_launchers(chunk: LogChunk) -> Iterator[tuple[int, Ending]]:
-    """Each with its row."""
+    """The endings that launchers report, each with its row."""
     for match, row, quote in chunk.find_rows(_CANCELLED, _CANCELLED_SIGNS, reach=1):
         why = "time limit" if match["late"] else " ".join((match["why"] or "").lower().split())
         yield row, Ending("cancelled" if why else "stopped", quote, why)

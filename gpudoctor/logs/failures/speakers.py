@@ -27,7 +27,7 @@ _OF_THE_SYSTEM = (
 
 
 class Speaker(NamedTuple):
-    # A stranger may be the job, under a name that says nothing.
+    # An unknown service may be the job itself, so its errors are kept apart and not dropped.
     role: Literal["job", "kernel", "system", "stranger"]
     name: str = ""
 

@@ -12,7 +12,7 @@ from gpudoctor.text.signs import Mark
 _MOST_KINDS, _MOST_OF_A_KIND = 500, 12
 _OF_THE_DRIVER = r"NVRM:|nvidia-nvswitch\d*:|nvidia[\w-]{0,9}: |PM: |Lockdown: |Loading of "
 _OF_THE_NODE = r"mlx5_core +0|pcieport +0|EDAC +MC|mce: |\{\d+\}\[Hardware|nvme +nvme"
-# The code's comma shows which reading of a wrap is the right one.
+# The comma after the code shows how a wrapped line should be joined.
 _LINE = (
     rf"(?=[NnPLmpE{{])(?=(?P<text>(?:{_OF_THE_DRIVER}|{_OF_THE_NODE}).{{0,400}}))"
     r"(?:(NVRM: +|\S{0,20} S)?Xid +\([\w:. -]{3,40}\): +\d{1,9},"

@@ -125,7 +125,7 @@ class SmiCsv(Parser):
             elif not cells[0].strip()[:1].isdecimal() and _fields_in(cells) == fields:
                 self._count = 0  # with --loop, or in files run together
             elif any(cell.strip("-: ") for cell in cells):
-                # Of the looks that differ only in their gauges, the last says it all.
+                # Of the rows that differ only in their gauges, only the last is kept.
                 number = min(self._count, _MOST_UNNAMED)
                 state = (*compress(cells, steady), number, *map(_magnitude, cells))
                 latest.pop(state, None)

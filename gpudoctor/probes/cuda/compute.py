@@ -51,7 +51,7 @@ def _proof_on(context: Context) -> Proof:
 
 @cache
 def _buffer_on(context: Context, size: int) -> int:
-    """Kept, because a stress test takes a fall in the free memory for a job."""
+    """The buffer is kept, or a stress test would mistake its allocation for a job's."""
     return allocate(size)
 
 
@@ -60,7 +60,7 @@ def _known_answers(context: Context) -> ComputeResult:
     expected = _expected_block()
     reached: set[int] = set()
     wrong: set[int] = set()
-    # Blocks cannot be aimed, so each reports where it ran; launch more until all have had one.
+    # CUDA chooses where a block runs, so each reports that. Launch until every SM has had one.
     for blocks in (4 * count, 32 * count, 64 * count):
         size = blocks * len(expected)
         answers = _buffer_on(context, size + 4 * blocks)

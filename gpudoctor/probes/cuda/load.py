@@ -92,7 +92,7 @@ class Load:
 def load_on(context: Context, fp8: bool) -> Load | None:
     """The best that the driver can compile."""
     chip = Chip(context.device)
-    # Over half, so that blocks spread out; not all, so that the memory test's fit beside them.
+    # Over half of the shared memory spreads the blocks, and leaves room for the memory test's.
     shared = chip.shared if chip.capability < 70 else chip.shared // 2 + 2048 & ~1023
     for unit in loads_of(chip.capability, chip.name, fp8):
         try:

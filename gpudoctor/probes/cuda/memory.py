@@ -91,7 +91,7 @@ class MemoryTest:
         self._rates = {"fill": 0.0, "verify": 0.0, "flip": 0.0}
 
     def gives_way(self, test: ActiveTest) -> bool:
-        """After `MemoryWanted`. Words that were already wrong are a result, whoever has come."""
+        """Handle `MemoryWanted`. Words that were already found wrong are still reported."""
         test.gave_way = is_clean = not self._read_faults()[0]
         return is_clean
 

@@ -58,7 +58,7 @@ def chain_to_launcher(task: Task) -> list[Task]:
 
 
 def orphan_kind(first: Task) -> 'Literal["", "ranks", "engine"]':
-    """A job under nohup, a daemon and a service have init for a parent too."""
+    """What a dead launcher has left. Init is also the parent of a daemon or a job under nohup."""
     parent = process(first.parent)
     if parent is None:
         return ""
@@ -100,7 +100,7 @@ def _is_adopted(task: Task, parent: Task) -> bool:
 
 
 def _is_a_launcher(task: Task) -> bool:
-    """This much can be told of another user's."""
+    """Whether its name is a launcher's, which can be read even for another user's process."""
     if not task.name.startswith("python"):
         return task.name.startswith(_LAUNCHERS)
     modules = ("torch.distributed.", "deepspeed.launcher.")

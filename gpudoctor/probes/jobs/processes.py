@@ -37,7 +37,7 @@ def describe(reply: JobList, pids: list[int]) -> None:
 
 
 def _kinship(first: Task) -> object:
-    """Orphans have only their surroundings in common."""
+    """What groups processes into a job. Orphans have no launcher, so their surroundings do."""
     if not orphan_kind(first):
         return first.pid
     found = variables(first)

@@ -104,7 +104,7 @@ def _read_to_the_end(connection: socket.socket, until: float) -> str:
 
 
 def _has_reached(connection: socket.socket, port: int, pids: list[int]) -> bool:
-    """The kernel picks among the listeners. Its end has an inode once a process has accepted it."""
+    """Whether the job accepted the connection. The kernel may give it to any listener."""
     own_port, until = connection.getsockname()[1], time.monotonic() + _GREETING
     while time.monotonic() < until:
         for one in _sockets({port}):

@@ -41,7 +41,7 @@ def read_memory(hardware: HostHardware) -> None:
 
 
 def _modules_at_fault(controller: str) -> list[MemoryErrors]:
-    """The rows are the older view of the same modules, and count both channels as one."""
+    """Modules with errors. The older csrow files repeat them, with both channels as one."""
     for kinds, total, labels in (
         (("dimm", "rank"), "dimm_ue_count", ["dimm_label"]),
         (("csrow",), "ue_count", ["ch0_dimm_label", "ch1_dimm_label"]),

@@ -99,7 +99,7 @@ def read_adapter(adapter: Adapter, folder: str, device: str) -> None:
 
 
 def _is_off_the_bus(device: str) -> bool:
-    """It then reads as all ones. Its vendor will not do: a virtual function's always reads so."""
+    """Its configuration then reads as all ones. A virtual function's vendor id always does."""
     with suppress(OSError):
         if read_bytes(f"{device}/config", 12)[8:] == b"\xff" * 4:
             return True

@@ -109,7 +109,7 @@ def _error_rates(device: object, links: list[int]) -> tuple[float | None, int]:
 
 
 def _growth(before: Counts, after: Counts, wanted: Sequence[int]) -> int:
-    """On the worst link."""
+    """The growth of those counters on the worst link."""
     grown = (after[key] - before[key] for key in before.keys() & after.keys() if key[0] in wanted)
     return max([0, *grown])
 

@@ -18,7 +18,6 @@ _TIMED = 3
 
 
 def prepare(interpreter: Interpreter) -> None:
-    """This makes no context."""
     calling("importing torch")
     if find_spec("torch") is None:
         interpreter.has_torch = False
@@ -48,7 +47,7 @@ def publish(reply: StoreValues, key: str, value: str) -> None:
 
 
 def fetch(reply: StoreValues, keys: list[str]) -> None:
-    """Those that are there already."""
+    """Fetch the keys that are there already, without waiting."""
     calling("reading the store")
     reply.values = {
         key: _store.get(key).decode(errors="replace") for key in keys if _store.check([key])

@@ -75,7 +75,7 @@ class HealOnResume(Repair):
 
 
 def _agreed_services(planning: Planning, plan: Plan) -> list[str]:
-    """Those that were agreed to before, and those that hold the module now if they are too."""
+    """The services that the healer may stop: the earlier ones, and with consent today's holders."""
     state, consent = planning.state, planning.consent
     earlier = _SETTINGS.search(read_text(HEALER_FILE) or "")
     agreed = set(ast.literal_eval(earlier[1]).get("services", [])) if earlier else set()

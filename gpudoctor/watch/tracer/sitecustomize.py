@@ -105,7 +105,7 @@ class _Tracer:
                 self._note(uuid=uuid.raw.hex(), rank=rank, main=main[:100], cwd=os.getcwd())
 
     def _yield_to_profiler(self) -> None:
-        """CUPTI takes one subscriber, and the job's own profiler has the better claim."""
+        """CUPTI takes only one subscriber, so ours makes way for the job's profiler."""
         profiler: Any = sys.modules.get("torch.autograd.profiler")
         prepare = getattr(profiler, "_prepare_profiler", None)
         if prepare is None:

@@ -37,7 +37,7 @@ class Chip:
         self.capability = 10 * attribute(api.MAJOR) + attribute(api.MINOR)
         self.multiprocessors = attribute(api.MULTIPROCESSOR_COUNT)
         self.hertz = 1000 * attribute(api.KILOHERTZ)
-        # Blocks cannot be aimed. Those that take all the shared memory must spread out evenly.
+        # CUDA chooses where blocks run, but those that take all the shared memory must spread out.
         # Before Volta that takes two for each multiprocessor.
         self.blocks, self.shared = self.multiprocessors, attribute(api.SHARED_PER_BLOCK)
         if self.capability < 70:
@@ -54,7 +54,7 @@ class Launch:
 
 
 class Outcome:
-    """One launch, before both judges: the host's answer, and the other blocks'."""
+    """One launch, compared with the host's answer and with the other blocks'."""
 
     def __init__(self, records: list[tuple[int, ...]]) -> None:
         digests = Counter([digest for digest, right, _, _ in records if right])
