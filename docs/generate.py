@@ -3,9 +3,15 @@
 import json
 import textwrap
 from pathlib import Path
+from types import NoneType, UnionType
+from typing import Any, Literal, Union, get_args, get_origin
 
-from gpudoctor.diagnosis.subjects import RULES
-from gpudoctor.report.schema import report_schema
+from gpudoctor.diagnosis.subjects import RULES, SUBJECTS
+from gpudoctor.model.codec import fields_of, is_required
+from gpudoctor.model.evidence import Evidence
+from gpudoctor.model.report import SCHEMA_VERSION, Report
+
+_SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean", NoneType: "null"}
 
 
 def fault_reference() -> str:
@@ -16,17 +22,49 @@ def fault_reference() -> str:
         "",
         "Fault ids are permanent. `gpudoctor faults ID` prints the same text. The severity is the",
         "usual one; a finding carries its own.",
-        "",
-        "| Id | Severity | Meaning |",
-        "|---|---|---|",
-        *(f"| [`{id}`](#{id}) | {rule.severity} | {rule.title} |" for id, rule in RULES.items()),
     ]
+    for subject in SUBJECTS:
+        lines += ["", f"| {subject.title} | Severity | Meaning |", "|---|---|---|"]
+        lines += (f"| [`{r.id}`](#{r.id}) | {r.severity} | {r.title} |" for r in subject.rules)
     for rule in RULES.values():
         lines += ["", f"## {rule.id}", "", rule.title, ""]
         for heading, body in rule.sections.items():
             item = f"- **{heading}:** {body}"
             lines += textwrap.wrap(item, 100, subsequent_indent="  ", break_on_hyphens=False)
     return "\n".join(lines) + "\n"
+
+
+def report_schema() -> dict[str, Any]:
+    """It is derived from the model, so that the two cannot differ."""
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": f"gpudoctor report, format version {SCHEMA_VERSION}",
+        **_schema(Report),
+    }
+
+
+def _schema(kind: Any) -> dict[str, Any]:
+    origin, arguments = get_origin(kind), get_args(kind)
+    if kind is Evidence:
+        return {"type": "object", "description": "For `gpudoctor explain`; its keys may change."}
+    if origin in (Union, UnionType):
+        if not set(arguments) <= set(_SCALARS):
+            return {"anyOf": list(map(_schema, arguments))}
+        return {"type": [_SCALARS[member] for member in arguments]}
+    if origin is Literal:
+        return {"enum": list(arguments)}
+    if origin is list:
+        return {"type": "array", "items": _schema(arguments[0])}
+    if origin is dict:
+        return {"type": "object", "additionalProperties": _schema(arguments[1])}
+    if kind in _SCALARS:
+        return {"type": _SCALARS[kind]}
+    fields = fields_of(kind)
+    return {
+        "type": "object",
+        "properties": {name: _schema(item.type) for name, item in fields.items()},
+        "required": [name for name, item in fields.items() if is_required(item)],
+    }
 
 
 def pages() -> dict[Path, str]:

@@ -9,13 +9,19 @@ from typing import Any
 
 import click
 
-from gpudoctor.cli.examples import EXAMPLES, epilog
+from gpudoctor.cli.help import GROUPS, epilog
 from gpudoctor.cli.output import complain
 from gpudoctor.model.errors import NOT_STARTED, CannotRunError, UsageError
 from gpudoctor.version import __version__
 
-_COMMANDS = list(filter(None, EXAMPLES))
+_COMMANDS = [name for names in GROUPS.values() for name in names]
 _USAGE, _UNKNOWN = 2, 3
+
+
+def _load(name: str) -> click.Command:
+    command: click.Command = import_module(f"gpudoctor.cli.{name}").command
+    command.epilog = epilog(name)
+    return command
 
 
 class _LazyGroup(click.Group):
@@ -23,11 +29,14 @@ class _LazyGroup(click.Group):
         return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _COMMANDS:
-            return None
-        command: click.Command = import_module(f"gpudoctor.cli.{cmd_name}").command
-        command.epilog = epilog(cmd_name)
-        return command
+        return _load(cmd_name) if cmd_name in _COMMANDS else None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for heading, names in GROUPS.items():
+            with formatter.section(heading):
+                formatter.write_dl(
+                    [(f"{name:7}", _load(name).get_short_help_str(sys.maxsize)) for name in names]
+                )
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
         if args[0] not in _COMMANDS and args[0][:1] != "-" and not ctx.resilient_parsing:

@@ -30,7 +30,7 @@ _PATIENCE = 10.0
     help="After a repair, stop counting this GPU's episodes: its number, UUID, serial or address.",
 )
 def command(history: str | None, policy: str | None, clear: str | None) -> int:
-    """Show each GPU's episodes of hardware errors, from the file that checks have kept."""
+    """Show the hardware errors that earlier checks saw on each GPU."""
     path = history_file(history, None if history else find_policy(policy))
     if path is None:
         raise UsageError("name the file with --history, or under [history] in the policy")

@@ -17,6 +17,7 @@ class Gap(NamedTuple):
     why: str
     essential: bool = False  # the verdict cannot stand without it
     target: Target | None = None
+    is_obvious: bool = False  # a part that the GPU lacks, or a test that nobody asked for
 
 
 class CheckResult(NamedTuple):

@@ -233,7 +233,7 @@ class Gpu(Device):
     errors_after: ErrorCounts | None = None
     pcie: Reading[PcieLink] = reading("PCIe link")
     pcie_loaded: Reading[PcieLink] = reading("PCIe link under load")
-    nvlinks: Reading[NvLinks] = reading("NVLink")
+    nvlinks: Reading[NvLinks] = reading("NVLink", optional=True)
     fabric: Reading[Fabric] = reading("fabric")
     # To later GPUs, by index: 0 over NVLink, and more for each further PCIe hop.
     distances: dict[str, int] = field(default_factory=dict)

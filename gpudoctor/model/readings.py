@@ -26,13 +26,16 @@ Reading = Union[T, Unavailable]  # noqa: UP007 - subscriptable on Python 3.10
 NOT_COLLECTED = Unavailable("not-collected")
 
 
-def reading(label: str, check: str = "", instead: str = "", deep: bool = False) -> Any:
+def reading(
+    label: str, check: str = "", instead: str = "", deep: bool = False, optional: bool = False
+) -> Any:
     """A field that starts unread. `label` names it in the list of what was not checked.
 
     `check` is the one of the node's own checks that rests on it. It is not missed on a GPU
-    that has the reading named in `instead`, nor with `deep` below the full level.
+    that has the reading named in `instead`, nor with `deep` below the full level. Many GPUs
+    are built without an `optional` part.
     """
-    about = {"label": label, "check": check, "instead": instead, "deep": deep}
+    about = {"label": label, "check": check, "instead": instead, "deep": deep, "optional": optional}
     return field(default=NOT_COLLECTED, metadata=about)
 
 

@@ -94,6 +94,7 @@ class NotChecked:
     what: str
     why: str
     essential: bool = False
+    is_obvious: bool = field(default=False, compare=False)  # so the table leaves it out; not saved
 
     def __str__(self) -> str:
         return f"{self.what} ({self.why})"

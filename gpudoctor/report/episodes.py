@@ -1,40 +1,40 @@
-"""A history for people: each GPU's episodes, and then the other parts'."""
+"""A history for people: a table of the GPUs, and then the episodes of each part."""
 
 from collections import defaultdict
 
 from gpudoctor.diagnosis.history.episodes import repeats
 from gpudoctor.model.history import Episode, KnownGpu
-from gpudoctor.text.terminal import wrap
-from gpudoctor.text.units import count_text
+from gpudoctor.text.terminal import columns, paragraphs, wrap
+
+_SHORT_UUID = len("GPU-01234567")  # enough for --clear
 
 
 def render_history(gpus: list[KnownGpu], episodes: list[Episode]) -> str:
     several_hosts = len({gpu.host for gpu in gpus}) > 1
-    blocks = []
+    names = {gpu.uuid: f"GPU {gpu.index} ({gpu.pci}, {gpu.uuid})" for gpu in gpus if gpu.pci}
+    by_part = defaultdict(list)
+    order = {gpu.uuid: number for number, gpu in enumerate(gpus)}
+    for one in sorted(episodes, key=lambda one: order.get(one.part, len(gpus))):
+        name = names.get(one.part, one.part)
+        by_part[f"{name} on {one.host}" if several_hosts else name].append(one)
+    blocks = [_table(gpus, episodes, several_hosts)] if gpus else []
+    blocks += ([*wrap(part), *_lines(own)] for part, own in by_part.items())
+    return paragraphs(blocks or [["Nothing is kept yet."]])
+
+
+def _table(gpus: list[KnownGpu], episodes: list[Episode], several_hosts: bool) -> list[str]:
+    rows = []
     for gpu in gpus:
         own = [one for one in episodes if one.part == gpu.uuid]
-        count = sum(one.counts for one in own)
-        standing = (
-            count_text(count, "episode")
-            if count
-            else "no episode that counts"
-            if own
-            else "no episode"
-        )
-        standing += ", repeat offender" if repeats(own) else ""
-        place = "A GPU that was replaced" if gpu.index is None else f"GPU {gpu.index} ({gpu.pci})"
+        place = "replaced" if gpu.index is None else str(gpu.index)
         place += f" on {gpu.host}" if several_hosts else ""
-        facts = ", ".join(filter(None, (gpu.name, gpu.uuid, gpu.serial and f"serial {gpu.serial}")))
-        blocks.append([*wrap(f"{place}: {standing}"), *wrap(facts, "  "), *_rows(own)])
-    uuids, others = {gpu.uuid for gpu in gpus}, defaultdict(list)
-    for one in episodes:
-        if one.part not in uuids:
-            others[f"{one.part} on {one.host}" if several_hosts else one.part].append(one)
-    blocks += ([*wrap(part), *_rows(own)] for part, own in others.items())
-    return ("\n\n".join("\n".join(block) for block in blocks) or "Nothing is kept yet.") + "\n"
+        count = f"{sum(one.counts for one in own)}{', repeat offender' if repeats(own) else ''}"
+        name = (gpu.name or "").removeprefix("NVIDIA ")
+        rows.append([place, name, gpu.uuid[:_SHORT_UUID], gpu.serial or "", count])
+    return columns(rows, ["GPU", "Name", "UUID", "Serial", "Episodes"])
 
 
-def _rows(episodes: list[Episode]) -> list[str]:
+def _lines(episodes: list[Episode]) -> list[str]:
     lines = []
     for one in episodes:
         remark = " (cleared)" if one.cleared else "" if one.is_error else " (noted)"

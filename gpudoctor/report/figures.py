@@ -7,7 +7,7 @@ from gpudoctor.catalog.units import precision, unit_text
 from gpudoctor.model.readings import got
 from gpudoctor.model.report import GpuReport, MigReport, Report
 from gpudoctor.model.torch_build import TorchBuild
-from gpudoctor.text.terminal import columns, wrap
+from gpudoctor.text.terminal import columns, wrap_each
 from gpudoctor.text.units import count_text, list_text, plural, rate_text
 
 # name in `figures`: heading, and what to divide by
@@ -81,7 +81,7 @@ def passes(report: Report) -> list[str]:
         )
     if torch:
         lines += _environment(torch)
-    return [line for text in lines for line in wrap(text, rest="  ")]
+    return wrap_each(lines)
 
 
 def _environment(torch: TorchBuild) -> list[str]:

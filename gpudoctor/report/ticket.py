@@ -7,7 +7,7 @@ from gpudoctor.model.readings import Unavailable, got
 from gpudoctor.model.report import GpuReport, Report
 from gpudoctor.report.episodes import render_history
 from gpudoctor.report.wording import subject, title, verdict_words
-from gpudoctor.text.terminal import escape_control, wrap
+from gpudoctor.text.terminal import escape_control, paragraphs, wrap
 from gpudoctor.text.units import cuda_version_text, duration_text
 
 
@@ -30,7 +30,7 @@ def summary(report: Report) -> str:
     blocks += map(_identity, worst_first)
     if report.not_checked:
         blocks.append(wrap(f"Not checked: {'; '.join(map(str, report.not_checked))}.", rest="  "))
-    return "\n\n".join("\n".join(block) for block in blocks) + "\n"
+    return paragraphs(blocks)
 
 
 def _identity(gpu: GpuReport) -> list[str]:

@@ -1,7 +1,7 @@
 """A watched run's figures, as rows and sentences that any format can use."""
 
 from gpudoctor.model.watch import GpuUse, ProcessUse, Watched
-from gpudoctor.text.units import MIB, duration_text, size_text
+from gpudoctor.text.units import MIB, size_text
 
 _FIGURES = ["Peak MiB", "Mean MiB", "Peak %", "Mean %"]
 _MOST_ROWS = 32
@@ -44,8 +44,7 @@ def tables(watched: Watched) -> list[Table]:
 
 
 def sentences(watched: Watched) -> list[str]:
-    ending = "" if watched.exit_code is None else f" The command exited with {watched.exit_code}."
-    found = [f"Watched for {duration_text(watched.seconds)}.{ending}"]
+    found = [] if watched.exit_code is None else [f"The command exited with {watched.exit_code}."]
     for use in watched.gpus:
         if use.index == watched.limiting_gpu and use.total_bytes and len(watched.gpus) > 1:
             room = size_text(use.total_bytes - (use.peak_bytes or 0))

@@ -1,7 +1,7 @@
 """Outside text made safe for a terminal or a script."""
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 WIDTH = 80
@@ -26,8 +26,17 @@ def wrap(text: str, first: str = "", rest: str | None = None) -> list[str]:
     )
 
 
+def wrap_each(sentences: Iterable[str]) -> list[str]:
+    return [line for sentence in sentences for line in wrap(sentence, rest="  ")]
+
+
+def paragraphs(blocks: Iterable[list[str]]) -> str:
+    return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
+
+
 def columns(rows: Sequence[Sequence[object]], headers: Sequence[str], **options: Any) -> list[str]:
     # Imported only here: it takes longer than all the rest of `explain`, which shows no table.
     from tabulate import tabulate
 
-    return tabulate(rows, headers, tablefmt="plain", disable_numparse=True, **options).splitlines()
+    cells = [list(map(escape_control, row)) for row in rows]
+    return tabulate(cells, headers, tablefmt="plain", disable_numparse=True, **options).splitlines()

@@ -40,16 +40,10 @@ CATALOG: dict[str, Entry] = {
     **environment.MESSAGES,
     # The vaguest, which count only where nothing else is known.
     "nccl-warning": Entry(
-        ("NCCL WARN",),
-        suspects=("nccl-failed",),
-        decided_by=NCCL_CHECK,
-        weight="note",
+        ("NCCL WARN",), suspects=("nccl-failed",), decided_by=NCCL_CHECK, weight="note"
     ),
     "nvml-other": Entry(
-        (
-            "Failed to initialize NVML",
-            "nvmlInit_v2_() INTERNAL ASSERT FAILED",
-        ),
+        ("Failed to initialize NVML", "nvmlInit_v2_() INTERNAL ASSERT FAILED"),
         suspects=(
             "driver-not-loaded",
             "driver-library-mismatch",

@@ -348,10 +348,6 @@ MESSAGES = {
         cuda=804,
     ),
     "cuda-unknown": Entry(
-        (
-            _cuda("unknown error", then=r"(?!\(\d)"),
-            "CUDA_ERROR_UNKNOWN",
-        ),
-        cuda=999,
+        (_cuda("unknown error", then=r"(?!\(\d)"), "CUDA_ERROR_UNKNOWN"), cuda=999
     ),
 }

@@ -52,10 +52,7 @@ _REASONS: dict[str, tuple[str, tuple[str | Phrase, ...]]] = {
         "vLLM uses NCCL instead",
         ("GPU P2P capability or P2P test failed", "Custom allreduce is disabled"),
     ),
-    "cudnn-plan": (
-        "torch goes on to cuDNN's next plan",
-        ("Plan failed with a cudnnException",),
-    ),
+    "cudnn-plan": ("torch goes on to cuDNN's next plan", ("Plan failed with a cudnnException",)),
     "cublas-context": (
         "torch makes the context itself",
         ("Attempting to run cuBLAS, but there was no current CUDA context",),

@@ -17,11 +17,7 @@ MESSAGES = {
                 r".{0,80}?:outofmemory",
                 example="srun: error: n1: task 0: Out Of Memory",
             ),
-            Phrase(
-                "OOMKilled",
-                r"(?![:=]false)",
-                example="Reason: OOMKilled",
-            ),
+            Phrase("OOMKilled", r"(?![:=]false)", example="Reason: OOMKilled"),
             "The node was low on resource: memory",
             "due to the node running low on memory",
             "killed due to memory pressure (OOM)",

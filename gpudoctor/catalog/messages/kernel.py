@@ -1,13 +1,6 @@
 """The kernel and its modules. Xids and their like are in catalog/kernel_events."""
 
-from gpudoctor.catalog.messages.entry import (
-    FULL_CHECK,
-    KERNEL_LOG,
-    PCI,
-    Decider,
-    Entry,
-    Phrase,
-)
+from gpudoctor.catalog.messages.entry import FULL_CHECK, KERNEL_LOG, PCI, Decider, Entry, Phrase
 
 # A check keeps the kernel's lines that begin with one of these.
 LINE_PREFIXES = (
@@ -75,10 +68,7 @@ MESSAGES = {
         weight="startup",
     ),
     "rival-driver": Entry(
-        (
-            "is already bound to nouveau",
-            "Nouveau kernel driver is currently in use",
-        ),
+        ("is already bound to nouveau", "Nouveau kernel driver is currently in use"),
         fault="driver-not-loaded",
         meaning="Another driver has the GPU, so NVIDIA's cannot take it.",
         weight="startup",

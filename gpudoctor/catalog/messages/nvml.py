@@ -179,10 +179,7 @@ MESSAGES = {
         suspects=NO_DRIVER,
     ),
     "no-libcuda": Entry(
-        (
-            "unable to find libcuda.so DSO",
-            "cuInit: UNKNOWN ERROR (303)",
-        ),
+        ("unable to find libcuda.so DSO", "cuInit: UNKNOWN ERROR (303)"),
         suspects=("cuda-library-missing", *NO_DRIVER),
     ),
 }

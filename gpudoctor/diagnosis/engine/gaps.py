@@ -19,16 +19,16 @@ _MOST_NAMED = 4
 
 def not_checked(context: Context) -> list[NotChecked]:
     """The same gap on several devices is listed once."""
-    alike: dict[tuple[str, str, bool], list[Target | None]] = defaultdict(list)
+    alike: dict[Gap, list[Target | None]] = defaultdict(list)
     for gap in _gaps(context):
-        alike[gap.what, gap.why, gap.essential].append(gap.target)
+        alike[gap._replace(target=None)].append(gap.target)
     everything = [set(context.targets), {Target(gpu, gpu) for gpu in context.gpus}]
     gaps = []
-    for (what, why, essential), targets in alike.items():
+    for (what, why, essential, _, is_obvious), targets in alike.items():
         if None not in targets and set(targets) not in everything:
             labels = dict.fromkeys(one.label.removeprefix("GPU ") for one in targets if one)
             what = f"{what} on GPU {list_text(labels)}"
-        gaps.append(NotChecked(what, why, essential))
+        gaps.append(NotChecked(what, why, essential, is_obvious))
     return sorted(gaps, key=lambda gap: not gap.essential)
 
 
@@ -76,7 +76,7 @@ def _tests_without_a_result(context: Context, target: Target) -> Gaps:
         if all(test.name in names for test in context.tests_at("quick")):
             what = "active tests"
         if outcome == "skipped":
-            yield Gap(what, why, False, target)
+            yield Gap(what, why, False, target, is_obvious=not context.request.active)
         elif outcome == "unknown" and not context.stalls(target.gpu):
             yield Gap(what, why, True, target)
 
@@ -98,4 +98,5 @@ def _missing_reading(context: Context, owner: str, name: str) -> Gaps:
     for holder, target in holders:
         value = getattr(holder, name)
         if isinstance(value, Unavailable) and value.unavailable != "not-collected":
-            yield Gap(about["label"], value.why, False, target)
+            is_absent = about["optional"] and value.unavailable == "unsupported"
+            yield Gap(about["label"], value.why, False, target, is_obvious=is_absent)

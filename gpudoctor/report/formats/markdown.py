@@ -8,7 +8,7 @@ from gpudoctor.model.report import Finding, Report
 from gpudoctor.report import fleet, jobs, untested, watched
 from gpudoctor.report.wording import devices, next_step, notes, subject, title, verdict_words
 from gpudoctor.text.terminal import escape_control
-from gpudoctor.text.units import count_text, size_text
+from gpudoctor.text.units import count_text, duration_text, size_text
 
 # Markup anywhere; what would make a link or an emoji; and what would open a block.
 _SPECIAL = re.compile(
@@ -58,6 +58,7 @@ def render(report: Report) -> str:
     elif rows and not report.evidence.request.jobs:
         blocks.append(table(["Device", "Name", "Passed", "Memory verified", "Verdict"], rows))
     if report.watch:
+        blocks.append(f"Watched for {duration_text(report.watch.seconds)}.")
         blocks += [table(*one) for one in watched.tables(report.watch)]
         blocks += map(escape, watched.sentences(report.watch))
     for finding in report.findings:

@@ -3,7 +3,7 @@
 import shlex
 from collections import defaultdict
 from dataclasses import replace
-from itertools import groupby
+from itertools import chain, groupby
 
 import click
 
@@ -12,10 +12,11 @@ from gpudoctor.model.fleet import FleetReport
 from gpudoctor.model.gpu import Device
 from gpudoctor.model.readings import got
 from gpudoctor.model.report import Finding, GpuReport, MigReport, Report
+from gpudoctor.model.watch import Watched
 from gpudoctor.report import fleet, jobs, untested, watched
 from gpudoctor.report.figures import figure_tables, passes
 from gpudoctor.report.wording import next_step, notes, subject, title, verdict_words
-from gpudoctor.text.terminal import WIDTH, columns, escape_control, wrap
+from gpudoctor.text.terminal import WIDTH, columns, escape_control, paragraphs, wrap, wrap_each
 from gpudoctor.text.units import GIB, count_text, cuda_version_text, duration_text, size_text
 
 _COLOURS = {
@@ -34,16 +35,19 @@ def render_table(report: Report, colour: bool = False) -> str:
 
 
 def render(report: Report) -> str:
-    blocks = [*_watched(report), _headline(report)]
-    tested = report.evidence.request.active
-    if report.evidence.request.jobs:
-        blocks += _jobs(report)
-    elif report.gpus and not report.evidence.only_text and (tested or not report.watch):
-        blocks += [_gpu_table(report), *figure_tables(report), passes(report)]
-    blocks += [_healing(report), *finding_blocks(report), _set_aside(report)]
-    if report.not_checked:
-        blocks.append(_not_checked(report))
-    return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
+    blocks = [_headline(report)]
+    if report.watch:
+        blocks += [*finding_blocks(report), *_watched(report.watch)]
+        if report.evidence.request.active:  # the job failed, so its GPUs were tested
+            blocks.append(_gpu_table(report))
+    elif report.evidence.request.jobs:
+        blocks += [*_jobs(report), *finding_blocks(report)]
+    elif report.evidence.only_text:
+        blocks += finding_blocks(report)
+    else:
+        blocks += [_gpu_table(report), *finding_blocks(report)]
+        blocks += [*figure_tables(report), passes(report)]
+    return paragraphs([*blocks, _healing(report), _set_aside(report), _not_checked(report)])
 
 
 def _healing(report: Report) -> list[str]:
@@ -54,25 +58,15 @@ def _healing(report: Report) -> list[str]:
 
 def _jobs(report: Report) -> list[list[str]]:
     headers, rows = jobs.table(report)
-    lines = columns([list(map(escape_control, row)) for row in rows], headers) if rows else []
-    return [lines, *(wrap(text, rest="  ") for text in jobs.sentences(report.jobs))]
+    return [columns(rows, headers) if rows else [], wrap_each(jobs.sentences(report.jobs))]
 
 
-def _watched(report: Report) -> list[list[str]]:
-    if report.watch is None:
-        return []
+def _watched(figures: Watched) -> list[list[str]]:
     tables = (
-        columns(
-            [list(map(escape_control, row)) for row in rows],
-            headers,
-            colalign=["left", *["right"] * (len(headers) - 1)],
-        )
-        for headers, rows in watched.tables(report.watch)
+        columns(rows, headers, colalign=["left", *["right"] * (len(headers) - 1)])
+        for headers, rows in watched.tables(figures)
     )
-    return [
-        *tables,
-        [line for text in watched.sentences(report.watch) for line in wrap(text, rest="  ")],
-    ]
+    return [wrap_each(watched.sentences(figures)), *tables]
 
 
 def finding_blocks(report: Report) -> list[list[str]]:
@@ -85,26 +79,21 @@ def finding_blocks(report: Report) -> list[list[str]]:
     blocks = []
     for _, group in groupby(report.findings, kinship):
         first, *others = kin = list(group)
+        about = subject(first, report)
         if others:
-            first = replace(first, id="one of these", summary="")
-        lines = render_finding(first, subject(first, report))
-        lines[1:1] = [
-            line
-            for guess in (kin if others else [])
-            for line in wrap(f"{guess.id}: {guess.summary}", f"{_MARGIN}- ")
-        ]
-        blocks.append(lines)
+            heading, *rest = render_finding(replace(first, id="one of these", summary=""), about)
+            guesses = (wrap(f"{guess.id}: {guess.summary}", f"{_MARGIN}- ") for guess in kin)
+            blocks.append([heading, *chain.from_iterable(guesses), *rest])
+        else:
+            blocks.append(render_finding(first, about))
     return blocks
 
 
 def _set_aside(report: Report) -> list[str]:
-    messages = report.evidence.text.messages if report.evidence.text else []
-    return [
-        line
-        for message in messages
-        if message.kind in CATALOG and (why := CATALOG[message.kind].harmless)
-        for line in wrap(f"Harmless: {why}. {message}", rest="  ")
-    ]
+    if not (text := report.evidence.text):
+        return []
+    known = ((CATALOG[one.kind].harmless, one) for one in text.messages if one.kind in CATALOG)
+    return wrap_each(f"Harmless: {why}. {message}" for why, message in known if why)
 
 
 def paint(word: str, meaning: str) -> str:
@@ -117,6 +106,8 @@ def _headline(report: Report) -> list[str]:
     word = verdict_words(report)
     if evidence.request.jobs:
         facts = [jobs.headline(report), f"looked for {duration_text(evidence.seconds)}"]
+    elif report.watch:
+        facts = [f"watched for {duration_text(report.watch.seconds)}"]
     elif evidence.text and evidence.text.alone:
         counts = {"line": evidence.text.lines, "dump": evidence.text.dumps}
         read = [count_text(count, what) for what, count in counts.items() if count]
@@ -126,8 +117,10 @@ def _headline(report: Report) -> list[str]:
         facts.append(f"driver {version}")
     if cuda := got(evidence.driver.cuda_version):
         facts.append(f"CUDA {cuda_version_text(cuda)}")
-    remarks = [line for text in untested.sentences(report) for line in wrap(text, rest="  ")]
+    remarks = wrap_each(untested.sentences(report))
     meaning = "untested" if remarks and report.verdict == "healthy" else report.verdict
+    if report.watch and not evidence.request.active:
+        remarks = []  # nobody asked for a test, and the verdict's words say that there was none
     verdict = f"{escape_control(title(report))}: {paint(word, meaning)}"
     details = f"({escape_control(', '.join(facts))})"
     fits = len(click.unstyle(verdict)) + len(details) < WIDTH
@@ -135,6 +128,8 @@ def _headline(report: Report) -> list[str]:
 
 
 def _gpu_table(report: Report) -> list[str]:
+    if not report.gpus:
+        return []
     rows, skipped = [], {target.device: why for target, why in untested.untested(report).items()}
     for entry, gpu in zip(report.gpus, report.evidence.numbered_gpus, strict=True):
         name = (gpu.name or "?").removeprefix("NVIDIA ")
@@ -154,8 +149,9 @@ def _gpu_table(report: Report) -> list[str]:
     room = max(12, WIDTH - sum(others) - len("  unhealthy"))
     for row in rows:
         row[1] = row[1] if len(row[1]) <= room else f"{row[1][: room - 3]}..."
-        row[4] = paint(row[4], row[4])
-    return columns(rows, headers)
+    head, *lines = columns(rows, headers)
+    starts = (line.rpartition(" ") for line in lines)
+    return [head, *(f"{start} {paint(verdict, verdict)}" for start, _, verdict in starts)]
 
 
 def _row(
@@ -172,7 +168,7 @@ def _row(
         verdict = "untested" if verdict == "healthy" else verdict
         hint = f"{test} ({skipped.option})"
         test = hint if skipped.option and len(hint) <= _WIDEST_TEST else test
-    return [index, escape_control(name), used, escape_control(test), verdict]
+    return [index, escape_control(name), used, test, verdict]
 
 
 def _test_summary(device: Device, entry: GpuReport | MigReport) -> str:
@@ -208,9 +204,10 @@ def render_finding(finding: Finding, about: str) -> list[str]:
 def _not_checked(report: Report) -> list[str]:
     by_reason = defaultdict(list)
     for gap in report.not_checked:
-        by_reason[gap.why].append(gap.what)
+        if not gap.is_obvious:
+            by_reason[gap.why].append(gap.what)
     groups = (f"{', '.join(whats)} ({why})" for why, whats in by_reason.items())
-    return wrap(f"Not checked: {'; '.join(groups)}.", rest="  ")
+    return wrap(f"Not checked: {'; '.join(groups)}.", rest="  ") if by_reason else []
 
 
 def render_fleet(report: FleetReport) -> str:
@@ -219,9 +216,9 @@ def render_fleet(report: FleetReport) -> str:
         [f"{nodes}: {paint(fleet.verdict_words(report), report.verdict)} ({fleet.census(report)})"]
     ]
     blocks += [render_finding(found, fleet.about(found)) for found in report.findings]
-    blocks.append([line for remark in fleet.remarks(report) for line in wrap(remark, rest="  ")])
+    blocks.append(wrap_each(fleet.remarks(report)))
     lists = (("Healthy: ", report.healthy), ("Exclude: sbatch --exclude=", report.exclude))
     blocks.append(
         [f"{label}{shlex.quote(escape_control(hosts))}" for label, hosts in lists if hosts]
     )
-    return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
+    return paragraphs(blocks)

@@ -13,20 +13,20 @@ pytestmark = pytest.mark.core
 SCHEMA = json.loads((ROOT / "docs/report.schema.json").read_text())
 
 
-def test_a_healthy_run_is_a_row_a_gpu_and_one_line_of_gaps(machine):
+def test_a_healthy_run_is_a_row_a_gpu_and_what_was_proved(machine):
     machine.nccl(gpus=2)
     run = machine.run("check")
-    headline, table, passes, gaps = run.out.strip().split("\n\n")
+    headline, table, passes, *gaps = run.out.strip().split("\n\n")
     assert ": healthy (quick check" in headline
     assert [row.split()[0] for row in table.splitlines()] == ["GPU", "0", "1"]
     assert table.count("14.8 GiB verified") == 2
-    too_old = "pending repairs (the driver or pynvml is too old); "
-    expected = f"Not checked: {'' if hasattr(pynvml, 'nvmlDeviceGetRepairStatus') else too_old}"
-    assert " ".join(gaps.split()) == f"{expected}NVLink (not supported)."
+    too_old = ["Not checked: pending repairs (the driver or pynvml is too old)."]
+    assert gaps == ([] if hasattr(pynvml, "nvmlDeviceGetRepairStatus") else too_old)
     assert (run.code, run.err) == (0, "")
     assert passes.startswith("Proved on every SM: tensor cores (bf16,")
     assert passes.endswith("\nNCCL 2.28.9: a barrier and an all-reduce passed on 2 ranks.")
     assert len(machine.calls("cuInit")) == 1 + 2  # once for both GPUs, then once a rank
+    assert machine.check().gaps["NVLink"] == "not supported"
 
 
 def test_a_troubled_node_fits_80_columns_and_the_schema(machine, tmp_path):

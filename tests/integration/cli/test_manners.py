@@ -4,8 +4,8 @@ import click
 import pytest
 
 import gpudoctor
-from gpudoctor.cli.examples import EXAMPLES
 from gpudoctor.cli.group import group
+from gpudoctor.cli.help import EXAMPLES, GROUPS
 from tests.support.driving import ROOT
 
 slow = pytest.mark.slow
@@ -18,6 +18,15 @@ def test_each_help_ends_with_examples_that_parse(name):
     assert 2 <= len(EXAMPLES[name]) <= 3
     for example in EXAMPLES[name]:
         command.make_context(name, shlex.split(example.partition(">")[0])[1:])
+
+
+def test_the_help_groups_every_command_and_cuts_no_line():
+    text = " ".join(group.get_help(context := click.Context(group)).split())
+    assert sorted(group.list_commands(context)) == sorted(filter(None, EXAMPLES))
+    for heading, names in GROUPS.items():
+        summaries = (group.get_command(context, name).help.partition(".")[0] for name in names)
+        rows = (f"{name} {summary}." for name, summary in zip(names, summaries, strict=True))
+        assert f"{heading}: {' '.join(rows)}" in text
 
 
 @slow

@@ -57,8 +57,10 @@ def test_a_gpu_that_keeps_falling_off_the_bus_is_held_until_it_is_cleared(machin
     assert machine.explain(run.out).faults == run.faults
     assert machine.check().faults == {}
     shown = machine.run("history", "--history", file).out
-    assert "GPU 1 (0000:11:00.0): 3 episodes, repeat offender" in shown
-    assert shown.count("Xid 79") == 3 and "GPU 0 (0000:10:00.0): no episode" in shown
+    table, episodes = shown.split("\n\n")
+    assert [row.split("  ")[-1] for row in table.splitlines()[1:]] == ["0", "3, repeat offender"]
+    assert episodes.startswith(f"GPU 1 (0000:11:00.0, {machine.uuid(1)})\n")
+    assert episodes.count("Xid 79") == 3
     cleared = machine.run(*run.finding(REPEAT)["commands"][1].split()[1:])
     assert cleared.out.startswith("Cleared 3 episodes") and look(machine, file).faults == {}
 
@@ -69,7 +71,8 @@ def test_a_new_card_has_no_past(machine, file):
     fail_and_reboot(machine, file, 3)
     machine.set(serial=machine.serial + 500)
     assert look(machine, file).faults == {}
-    assert "A GPU that was replaced: 3" in machine.run("history", "--history", file).out
+    rows = machine.run("history", "--history", file).out.splitlines()
+    assert any(row.startswith("replaced") and row.endswith("3, repeat offender") for row in rows)
 
 
 def test_three_hours_part_episodes_and_cleared_lines_do_not_count_again(machine, file):
@@ -133,7 +136,7 @@ def test_the_policy_names_the_file_and_the_option_wins(machine, file):
     machine.env["GPUDOCTOR_POLICY"] = str(policy)
     assert machine.check("--history", "").code == 0 and not file.exists()
     assert machine.check().code == 0 and file.exists()
-    assert "no episode" in machine.run("history").out
+    assert machine.run("history").out.endswith("  0\n")
 
 
 @slow

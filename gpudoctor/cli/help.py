@@ -1,5 +1,10 @@
-"""What each --help ends with."""
+"""How --help groups the commands, and the examples that it ends with."""
 
+GROUPS = {
+    "Find and repair a fault": ["check", "fix", "explain", "faults"],
+    "Start and follow a job": ["run", "pick", "jobs", "watch"],
+    "Look after nodes": ["fleet", "policy", "history", "hook"],
+}
 EXAMPLES = {
     "": ["check", "fix", "run --count 1 -- python train.py"],
     "check": ["check", "check --level full --gpu 0", "check --lenient --report json:report.json"],
