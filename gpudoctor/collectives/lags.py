@@ -4,14 +4,11 @@ from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Mapping
 from typing import Generic, TypeVar
 
-from gpudoctor.model.collectives import Rank, Standing
+from gpudoctor.model.collectives import OPERATIONS, Rank, Standing
 from gpudoctor.model.record import record
 
 K = TypeVar("K", bound=Hashable)  # what tells one rank from another in every group
 MOST_NAMED = 64
-_SPELLINGS = {"allreduce": "all-reduce", "allgather": "all-gather", "alltoall": "all-to-all"}
-_SPELLINGS |= {"reducescatter": "reduce-scatter", "broadcast": "broadcast", "reduce": "reduce"}
-OPERATIONS = (*_SPELLINGS.values(), "barrier", "collective")
 
 
 @record
@@ -35,8 +32,7 @@ class Lag(Generic[K]):
 def operation_name(said: str) -> str:
     """One spelling for NCCL's and torch's."""
     bare = said.lower().replace("_", "")
-    known = (name for start, name in _SPELLINGS.items() if start in bare)
-    return "barrier" if "barrier" in bare else next(known, "collective")
+    return next((name for name in OPERATIONS if name.replace("-", "") in bare), "collective")
 
 
 def lag_in(operation: str, counts: Mapping[K, int], awaited: int | None = None) -> Lag[K] | None:

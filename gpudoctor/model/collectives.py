@@ -8,6 +8,11 @@ from gpudoctor.text.quote import Quote
 
 # Level: no rank waits for another. Joined: all are in one collective. Late: one makes all wait.
 StandingKind = Literal["level", "joined", "behind", "mismatch", "missing", "late"]
+# A name comes before any other that is part of it.
+OPERATIONS = (
+    *("barrier", "all-reduce", "all-gather", "all-to-all", "reduce-scatter", "broadcast"),
+    *("reduce", "collective"),
+)
 
 
 @record

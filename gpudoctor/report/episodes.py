@@ -37,6 +37,7 @@ def _table(gpus: list[KnownGpu], episodes: list[Episode], several_hosts: bool) -
 def _lines(episodes: list[Episode]) -> list[str]:
     lines = []
     for one in episodes:
-        remark = " (cleared)" if one.cleared else "" if one.is_error else " (noted)"
+        why_not_counted = "cleared" if one.cleared else "noted"
+        remark = "" if one.counts else f" ({why_not_counted})"
         lines += wrap(f"{one.date}  {one.fault}{remark}: {one.summary}", "  ", "    ")
     return lines

@@ -40,10 +40,11 @@ CATALOG: dict[str, Entry] = {
     **environment.MESSAGES,
     # The vaguest, which count only where nothing else is known.
     "nccl-warning": Entry(
-        ("NCCL WARN",), suspects=("nccl-failed",), decided_by=NCCL_CHECK, weight="note"
+        "NCCL WARN", suspects=("nccl-failed",), decided_by=NCCL_CHECK, weight="note"
     ),
     "nvml-other": Entry(
-        ("Failed to initialize NVML", "nvmlInit_v2_() INTERNAL ASSERT FAILED"),
+        "Failed to initialize NVML",
+        "nvmlInit_v2_() INTERNAL ASSERT FAILED",
         suspects=(
             "driver-not-loaded",
             "driver-library-mismatch",
@@ -52,70 +53,56 @@ CATALOG: dict[str, Entry] = {
         ),
     ),
     "nvml-call": Entry(
-        (Phrase("NVMLError_", r"[a-z]{4}", r"nvml\.", example="pynvml.NVMLError_InUse"),),
+        Phrase("NVMLError_", r"[a-z]{4}", r"nvml\.", example="pynvml.NVMLError_InUse"),
         meaning="An NVML call failed.",
     ),
     "nccl-other": Entry(
-        (
-            Phrase(
-                "NCCL error",
-                r"in:|[:(]",
-                example="NCCL error in: ProcessGroupNCCL.cpp:911, something new",
-            ),
+        Phrase(
+            "NCCL error",
+            r"in:|[:(]",
+            example="NCCL error in: ProcessGroupNCCL.cpp:911, something new",
         ),
         suspects=("nccl-failed",),
         decided_by=NCCL_WARNINGS,
     ),
     "cuda-other": Entry(
-        (
-            Phrase(
-                "CUDA error",
-                r"(?:\(.{0,200}?:\d{1,5}\))?:(?!noerror|none|0)[a-z]",
-                example="CUDA error: operation not permitted when capturing",
-            ),
-            Phrase(
-                "cudaError",
-                r"(?P<name>(?!notready)[a-z]{4})",
-                r"(?<!ctxretain)[:(=,]|failedwith|returned",
-                example="cudaMalloc failed: cudaErrorStreamCaptureInvalidated",
-            ),
-            Phrase("CUDA driver error", r":[a-z]", example="CUDA driver error: invalid argument"),
-            Phrase("Cuda failure", r"[:a-z]", example="Cuda failure 'operation not supported'"),
+        Phrase(
+            "CUDA error",
+            r"(?:\(.{0,200}?:\d{1,5}\))?:(?!noerror|none|0)[a-z]",
+            example="CUDA error: operation not permitted when capturing",
         ),
+        Phrase(
+            "cudaError",
+            r"(?P<name>(?!notready)[a-z]{4})",
+            r"(?<!ctxretain)[:(=,]|failedwith|returned",
+            example="cudaMalloc failed: cudaErrorStreamCaptureInvalidated",
+        ),
+        Phrase("CUDA driver error", r":[a-z]", example="CUDA driver error: invalid argument"),
+        Phrase("Cuda failure", r"[:a-z]", example="Cuda failure 'operation not supported'"),
         suspects=("cuda-failed",),
     ),
     # Not faults, but facts that a rule may want.
     "nccl-version": Entry(
-        (
-            Phrase(
-                "NCCL version",
-                r"(?P<version>2\.\d{1,2}\.\d)",
-                example="NCCL version 2.21.5+cuda12.4",
-            ),
+        Phrase(
+            "NCCL version", r"(?P<version>2\.\d{1,2}\.\d)", example="NCCL version 2.21.5+cuda12.4"
         )
     ),
     "gpu-output": Entry(
-        (
-            *("NCCL INFO", "NVIDIA-SMI", "NVRM:", "nvidia-peermem", "NVSwitch", "multicast team"),
-            "CUDA used to build PyTorch",
-        )
+        *("NCCL INFO", "NVIDIA-SMI", "NVRM:", "nvidia-peermem", "NVSwitch", "multicast team"),
+        "CUDA used to build PyTorch",
     ),
-    "plugin-registered": Entry(("Registered device plugin for 'nvidia.com",)),
+    "plugin-registered": Entry("Registered device plugin for 'nvidia.com"),
     # A test that passed, or a program that found its GPU.
     "gpu-at-work": Entry(
-        (
-            *("Avg bus bandwidth", "Out of bounds values : 0 OK", "CUDA Device Query", "GPU 0: OK"),
-            *("Created device /job:", "physical_device:GPU", "Found device 0 with properties"),
-            *("CudaDevice(id=", "GpuDevice(id=", "cuda(id=", "ggml_cuda_init: found"),
-            *("CUDA available: True", "GPU available: True", "device='cuda:", "Using device: cuda"),
-            *("GPU Compute Capability", "PASSED TensorRT", "CUDA Bandwidth Test", "using CUDA"),
-            *("selected for this run", "layers to GPU", "CUDA0 KV buffer", "CUDA API (CUDA"),
-            *("Collecting metrics for GPU", "| GPU0: Pass", "Device 0 Compute Capability"),
-            *("Init CUDA: CPU +", "Using acceleration for", "Using CUDA device"),
-            Phrase(
-                "cuda.is_available()", r"\)?:?true", example=">>> torch.cuda.is_available()\nTrue"
-            ),
-        )
+        *("Avg bus bandwidth", "Out of bounds values : 0 OK", "CUDA Device Query", "GPU 0: OK"),
+        *("Created device /job:", "physical_device:GPU", "Found device 0 with properties"),
+        *("CudaDevice(id=", "GpuDevice(id=", "cuda(id=", "ggml_cuda_init: found"),
+        *("CUDA available: True", "GPU available: True", "device='cuda:", "Using device: cuda"),
+        *("GPU Compute Capability", "PASSED TensorRT", "CUDA Bandwidth Test", "using CUDA"),
+        *("selected for this run", "layers to GPU", "CUDA0 KV buffer", "CUDA API (CUDA"),
+        *("Collecting metrics for GPU", "| GPU0: Pass", "Device 0 Compute Capability"),
+        *("Init CUDA: CPU +", "Using acceleration for", "Using CUDA device"),
+        Phrase("cuda.is_available()", r"\)?:?true", example=">>> torch.cuda.is_available()\nTrue"),
     ),
 }
 VAGUE = ("nccl-other", "cuda-other", "nvml-other", "hook-failed", "rank-late")

@@ -22,23 +22,34 @@ class Decider(NamedTuple):
     lead: str = ""  # the words before it, where the usual ones will not do
 
 
-class Entry(NamedTuple):
-    phrases: tuple[str | Phrase, ...]
-    # What it shows: a code that the live check also meets, or a fault, or one of several faults.
-    cuda: int | None = None
-    nvml: int | None = None
-    fault: str = ""
-    suspects: tuple[str, ...] = ()
-    # Other faults print it too, so that its `fault` is only the usual one and is never confirmed.
-    # A message with `suspects` is a symptom as well. Every other message decides.
-    is_a_symptom: bool = False
-    decided_by: Decider = Decider("gpudoctor check")  # what tells a symptom's causes apart
-    unless: tuple[str, ...] = ()  # kinds of message beside which it says nothing
-    harmless: str = ""  # or why it is no fault
-    meaning: str = ""  # where it says more than its fault's title
-    weight: Weight = "fatal"
-    about_gpus: bool = True
-    recovers: bool = False  # the program has got over the CUDA errors above it
+_CHECK = Decider("gpudoctor check")
+
+
+class Entry:
+    def __init__(
+        self,
+        *phrases: str | Phrase,
+        # What it shows: a code that the live check also meets, a fault, or one of several faults.
+        cuda: int | None = None,
+        nvml: int | None = None,
+        fault: str = "",
+        suspects: tuple[str, ...] = (),
+        # Other faults print it too, so its `fault` is only the usual one and is never confirmed.
+        # A message with `suspects` is a symptom as well. Every other message decides.
+        is_a_symptom: bool = False,
+        decided_by: Decider = _CHECK,  # what tells a symptom's causes apart
+        unless: tuple[str, ...] = (),  # kinds of message beside which it says nothing
+        harmless: str = "",  # or why it is no fault
+        meaning: str = "",  # where it says more than its fault's title
+        weight: Weight = "fatal",
+        about_gpus: bool = True,
+        recovers: bool = False,  # the program has got over the CUDA errors above it
+    ) -> None:
+        self.phrases, self.cuda, self.nvml = phrases, cuda, nvml
+        self.fault, self.suspects, self.is_a_symptom = fault, suspects, is_a_symptom
+        self.decided_by, self.unless, self.harmless = decided_by, unless, harmless
+        self.meaning, self.weight = meaning, weight
+        self.about_gpus, self.recovers = about_gpus, recovers
 
     @property
     def faults(self) -> tuple[str, ...]:

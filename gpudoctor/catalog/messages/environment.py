@@ -104,4 +104,4 @@ _SIGNS: dict[str, tuple[str | Phrase, ...]] = {
     ),
     "names-cuda": ("CUDA", "cuDNN", "NCCL", "NVIDIA", "cuBLAS"),
 }
-MESSAGES = {kind: Entry(phrases, about_gpus=False) for kind, phrases in _SIGNS.items()}
+MESSAGES = {kind: Entry(*phrases, about_gpus=False) for kind, phrases in _SIGNS.items()}

@@ -84,20 +84,19 @@ _REASONS: dict[str, tuple[str, tuple[str | Phrase, ...]]] = {
         ("is already bound to vfio-pci", "is already bound to pci-stub"),
     ),
 }
-MESSAGES = {kind: Entry(phrases, harmless=why) for kind, (why, phrases) in _REASONS.items()}
+MESSAGES = {kind: Entry(*phrases, harmless=why) for kind, (why, phrases) in _REASONS.items()}
 MESSAGES["retried"] = Entry(
-    ("retrying without pipeline parallelism", "retrying with tiled VAE"),
+    "retrying without pipeline parallelism",
+    "retrying with tiled VAE",
     harmless="it tries again with less memory",
     recovers=True,
 )
 # Ollama tries each CUDA library that it finds, until one works.
 MESSAGES["ollama-found-gpu"] = Entry(
-    (
-        Phrase(
-            "inference compute",
-            r".{0,60}library=cuda",
-            example='msg="inference compute" id=GPU-1 library=cuda',
-        ),
+    Phrase(
+        "inference compute",
+        r".{0,60}library=cuda",
+        example='msg="inference compute" id=GPU-1 library=cuda',
     ),
     recovers=True,
 )

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from functools import partial
 
 from gpudoctor.catalog.kernel_events import Event
-from gpudoctor.collectives.lags import OPERATIONS
 from gpudoctor.diagnosis.citation import citations, cite
 from gpudoctor.diagnosis.context import Context
 from gpudoctor.diagnosis.jobs.state import (
@@ -17,7 +16,7 @@ from gpudoctor.diagnosis.jobs.state import (
     trouble_of,
 )
 from gpudoctor.diagnosis.rule import Claim, Claims
-from gpudoctor.model.collectives import Rank, Standing
+from gpudoctor.model.collectives import OPERATIONS, Rank, Standing
 from gpudoctor.model.jobs import LiveJob, Member
 from gpudoctor.model.report import THE_JOB, Finding
 from gpudoctor.text.units import count_text, duration_text, list_text

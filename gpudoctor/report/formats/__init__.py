@@ -27,8 +27,8 @@ def load(form: str) -> Format:
 
 def render(report: "Report | FleetReport", form: str) -> str:
     """A table comes with its colours."""
-    from gpudoctor.model.fleet import FleetReport
+    from gpudoctor.model.report import Report
 
-    if isinstance(report, FleetReport):
-        return load(form).render_fleet(report)
-    return load(form).render(report)
+    if isinstance(report, Report):
+        return load(form).render(report)
+    return load(form).render_fleet(report)

@@ -4,20 +4,23 @@ import shlex
 from collections import defaultdict
 from dataclasses import replace
 from itertools import chain, groupby
+from typing import TYPE_CHECKING
 
 import click
 
 from gpudoctor.catalog.messages import CATALOG
-from gpudoctor.model.fleet import FleetReport
 from gpudoctor.model.gpu import Device
 from gpudoctor.model.readings import got
 from gpudoctor.model.report import Finding, GpuReport, MigReport, Report
 from gpudoctor.model.watch import Watched
-from gpudoctor.report import fleet, jobs, untested, watched
+from gpudoctor.report import jobs, untested, watched
 from gpudoctor.report.figures import figure_tables, passes
 from gpudoctor.report.wording import next_step, notes, subject, title, verdict_words
 from gpudoctor.text.terminal import WIDTH, columns, escape_control, paragraphs, wrap, wrap_each
 from gpudoctor.text.units import GIB, count_text, cuda_version_text, duration_text, size_text
+
+if TYPE_CHECKING:
+    from gpudoctor.model.fleet import FleetReport
 
 _COLOURS = {
     **dict.fromkeys(("unhealthy", "error"), "red"),
@@ -112,7 +115,8 @@ def _headline(report: Report) -> list[str]:
         counts = {"line": evidence.text.lines, "dump": evidence.text.dumps}
         read = [count_text(count, what) for what, count in counts.items() if count]
         facts = [f"{' and '.join(read) or '0 lines'} read"]
-        facts += [count_text(len(evidence.gpus), "GPU")] if evidence.gpus else []
+        if evidence.gpus:
+            facts.append(count_text(len(evidence.gpus), "GPU"))
     if version := got(evidence.driver.version):
         facts.append(f"driver {version}")
     if cuda := got(evidence.driver.cuda_version):
@@ -210,7 +214,9 @@ def _not_checked(report: Report) -> list[str]:
     return wrap(f"Not checked: {'; '.join(groups)}.", rest="  ") if by_reason else []
 
 
-def render_fleet(report: FleetReport) -> str:
+def render_fleet(report: "FleetReport") -> str:
+    from gpudoctor.report import fleet  # a check need not wait for this import
+
     nodes = count_text(len(report.nodes), "node")
     blocks = [
         [f"{nodes}: {paint(fleet.verdict_words(report), report.verdict)} ({fleet.census(report)})"]

@@ -43,12 +43,13 @@ class Mma(Step):
         self.results, self.operations = 4 * self._d, 4 * 2 * m * 8 * k
 
     def ptx(self) -> list[str]:
-        return [
-            f"{self._instruction()} {d}, {_vector('%w', _turned(product & 2, self._a))}, "
-            f"{_vector('%w', [4 + n for n in _turned(product % 2 * 2, self._b)])}, {d};"
-            for product in range(self.results // self._d)
-            for d in [_vector("%d", list(range(product * self._d, (product + 1) * self._d)))]
-        ]
+        lines = []
+        for product in range(self.results // self._d):
+            a = _vector("%w", _turned(product & 2, self._a))
+            b = _vector("%w", [4 + n for n in _turned(product % 2 * 2, self._b)])
+            d = _vector("%d", list(range(product * self._d, (product + 1) * self._d)))
+            lines.append(f"{self._instruction()} {d}, {a}, {b}, {d};")
+        return lines
 
     def _instruction(self) -> str:
         types = f"{self._sum}.{self._source}.{self._source}.{self._sum}"
@@ -66,14 +67,12 @@ class DoubleMma(Mma):
         self.results = 16
 
     def ptx(self) -> list[str]:
-        return _on_doubles(
-            8,
-            [
-                f"{self._instruction()} {d}, {{%x{product // 2}}}, {{%x{2 + product % 2}}}, {d};"
-                for product in range(4)
-                for d in [_vector("%y", [2 * product, 2 * product + 1])]
-            ],
-        )
+        lines = []
+        for product in range(4):
+            a, b = f"{{%x{product // 2}}}", f"{{%x{2 + product % 2}}}"
+            d = _vector("%y", [2 * product, 2 * product + 1])
+            lines.append(f"{self._instruction()} {d}, {a}, {b}, {d};")
+        return _on_doubles(8, lines)
 
 
 class VoltaMma(Mma):
