@@ -3,6 +3,7 @@
 import json
 import re
 import subprocess
+import sys
 import tempfile
 from typing import Any, NamedTuple
 
@@ -76,7 +77,8 @@ class Gate:
         if first.status == 2:
             raise pytest.UsageError(f"gpudoctor: {first.text.removeprefix('Error: ')}")
         if first.status and first.report.get("verdict") not in NO_ERROR:  # untested stops nothing
-            pytest.exit(f"gpudoctor: no test was run.\n\n{first.text}", NOT_STARTED)
+            print(first.text, file=sys.stderr)  # pytest would show it twice as the reason
+            pytest.exit("gpudoctor: no test was run.", NOT_STARTED)
         self._header = first.text if first.report["findings"] else first.text.partition("\n")[0]
         self._free = [
             _free_bytes(seen)

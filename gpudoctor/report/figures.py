@@ -61,7 +61,9 @@ def _table(report: Report, group: Mapping[str, tuple[str, float | None]]) -> lis
 
 def passes(report: Report) -> list[str]:
     """What passed beyond the table. A failure has a finding to speak for it."""
-    evidence, lines = report.evidence, _proved(report)
+    evidence, lines = report.evidence, []
+    if report.verdict != "unhealthy":  # beside an error, the list of units only distracts
+        lines += _proved(report)
     nccl, torch = evidence.nccl, evidence.torch
     if nccl and nccl.attempts and nccl.attempts[0].passed:
         rate = nccl.attempts[0].bus_bandwidth

@@ -45,9 +45,18 @@ def judges(fault, severity="error"):
     return decorate
 
 
+def faults_in(evidence):
+    """Each finding's fault, severity and subject."""
+    return [(one.id, one.severity, one.subject) for one in diagnose_strictly(evidence).findings]
+
+
+def gaps_in(evidence):
+    return {gap.what: gap.why for gap in diagnose(evidence).not_checked}
+
+
 def all_cases():
-    for file in (ROOT / "tests/unit/diagnosis/rules").glob("test_*.py"):
-        import_module(f"tests.unit.diagnosis.rules.{file.stem}")
+    for file in (ROOT / "tests/unit/diagnosis").glob("*/test_*.py"):
+        import_module(f"tests.unit.diagnosis.{file.parent.name}.{file.stem}")
     unique = {
         arrange.__qualname__: (fault, severity, arrange) for fault, severity, arrange in CASES
     }

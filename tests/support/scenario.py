@@ -6,6 +6,8 @@ then returns the run. Each decorator asserts the whole set of findings, so none 
 
 from functools import wraps
 
+from gpudoctor.diagnosis.subjects import RULES
+
 
 def _scenario(expected, verdict=None):
     expected = {fault.replace("_", "-"): severity for fault, severity in expected.items()}
@@ -36,4 +38,6 @@ def fires(fault, severity="error", verdict=None, **others):
 
 def spares(*faults, verdict=None, **others):
     """A look-alike of these faults. It is healthy, unless other findings are named."""
+    assert set(faults) <= set(RULES), "a misspelt fault could never fire"
+    assert not set(faults) & {name.replace("_", "-") for name in others}
     return _scenario(others, verdict)

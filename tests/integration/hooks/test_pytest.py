@@ -55,7 +55,7 @@ def test_one_check_serves_the_markers(machine, tmp_path, options):
 def test_a_bad_gpu_stops_it_with_a_code_of_its_own(machine, tmp_path, options):
     machine.set(ecc_uncorrected=1)
     code, said = run_pytest(machine, tmp_path, TESTS, "--gpudoctor", *options)
-    assert code == 125 and "ERROR  ecc-uncorrectable" in said and "passed" not in said
+    assert code == 125 and said.count("ERROR  ecc-uncorrectable") == 1 and "passed" not in said
 
 
 @slow

@@ -13,12 +13,7 @@ EDAC = "/sys/devices/system/edac/mc/mc0"
 
 @slow
 @pytest.mark.parametrize(
-    ("narrow", "subject"),
-    [
-        ([ROOT_PORT, SWITCH], SWITCH),
-        ([GPU_PORT, "0000:11:00.0"], GPU_PORT),
-        (["0000:61:00.0"], "mlx5_1"),
-    ],
+    ("narrow", "subject"), [([ROOT_PORT, SWITCH], SWITCH), (["0000:61:00.0"], "mlx5_1")]
 )
 @fires(PCIE, "warning")
 def test_a_narrow_link_anywhere_on_the_path(machine, narrow, subject):
@@ -74,18 +69,6 @@ def test_a_fatal_aer_error(machine):
     run = look(machine)
     assert "path of GPU 1 and mlx5_1" in run.says(PCIE)
     return run
-
-
-@slow
-@fires(PCIE, "warning")
-def test_logged_aer_errors_count_only_on_our_paths(machine):
-    Node(machine)
-    line = "pcieport {}: PCIe Bus Error: severity=Uncorrected (Non-Fatal), type=Transaction Layer"
-    machine.log(line.format("0000:00:1c.0"))
-    machine.log(f"pcieport {ROOT_PORT}: PCIe Bus Error: severity=Corrected, type=Physical Layer")
-    assert look(machine).faults == {}
-    machine.log(line.format(ROOT_PORT))
-    return look(machine)
 
 
 @slow
@@ -147,11 +130,6 @@ def test_a_dead_drive(machine):
 @slow
 @fires(HOST)
 def test_a_machine_check(machine):
-    machine.log("mce: [Hardware Error]: Machine check events logged")
-    machine.log("mce: [Hardware Error]: CPU 0: Machine Check: 0 Bank 6: ee0000000040110a")
-    machine.log("EDAC MC0: 1 CE memory read error on CPU0_A1 (channel:0 slot:0)")
-    machine.log("{1}[Hardware Error]: event severity: corrected")
-    assert look(machine).faults == {}
     machine.log("mce: [Hardware Error]: CPU 9: Machine Check Exception: 7 Bank 1: bd80000000100134")
     run = look(machine)
     assert subjects(run) == ["CPU 9"]

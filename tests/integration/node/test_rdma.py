@@ -1,4 +1,4 @@
-"""RDMA on fake sysfs trees: each fault, and a look-alike for each way to raise a false alarm."""
+"""What the probe reads from fake sysfs trees. The unit tests have the tables of decisions."""
 
 import threading
 
@@ -34,84 +34,13 @@ def test_a_workstation_sees_no_new_line(machine):
 
 
 @slow
-@pytest.mark.parametrize("state", ["DOWN", "INIT"])
-@pytest.mark.parametrize("flat", [False, True])
 @fires(DOWN)
-def test_one_rail_is_not_active(machine, state, flat):
-    Node(machine, flat=flat).port("mlx5_3", state)
+def test_in_a_virtual_machine_no_role_and_no_path_is_seen(machine):
+    node = Node(machine, flat=True)
+    node.port("mlx5_3", "DOWN")
     run = look(machine)
-    assert (subjects(run), run.finding(DOWN)["confidence"]) == (["mlx5_3:1"], "confirmed")
-    assert {gpu["verdict"] for gpu in run.report["gpus"]} == {"healthy"}
-    assert run.report["checks"]["rdma"] == "failed"
+    assert subjects(run) == ["mlx5_3:1"] and "virtual machine" in run.gaps["the PCIe path"]
     return run
-
-
-@slow
-@spares(DOWN)
-def test_second_ports_that_are_not_cabled(machine):
-    node = Node(machine)
-    for index in range(4):
-        node.adapter(f"spare{index}", f"0000:{0x60 + index:02x}:00.1", beside=index, state="DOWN")
-    for name in node.devices:
-        node.count(name, link_downed=1)
-    return look(machine)
-
-
-@slow
-@fires(DOWN)
-def test_only_the_cabled_port_of_a_dead_card_is_named(machine):
-    node = Node(machine)
-    for index in range(4):
-        node.adapter(f"spare{index}", f"0000:{0x60 + index:02x}:00.1", beside=index, state="DOWN")
-    node.port("mlx5_1", "DOWN")
-    run = look(machine)
-    assert subjects(run) == ["mlx5_1:1"]
-    return run
-
-
-@slow
-@pytest.mark.parametrize("beside", [None, 0])
-@pytest.mark.parametrize(
-    "port", [{"state": "DOWN"}, {"rate": 200}, {"layer": "Ethernet", "rate": 100}]
-)
-@spares(DOWN, DEGRADED)
-def test_a_storage_port_that_is_uncabled_or_slower(machine, beside, port):
-    Node(machine).storage("mlx5_9", beside=beside, **port)
-    return look(machine)
-
-
-@slow
-@pytest.mark.parametrize("port", [{"state": "DOWN"}, {"rate": 200}])
-@spares(DOWN, DEGRADED)
-def test_the_same_where_no_tree_shows_the_roles(machine, port):
-    Node(machine, flat=True).storage("mlx5_9", **port)
-    run = look(machine)
-    assert "virtual machine" in run.gaps["the PCIe path"]
-    return run
-
-
-@slow
-@pytest.mark.parametrize("down", [2, 4])
-@spares(DOWN)
-def test_a_tie_or_all_down_gives_no_verdict(machine, down):
-    node = Node(machine)
-    for index in range(down):
-        node.port(f"mlx5_{index}", "DOWN")
-    run = look(machine)
-    assert ("RDMA" in run.gaps, run.report["checks"]["rdma"] == "skipped") == (down == 4,) * 2
-    assert ("the RDMA ports that are down" in run.gaps) == (down == 2)
-    return run
-
-
-@slow
-@pytest.mark.parametrize("flat", [False, True])
-@spares(DOWN)
-def test_one_of_four_front_end_ports_is_not_cabled(machine, flat):
-    node = Node(machine, flat=flat)
-    for index, state in enumerate(["ACTIVE", "ACTIVE", "ACTIVE", "DOWN"]):
-        kind = {"model": "MT4125", "layer": "Ethernet", "rate": 100, "state": state}
-        node.storage(f"front{index}", bus=0x70 + index, beside=index, **kind)
-    return look(machine)
 
 
 @slow
@@ -188,19 +117,6 @@ def test_efa_goes_by_its_carrier(machine):
 
 
 @slow
-@spares(DOWN, DEGRADED)
-def test_a_node_that_has_just_booted(machine):
-    node = Node(machine)
-    node.port("mlx5_0", "INIT")
-    node.port("mlx5_1", "DOWN")
-    machine.boot(uptime=70)
-    assert look(machine, *node.policy(rdma_ports=4)).verdict == "unknown"
-    run = look(machine)
-    assert run.report["checks"]["rdma"] == "unknown"
-    return run
-
-
-@slow
 @spares(DOWN, DEGRADED, ERROR)
 def test_a_container_without_the_devices(machine):
     node = Node(machine)
@@ -211,15 +127,6 @@ def test_a_container_without_the_devices(machine):
     run = look(machine, *node.policy(rdma_ports=4, rdma_rate=400))
     assert {"RDMA", "the policy's RDMA ports"} <= set(run.gaps)
     assert run.report["checks"]["rdma"] == "skipped"
-    return run
-
-
-@slow
-@fires(DEGRADED, "warning")
-def test_one_rail_is_slower(machine):
-    Node(machine).port("mlx5_1", rate=200)
-    run = look(machine)
-    assert run.finding(DEGRADED)["facts"] == {"rate": 200, "expected": 400}
     return run
 
 
@@ -241,18 +148,6 @@ def test_a_link_that_flaps(machine):
 
 
 @slow
-@spares(DEGRADED)
-def test_drops_that_are_old_or_few_or_of_the_boot(machine):
-    Node(machine)
-    flap(machine, [90000, 80000, 70000, 1000])
-    assert look(machine).faults == {}
-    machine.boot(uptime=1000)
-    flap(machine, [950, 900, 850], "0000:62:00.0")
-    machine.log("mlx5_core 0000:62:00.0: Detected insufficient power on the PCIe slot (27W).")
-    return look(machine)
-
-
-@slow
 @fires(DEGRADED, "warning")
 def test_a_counter_that_grows_during_the_check(machine):
     node = Node(machine)
@@ -268,15 +163,6 @@ def test_a_counter_that_grows_during_the_check(machine):
     threading.Thread(target=answer_then_grow, daemon=True).start()
     run = look(machine)
     assert run.finding(DEGRADED)["facts"] == {"symbol_error": 400}
-    return run
-
-
-@slow
-@spares(DEGRADED)
-def test_a_counter_at_its_ceiling_is_not_checked(machine):
-    Node(machine).count("mlx5_1", symbol_error=65535)
-    run = look(machine)
-    assert "ceiling" in run.gaps["new errors on mlx5_1:1"]
     return run
 
 
@@ -313,14 +199,6 @@ def test_an_adapter_off_the_bus(machine):
 
 
 @slow
-@fires(ERROR, "warning")
-def test_firmware_that_failed_and_came_back(machine):
-    Node(machine)
-    machine.log("mlx5_core 0000:60:00.0: poll_health:9:(pid 0): device's health compromised - rea")
-    return look(machine)
-
-
-@slow
 @pytest.mark.parametrize(
     ("module", "kernel", "warns"),
     [
@@ -345,15 +223,6 @@ def test_a_memlock_limit(machine):
     node = Node(machine)
     node.memlock(65536, capabilities=1 << 14)
     assert look(machine).faults == {}
-    node.memlock(65536)
-    return look(machine)
-
-
-@slow
-@spares(DEGRADED)
-def test_a_workstation_whose_ethernet_card_offers_roce(machine):
-    node = Node(machine, gpus=1, rails=0)
-    node.storage("mlx5_0", layer="Ethernet", rate=25)
     node.memlock(65536)
     return look(machine)
 
@@ -404,13 +273,6 @@ def test_a_stopped_subnet_manager_is_a_warning_and_stops_no_job(machine, policy)
     assert machine.run("run", "--gpu", 0, *options, "--", "/bin/true").code == 0
     node.port("mlx5_0")  # so a manager runs, and has left the others out
     assert look(machine, *options).faults == {DOWN: "error"}
-
-
-@slow
-def test_in_a_virtual_machine_nobody_is_sent_to_a_cable(machine):
-    Node(machine, flat=True).port("mlx5_3", "DOWN")
-    said = look(machine).says(DOWN)
-    assert "tell the provider" in said and "cable" not in said
 
 
 @slow

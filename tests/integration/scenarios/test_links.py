@@ -82,7 +82,7 @@ def test_a_model_that_is_sold_with_fewer_links(machine):
 
 
 @slow
-@spares("nvlink-error", nvlink_error="info")
+@fires("nvlink-error", "info")
 def test_a_virtual_machine_with_one_gpu_of_a_board(machine):
     board(machine, gpus=1, nvlinks_inactive=18)
 

@@ -1,5 +1,3 @@
-"""Lost GPUs, memory errors, links, heat and Xids."""
-
 from gpudoctor.model.gpu import (
     POWER_BRAKE,
     Ecc,
@@ -9,41 +7,11 @@ from gpudoctor.model.gpu import (
     PcieLink,
     RetiredPages,
 )
-from gpudoctor.model.host import PciGpu
 from gpudoctor.model.readings import Unavailable
 from gpudoctor.model.results import ComputeResult, UnitResult
 from gpudoctor.text.units import DAY, GIB
 from tests.support.evidence import log, untested, xid
 from tests.support.rules import judges
-
-
-@judges("gpu-fell-off-bus")
-def test_lost_and_merely_closed_to_us(evidence, gpu):
-    gpu.answered = Unavailable("lost", "GPU is lost", 15)
-    yield
-    gpu.answered = Unavailable("denied", "Insufficient Permissions", 4)
-
-
-@judges("gpu-init-failed")
-def test_a_failed_start_of_our_gpu_and_another_tenants(evidence, gpu):
-    log(evidence, "NVRM: GPU 0000:3b:00.0: RmInitAdapter failed! (0x22:0x56:762)")
-    yield
-    evidence.host.slurm_job = True
-
-
-@judges("gpu-missing")
-def test_an_unlisted_card_and_a_passed_through_one(evidence, gpu):
-    evidence.host.pci.append(PciGpu("0000:3b:00.0", "nvidia"))
-    yield
-    evidence.host.pci[-1].driver = "vfio-pci"
-
-
-@judges("reset-required")
-def test_a_request_and_one_that_was_withdrawn(evidence, gpu):
-    xid(evidence, 154, "GPU recovery action changed from 0x0 (None) to 0x1 (GPU Reset Required)")
-    untested(evidence)
-    yield
-    xid(evidence, 154, "GPU recovery action changed from 0x1 (GPU Reset Required) to 0x0 (None)")
 
 
 @judges("ecc-uncorrectable")

@@ -1,5 +1,3 @@
-"""NCCL on one machine."""
-
 from gpudoctor.model.nccl import Attempt, Nccl, NcclRank
 from gpudoctor.text.units import GIB, MIB
 from tests.support.rules import judges

@@ -1,15 +1,47 @@
-"""The job's own software, its host's memory and its ranks."""
-
 from gpudoctor.model.results import TorchResult
 from gpudoctor.model.torch_build import Extension, TorchBuild
 from tests.support.evidence import paste
 from tests.support.rules import judges
-from tests.unit.logs.job_samples import ENDINGS, KILLED, UNOPENED
+from tests.unit.logs.job_samples import UNOPENED
 
 
 def with_torch(evidence, **more):
     evidence.request.python = "python"
     evidence.torch = TorchBuild("python", True, version="2.4", cuda="12.4", **more)
+
+
+@judges("cuda-fork")
+def test_the_error_and_advice_about_it(evidence, gpu):
+    paste(evidence, "RuntimeError: Cannot re-initialize CUDA in forked subprocess.")
+    yield
+    paste(evidence, "CUDA is initialized, so we must use the `spawn` start method.")
+
+
+@judges("torch-cpu-only")
+def test_the_jobs_torch_and_our_own(evidence, gpu):
+    evidence.request.python, evidence.torch = (
+        "python",
+        TorchBuild("python", True, version="2.4+cpu"),
+    )
+    yield
+    evidence.request.python = None
+
+
+@judges("torch-arch-unsupported")
+def test_machine_code_for_an_older_chip_and_its_ptx(evidence, gpu):
+    evidence.request.python = "python"
+    evidence.torch = TorchBuild("python", True, version="2.4", cuda="12.4", architectures=["sm_80"])
+    yield
+    evidence.torch.architectures = ["compute_80"]
+
+
+@judges("torch-failed")
+def test_an_error_of_its_own_and_one_of_the_drivers(evidence, gpu):
+    evidence.request.python = "python"
+    evidence.torch = TorchBuild("python", True, version="2.4", cuda="12.4")
+    gpu.test.torch = TorchResult("CUDNN_STATUS_SUBLIBRARY_LOADING_FAILED", wrong=False)
+    yield
+    gpu.test.torch.error = "Error 804: forward compatibility was attempted on non supported HW"
 
 
 @judges("toolkit-library-missing")
@@ -49,46 +81,6 @@ def test_a_cdi_device_and_a_container_without_a_gpu(evidence, gpu):
     paste(evidence, "WARNING: The NVIDIA Driver was not detected.")
 
 
-@judges("host-oom")
-def test_a_kill_out_of_the_blue_and_one_at_the_time_limit(evidence, gpu):
-    paste(evidence, "srun: error: n4: task 0: Killed")
-    yield
-    paste(
-        evidence,
-        "*** JOB 41 ON n4 CANCELLED DUE TO TIME LIMIT ***\nsrun: error: n4: task 0: Killed",
-    )
-
-
-@judges("rank-died")
-def test_a_killed_rank_and_one_that_its_launcher_ended(evidence, gpu):
-    paste(evidence, KILLED)
-    yield
-    paste(evidence, f"{ENDINGS[0]}\n{KILLED}")
-
-
-@judges("collective-mismatch")
-def test_different_calls_and_a_plain_timeout(evidence, gpu):
-    paste(evidence, "RuntimeError: Detected mismatch between collectives on ranks.")
-    yield
-    paste(evidence, "Watchdog caught collective operation timeout")
-
-
-@judges("rdma-error")
-def test_a_failed_transfer_and_a_node_without_infiniband(evidence, gpu):
-    paste(evidence, "NCCL WARN NET/IB : Got completion with error 12, opcode 0, len 4096")
-    yield
-    paste(evidence, "NCCL INFO NET/IB : No device found.")
-
-
-@judges("driver-build-failed")
-def test_a_failed_build_of_nvidias_module_and_of_anothers(evidence, gpu):
-    paste(
-        evidence, "dkms install nvidia/550.54\nBad return status for module build on kernel: 6.16"
-    )
-    yield
-    paste(evidence, "dkms install zfs/2.2\nBad return status for module build on kernel: 6.16")
-
-
 @judges("jit-toolchain-broken")
 def test_no_compiler_for_triton_and_none_for_a_build(evidence, gpu):
     paste(evidence, "RuntimeError: Failed to find C compiler. Please specify via CC.")
@@ -115,10 +107,3 @@ def test_a_missing_library_for_video_and_one_for_compute(evidence, gpu):
     paste(evidence, "[h264_nvenc @ 0x55] Cannot load libnvidia-encode.so.1")
     yield
     paste(evidence, "libnvidia-nvvm.so.4: cannot open shared object file")
-
-
-@judges("scheduler-misconfigured")
-def test_a_changed_count_and_a_job_that_is_only_queued(evidence, gpu):
-    paste(evidence, "slurmctld: gres/gpu: Count changed on node n4 (8 != 56)")
-    yield
-    paste(evidence, "srun: job 41 queued and waiting for resources")

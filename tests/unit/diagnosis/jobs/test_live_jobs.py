@@ -3,7 +3,6 @@ import pytest
 from gpudoctor.diagnosis.engine.verdict import diagnose
 from gpudoctor.model.collectives import Rank, Standing
 from gpudoctor.model.jobs import GpuLoad, LiveJob, Member
-from gpudoctor.model.watch import Growth, Watched, WatchEvidence
 from tests.support.evidence import healthy, untested, weights, xid
 from tests.support.rules import judges
 
@@ -79,15 +78,6 @@ def test_stopped_by_its_owner_and_by_a_scheduler(evidence, gpu):
         member.state = "T"
     yield
     job.scheduled = True
-
-
-@judges("memory-leak", "warning")
-def test_growth_and_none(evidence, gpu):
-    evidence.watch = WatchEvidence(
-        Watched(60, 300), growth=[Growth(7, "python", 0, 1e8, 50, 10**10)]
-    )
-    yield
-    evidence.watch.growth = []
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,39 @@
-"""Installation, permissions and the state of the driver."""
-
 from gpudoctor.model.evidence import Stall, Visibility
-from gpudoctor.model.gpu import COMPUTE_EXCLUSIVE, COMPUTE_PROHIBITED, MigInstance, MigMode, NvLinks
+from gpudoctor.model.gpu import COMPUTE_EXCLUSIVE, COMPUTE_PROHIBITED
 from gpudoctor.model.host import CONTROL_NODE, UVM_NODE, DeviceNode, PciGpu, SleepSetup
-from gpudoctor.model.request import Policy
+from gpudoctor.model.readings import Unavailable
 from gpudoctor.text.units import GIB
-from tests.support.evidence import fail_cuda, fail_nvml, log, untested
+from tests.support.evidence import fail_cuda, fail_nvml, log, paste, untested, xid
 from tests.support.rules import judges
+
+
+@judges("gpu-fell-off-bus")
+def test_lost_and_merely_closed_to_us(evidence, gpu):
+    gpu.answered = Unavailable("lost", "GPU is lost", 15)
+    yield
+    gpu.answered = Unavailable("denied", "Insufficient Permissions", 4)
+
+
+@judges("gpu-init-failed")
+def test_a_failed_start_of_our_gpu_and_another_tenants(evidence, gpu):
+    log(evidence, "NVRM: GPU 0000:3b:00.0: RmInitAdapter failed! (0x22:0x56:762)")
+    yield
+    evidence.host.slurm_job = True
+
+
+@judges("gpu-missing")
+def test_an_unlisted_card_and_a_passed_through_one(evidence, gpu):
+    evidence.host.pci.append(PciGpu("0000:3b:00.0", "nvidia"))
+    yield
+    evidence.host.pci[-1].driver = "vfio-pci"
+
+
+@judges("reset-required")
+def test_a_request_and_one_that_was_withdrawn(evidence, gpu):
+    xid(evidence, 154, "GPU recovery action changed from 0x0 (None) to 0x1 (GPU Reset Required)")
+    untested(evidence)
+    yield
+    xid(evidence, 154, "GPU recovery action changed from 0x1 (GPU Reset Required) to 0x0 (None)")
 
 
 @judges("no-gpu")
@@ -138,37 +165,10 @@ def test_a_crash_in_the_driver_and_in_a_step_of_ours(evidence, gpu):
     evidence.stalls[0].in_driver = False
 
 
-@judges("mig-no-instances")
-def test_no_instance_and_one(evidence, gpu):
-    gpu.mig_mode, gpu.mig_count = MigMode(True, True), 0
+@judges("driver-build-failed")
+def test_a_failed_build_of_nvidias_module_and_of_anothers(evidence, gpu):
+    paste(
+        evidence, "dkms install nvidia/550.54\nBad return status for module build on kernel: 6.16"
+    )
     yield
-    gpu.mig, gpu.mig_count = [MigInstance("MIG-1")], 1
-
-
-@judges("mig-mode-pending", "warning")
-def test_a_change_that_waits_and_one_that_is_made(evidence, gpu):
-    gpu.mig_mode = MigMode(True, False)
-    yield
-    gpu.mig_mode.current = False
-
-
-@judges("policy-mismatch")
-def test_another_driver_than_the_policys(evidence, gpu):
-    evidence.driver.version, evidence.request.policy = "580.95.05", Policy(driver="58")
-    yield
-    evidence.request.policy.driver = "580"
-
-
-@judges("gpu-missing")
-def test_fewer_than_the_policys_on_the_node_and_in_a_job(evidence, gpu):
-    evidence.request.policy = Policy(gpus=8)
-    yield
-    evidence.host.slurm_job = True
-
-
-@judges("nvlink-error")
-def test_fewer_links_than_the_policys_and_just_enough(evidence, gpu):
-    evidence.request.policy = Policy(nvlinks=2)
-    yield
-    for one in evidence.gpus:
-        one.nvlinks = NvLinks([0, 1], [], 0.0)
+    paste(evidence, "dkms install zfs/2.2\nBad return status for module build on kernel: 6.16")

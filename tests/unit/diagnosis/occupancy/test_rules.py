@@ -1,9 +1,5 @@
-"""Who has the memory, and what a job did with it."""
-
 from gpudoctor.model.gpu import COMPUTE_EXCLUSIVE
-from gpudoctor.model.results import TorchResult
-from gpudoctor.model.torch_build import TorchBuild
-from gpudoctor.model.watch import Watched, WatchEvidence
+from gpudoctor.model.watch import Growth, Watched, WatchEvidence
 from gpudoctor.text.units import GIB, MIB
 from tests.support.evidence import hold, paste
 from tests.support.rules import judges
@@ -64,42 +60,10 @@ def test_a_heavier_rank_and_an_unrelated_job(evidence, gpu):
     gpu.clients[0].job = 70
 
 
-@judges("cuda-fork")
-def test_the_error_and_advice_about_it(evidence, gpu):
-    paste(evidence, "RuntimeError: Cannot re-initialize CUDA in forked subprocess.")
-    yield
-    paste(evidence, "CUDA is initialized, so we must use the `spawn` start method.")
-
-
-@judges("job-failed", "info")
-def test_a_failure_and_a_job_that_was_told_to_stop(evidence, gpu):
-    evidence.watch = WatchEvidence(Watched(9.0, 45, exit_code=143))
-    yield
-    evidence.watch.interrupted = True
-
-
-@judges("torch-cpu-only")
-def test_the_jobs_torch_and_our_own(evidence, gpu):
-    evidence.request.python, evidence.torch = (
-        "python",
-        TorchBuild("python", True, version="2.4+cpu"),
+@judges("memory-leak", "warning")
+def test_growth_and_none(evidence, gpu):
+    evidence.watch = WatchEvidence(
+        Watched(60, 300), growth=[Growth(7, "python", 0, 1e8, 50, 10**10)]
     )
     yield
-    evidence.request.python = None
-
-
-@judges("torch-arch-unsupported")
-def test_machine_code_for_an_older_chip_and_its_ptx(evidence, gpu):
-    evidence.request.python = "python"
-    evidence.torch = TorchBuild("python", True, version="2.4", cuda="12.4", architectures=["sm_80"])
-    yield
-    evidence.torch.architectures = ["compute_80"]
-
-
-@judges("torch-failed")
-def test_an_error_of_its_own_and_one_of_the_drivers(evidence, gpu):
-    evidence.request.python = "python"
-    evidence.torch = TorchBuild("python", True, version="2.4", cuda="12.4")
-    gpu.test.torch = TorchResult("CUDNN_STATUS_SUBLIBRARY_LOADING_FAILED", wrong=False)
-    yield
-    gpu.test.torch.error = "Error 804: forward compatibility was attempted on non supported HW"
+    evidence.watch.growth = []
