@@ -20,14 +20,18 @@ def fault_reference() -> str:
         "",
         "<!-- Generated from the rules by `make docs`. -->",
         "",
-        "Fault ids are permanent. `gpudoctor faults ID` prints the same text. The severity is the",
-        "usual one; a finding carries its own.",
+        "A report has named a fault, and you want to know more. `gpudoctor faults ghost-memory`",
+        "prints that fault's section of this page, and `gpudoctor faults 79` finds an Xid's. Fault",
+        "ids are permanent. The severity is the usual one, and a finding carries its own.",
+        "",
+        "| About | Faults |",
+        "|---|---|",
     ]
     for subject in SUBJECTS:
-        lines += ["", f"| {subject.title} | Severity | Meaning |", "|---|---|---|"]
-        lines += (f"| [`{r.id}`](#{r.id}) | {r.severity} | {r.title} |" for r in subject.rules)
+        links = ", ".join(f"[`{rule.id}`](#{rule.id})" for rule in subject.rules)
+        lines.append(f"| {subject.title} | {links} |")
     for rule in RULES.values():
-        lines += ["", f"## {rule.id}", "", rule.title, ""]
+        lines += ["", f"## {rule.id}", "", f"{rule.title} ({rule.severity})", ""]
         for heading, body in rule.sections.items():
             item = f"- **{heading}:** {body}"
             lines += textwrap.wrap(item, 100, subsequent_indent="  ", break_on_hyphens=False)

@@ -107,7 +107,7 @@ def reason(error: Any) -> Unavailable:
         detail = "the driver or pynvml is too old" if error.value == FUNCTION_NOT_FOUND else ""
         return Unavailable(unavailable="unsupported", detail=detail, code=error.value)
     try:
-        detail = str(error)
+        detail = str(error).removesuffix(".")  # it is quoted inside our sentences
     except NvmlError:  # the message itself needs the library
         detail = f"NVML error {error.value}"
     kind = _REASONS.get(error.value, "failed")
