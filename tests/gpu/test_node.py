@@ -30,7 +30,7 @@ def test_wrong_data_is_kept_and_goes_into_a_ticket(gpu, sabotage, tmp_path):
     sabotage(kernel="known_answer", offset=100_004)
     run = gpu.check("--history", history, "--redact", f"--report=bundle:{ticket}")
     gpu.check("--history", history)
-    assert ": 1 episode\n" in gpu.run("history", "--history", history).out
+    assert gpu.run("history", "--history", history).out.splitlines()[1].endswith("  1")
     with tarfile.open(ticket) as archive:
         query = archive.extractfile("gpudoctor-ticket/nvidia-smi-q.txt").read().decode()
     assert run.gpu()["serial"] in query and run.gpu()["vbios"] in query
