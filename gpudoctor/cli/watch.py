@@ -13,13 +13,14 @@ from gpudoctor.settings.quantities import parse_duration
 from gpudoctor.settings.request import build_request
 from gpudoctor.system.extras import require_extra
 from gpudoctor.system.files import check_writable, write_file
-from gpudoctor.watch.sampler import Sampler
 from gpudoctor.watch.session import watch_job, watch_running
-from gpudoctor.watch.summary import conclude
+from gpudoctor.watch.summary import Recording, conclude
 
 
 @click.command("watch", context_settings={"allow_interspersed_args": False})
-@click.option("--trace", is_flag=True, help="Name the line of Python that made each context.")
+@click.option(
+    "--trace", is_flag=True, help="Say what fills the memory, at which lines, and the cure."
+)
 @click.option(
     "--plot", metavar="FILE", type=options.FILE, help="Draw memory over time, to a .png or an .svg."
 )
@@ -70,7 +71,7 @@ def command(
         report = conclude(recording, request)
         status = report.exit_code if status is None else status
         if plot:
-            _write_picture(plot, recording.sampler)
+            _write_picture(plot, recording)
         output.deliver(report, to_stderr=bool(job))
     except (Exception, KeyboardInterrupt) as error:
         if not job:
@@ -88,10 +89,10 @@ def _picture_path(path: str) -> str:
     return os.path.expanduser(path)
 
 
-def _write_picture(path: str, sampler: Sampler) -> None:
+def _write_picture(path: str, recording: Recording) -> None:
     from gpudoctor.watch.plot import draw
 
     try:
-        write_file(path, draw(sampler.stats, path.lower()[-3:]))
+        write_file(path, draw(recording.sampler.stats, recording.watch.figures, path.lower()[-3:]))
     except OSError as error:
         complain(UsageError(f"--plot: cannot write {path!r}: {error.strerror}"))

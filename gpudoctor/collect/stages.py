@@ -126,13 +126,14 @@ def _examine_gpu(session: Session, gpu: Gpu, quick: QuickTest) -> None:
 
 def _look_at_jobs(session: Session, nvml: Worker) -> None:
     evidence, request = session.evidence, session.evidence.request
+    asks_ras = request.jobs or request.finds_survivors
     clients = [
         (target.gpu.index, client)
         for target in evidence.targets
         for client in usage_of(evidence, target).jobs
         if client.job
     ]
-    if not any(request.jobs or client.neglected for _, client in clients):
+    if not any(asks_ras or client.neglected for _, client in clients):
         return
     from gpudoctor.collect.jobs import Held, JobLook
 
@@ -140,7 +141,7 @@ def _look_at_jobs(session: Session, nvml: Worker) -> None:
     for gpu, client in clients:
         sizes = held.setdefault(client.pid, {})
         sizes[gpu] = sizes.get(gpu, 0) + (client.memory or 0)
-    look = JobLook(session.pool, session.host, nvml, asks_ras=request.jobs)
+    look = JobLook(session.pool, session.host, nvml, asks_ras)
     look.find(held)
     look.look(request.look_for)
     evidence.jobs = [job for job in look.jobs if job.holders]

@@ -30,6 +30,10 @@ def cite(source: Source) -> Citation:
         when = "during this check" if source.age < 0 else f"{duration_text(source.age)} ago"
         line = source.quote.text if isinstance(source, Message) else source.text
         text = f"Kernel log, {when}: {line[:220]}"
+    return restate(source, text)
+
+
+def restate(source: Source, text: str) -> Citation:
     citation = Citation(text)
     citation.source = source
     return citation

@@ -16,6 +16,7 @@ COMPUTE_PROHIBITED, COMPUTE_EXCLUSIVE = 2, 3
 RECOVERY_NONE, RECOVERY_REBOOT = 0, 2
 POWER_BRAKE, SLOWDOWNS = 0x80, 0x68  # among the clock reasons; the second are for heat or power
 ROUTE_UNHEALTHY = 1 << 4  # in the fabric's health mask
+DATA_WORKER = "pt_data_worker"  # the name of a DataLoader's worker, from torch 2.5
 CONTEXT_AT_MOST = 1536 << 20  # with its kernels loaded, on any version
 WORKER_PREFIX = "gpudoctor:"
 RESTART_FABRIC = (

@@ -20,6 +20,8 @@ class Counters:
     cpu_seconds: float
     read: int | None
     written: int | None
+    backward_wakes: int = 0  # these two are of autograd's threads
+    backward_seconds: float = 0.0
 
 
 @record
@@ -36,6 +38,7 @@ class Rates:
 @record
 class RasReply:
     standing: Standing | None = None
+    is_silent: bool = False
     why: str = ""
 
 

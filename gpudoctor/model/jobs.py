@@ -4,9 +4,13 @@ from dataclasses import field
 from typing import Literal
 
 from gpudoctor.model.collectives import Standing
+from gpudoctor.model.gpu import DATA_WORKER
 from gpudoctor.model.record import record
 
 JobState = Literal["running", "idle", "stopped", "orphaned", "hung"]
+Doing = Literal["", "loading", "compiling", "saving"]
+# What a dead launcher has left. Those of torchrun are lost even while they train.
+Orphans = Literal["", "ranks", "torchrun", "engine"]
 
 
 @record
@@ -21,6 +25,7 @@ class Job:
     container: str | None = None
     slurm_job: str | None = None
     notebook: bool = False
+    utilisation: int | None = None  # per cent of its GPUs
 
 
 @record
@@ -39,7 +44,12 @@ class Member:
     read_rate: float | None = None  # bytes a second, at most
     write_rate: float | None = None
     line: str = ""
-    doing: Literal["", "loading", "saving"] = ""
+    doing: Doing = ""
+    share: float = 1.0  # of the samples in which it was there
+
+    @property
+    def loads_data(self) -> bool:
+        return self.name == DATA_WORKER
 
 
 @record
@@ -51,6 +61,18 @@ class GpuLoad:
     least: int
     most: int
     memory: int
+    mean: float | None = None
+
+
+@record
+class Pace:
+    """The time from one backward pass to another, added up. All but the count are seconds."""
+
+    seconds: float = 0.0
+    busy: float = 0.0  # in which its GPUs ran a kernel
+    backward: float = 0.0  # of CPU, in autograd's thread
+    longest_gap: float = 0.0
+    count: int = 0
 
 
 @record
@@ -63,13 +85,15 @@ class LiveJob:
     slurm_job: str | None = None
     scheduled: bool = False  # a batch scheduler has it, and may suspend it
     notebook: bool = False
-    orphans: Literal["", "ranks", "engine"] = ""  # what a dead launcher has left
+    orphans: Orphans = ""
     gpus: list[int] = field(default_factory=list)
     bytes: int = 0
     loads: list[GpuLoad] = field(default_factory=list)
     standings: list[Standing] = field(default_factory=list)  # the latest few
     no_ras: str = ""  # why there are none
+    is_ras_silent: bool = False  # it listens, and did not answer
     no_line: str = ""
+    pace: Pace = field(default_factory=Pace)
     looked: float = 0.0  # these three are seconds
     still: float = 0.0  # since anything last moved
     longest_pause: float = 0.0  # that it has come out of
@@ -77,6 +101,18 @@ class LiveJob:
     @property
     def holders(self) -> list[Member]:
         return [one for one in self.members if one.serves == one.pid and one.state != "X"]
+
+    @property
+    def ranks(self) -> list[Member]:
+        return [one for one in self.holders if not one.loads_data]
+
+    @property
+    def workers(self) -> list[Member]:
+        return [one for one in self.members if one.loads_data and one.state != "X"]
+
+    def forget_places(self) -> None:
+        for member in self.members:
+            member.line, member.doing = "", ""
 
     @property
     def pid(self) -> int:
@@ -88,4 +124,4 @@ class LiveJob:
 
     @property
     def has_ranks(self) -> bool:
-        return len(self.holders) > 1 or any(one.rank is not None for one in self.members)
+        return len(self.ranks) > 1 or any(one.rank is not None for one in self.members)

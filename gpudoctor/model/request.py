@@ -59,6 +59,7 @@ class Request:
     caller_waits: bool = False  # its block has ended
     # The rest are set by `fix`.
     find_all_holders: bool = False
+    finds_survivors: bool = False  # of a dead rank, which takes a look at every job
     second_look: bool = False  # ghosts have been waited for already
     after_reload: bool = False  # this check verifies a reload of nvidia_uvm
 

@@ -5,9 +5,10 @@ from typing import Literal
 
 from gpudoctor.model.gpu import CONTEXT_AT_MOST, Gpu
 from gpudoctor.model.record import record
+from gpudoctor.model.trace import Census, HeldLine, MemorySplit
 from gpudoctor.text.units import MIB
 
-Blame = Literal["none", "job", "machine", "unknown"]
+Blame = Literal["none", "job", "machine", "neighbour", "unknown"]
 
 
 @record
@@ -38,6 +39,10 @@ class ProcessUse:
     mean_bytes: int = 0
     peak_utilisation: int | None = None
     mean_utilisation: float | None = None
+    # From inside the job: at its peak, or at the error if it ran out of memory.
+    memory: MemorySplit | None = None
+    lines: list[HeldLine] = field(default_factory=list)
+    ran_out: bool = False
 
 
 @record
@@ -49,6 +54,7 @@ class TracedContext:
     file: str
     line: int
     code: str
+    in_a_worker: bool = False  # of a DataLoader
 
     def __str__(self) -> str:
         who = f"PID {self.pid}" if self.rank is None else f"Rank {self.rank} (PID {self.pid})"
@@ -70,6 +76,7 @@ class Watched:
     limiting_gpu: int | None = None
     blame: Blame = "none"
     blame_reason: str = ""
+    nan_loss: str = ""  # what can be said of the GPUs, if the job printed one
 
 
 @record
@@ -82,6 +89,7 @@ class Growth:
     rate: float  # bytes a second
     seconds: float
     free: int | None
+    line: HeldLine | None = None
 
 
 @record
@@ -93,3 +101,6 @@ class WatchEvidence:
     untraced: list[str] = field(default_factory=list)
     growth: list[Growth] = field(default_factory=list)
     unread: str = ""  # why some of the job's output was not read
+    unsplit: list[str] = field(default_factory=list)  # why the trace has no split, or no lines
+    shortage: Census | None = None  # of the first process that ran out of memory
+    nan_loss: bool = False  # the job printed one

@@ -115,12 +115,20 @@ class Fix:
 
     def _diagnose(self) -> tuple[Report, Chosen]:
         level: Level = "passive" if self._only_configures else "quick"
-        report = run_check(Request(level, self.timeout, nccl=False, find_all_holders=True))
+        report = run_check(self._request(level, nccl=False))
         chosen = {
             repair: tuple(dict.fromkeys(_gpu_index(repair, name, report) for name in names))
             for repair, names in self.asked.items()
         }
         return report, chosen or smallest_repairs(report)
+
+    def _request(
+        self, level: Level, nccl: bool | None = None, second_look: bool = False
+    ) -> Request:
+        request = Request(level, self.timeout, nccl=nccl, second_look=second_look)
+        return replace(
+            request, find_all_holders=True, finds_survivors="kill-abandoned" in self.asked
+        )
 
     @property
     def _only_configures(self) -> bool:
@@ -141,9 +149,7 @@ class Fix:
         )
 
     def _plan_again(self, chosen: Chosen, privilege: Privilege | None) -> tuple[Report, list[Plan]]:
-        report = run_check(
-            Request("passive", self.timeout, find_all_holders=True, second_look=True)
-        )
+        report = run_check(self._request("passive", second_look=True))
         return report, make_plans(HostState(report, privilege), chosen, self.consent)
 
     def _no_longer_due(self) -> FixResult:

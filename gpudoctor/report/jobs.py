@@ -2,7 +2,7 @@
 
 from gpudoctor.model.jobs import Job
 from gpudoctor.model.report import Report
-from gpudoctor.report.watched import Table
+from gpudoctor.report.watched import Table, per_cent
 from gpudoctor.text.units import count_text, duration_text, size_text
 
 _LONGEST_NAME = 22
@@ -13,8 +13,8 @@ def headline(report: Report) -> str:
 
 
 def table(report: Report) -> Table:
-    headers = ["PID", "User", "Job", "In", "GPUs", "Memory", "Age", "State"]
-    ranks = [len(job.holders) for job in report.evidence.jobs]
+    headers = ["PID", "User", "Job", "In", "GPUs", "Memory", "Load", "Age", "State"]
+    ranks = [len(job.ranks) for job in report.evidence.jobs]
     rows = [
         [
             str(job.pids[0]) if job.pids else "?",
@@ -23,6 +23,7 @@ def table(report: Report) -> Table:
             f"Slurm {job.slurm_job}" if job.slurm_job else job.container or "",
             _spans(job.gpus),
             size_text(job.bytes) if job.bytes else "?",
+            per_cent(job.utilisation),
             duration_text(job.seconds),
             job.state,
         ]

@@ -1,4 +1,4 @@
-"""Saying that a job leaks or hangs while it still does. It ends nothing."""
+"""Saying that a job leaks, hangs or starves while it still does. It ends nothing."""
 
 import threading
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from copy import deepcopy
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from gpudoctor.collect.jobs import Held, JobLook
+from gpudoctor.collect.jobs import Held, JobLook, StackOf
 from gpudoctor.diagnosis.engine.verdict import diagnose
 from gpudoctor.diagnosis.jobs.state import is_busy_alone, most_often_behind, trouble_of
 from gpudoctor.diagnosis.jobs.watch import growth_text
@@ -24,13 +24,19 @@ if TYPE_CHECKING:
 _INTERVAL, _CLOSER = 2.0, 0.5
 _RANKS_A_SECOND = 32  # each question goes to every rank, and every node may be asking
 _WORTH_SAYING, _WORTH_SAYING_IF_BUSY = 8.0, 60.0
+_ENOUGH_PASSES = 5
 _MARGIN = "gpudoctor: "
 
 
 class Alerts:
     def __init__(
-        self, sampler: Sampler, tell: Callable[[str], None], redactor: "Redactor | None"
+        self,
+        sampler: Sampler,
+        tell: Callable[[str], None],
+        redactor: "Redactor | None",
+        stack_of: StackOf | None = None,
     ) -> None:
+        self._stack_of = stack_of
         self._sampler, self._tell, self._redactor = sampler, tell, redactor
         self._troubled: dict[int, LiveJob] = {}
         self._said: set[object] = set()
@@ -47,7 +53,7 @@ class Alerts:
         self._pool.close()
         self._thread.join(1)
         jobs = list(self._troubled.values())
-        return [job for job in jobs if not has_succeeded or _kind(job) == "straggler"]
+        return [job for job in jobs if not has_succeeded or _kind(job) in ("straggler", "starved")]
 
     def growth(self) -> list[Growth]:
         found = (
@@ -65,7 +71,9 @@ class Alerts:
                 if held := self._held():
                     if look is None:
                         worker = self._pool.spawn("jobs")
-                        look = JobLook(self._pool, worker, worker, asks_ras=True)
+                        look = JobLook(
+                            self._pool, worker, worker, asks_ras=True, stack_of=self._stack_of
+                        )
                     pause = self._look(look, held)
         except Exception as error:  # the job goes on, whatever happens here
             if not self._stop.is_set():
@@ -94,18 +102,25 @@ class Alerts:
             self._judge(look, job)
         self._judge_growth(look.jobs)
         size = max((one.size for job in look.jobs for one in job.standings[-1:]), default=0)
-        is_suspect = any(most_often_behind(job.standings[-4:]) for job in look.jobs)
+        is_suspect = any(
+            most_often_behind(job.standings[-4:])
+            or (look.may_be_starved(job) and job.pace.seconds < 60)
+            for job in look.jobs
+        )
         return max(_CLOSER if is_suspect else _INTERVAL, size / _RANKS_A_SECOND)
 
     def _judge(self, look: JobLook, job: LiveJob) -> None:
         trouble, earlier = trouble_of(job), self._troubled.get(job.pid)
         if trouble is None:
             # A hung job that is being torn down changes too, but does not advance.
-            if earlier and _advances(job):
+            if earlier and (_advances(job) or _kind(earlier) in ("starved", "loading")):
                 del self._troubled[job.pid]
                 if job.pid in self._said:
                     self._said.discard(job.pid)
                     self._say(f"{job.label} moves again, after {duration_text(earlier.still)}.")
+            return
+        if trouble.kind == "starved":
+            self._judge_slowness(look, job)
             return
         if earlier and trouble.kind == "missing" and _kind(earlier) in ("behind", "mismatch"):
             return  # that is a victim, which has timed out
@@ -115,7 +130,26 @@ class Alerts:
         if is_due:
             look.read_stacks(job)
         self._troubled[job.pid] = deepcopy(job)
-        if is_due and (first := self._sampler.first_look):
+        if is_due:
+            self._report(job, key)
+
+    def _judge_slowness(self, look: JobLook, job: LiveJob) -> None:
+        """Its workers are looked up a little early, so that their use of the CPU is known."""
+        key, earlier = (job.pid, "starved"), self._troubled.get(job.pid)
+        if (job.pid, "workers") not in self._said:
+            self._said.add((job.pid, "workers"))
+            look.find_workers(job)
+        elif earlier and _kind(earlier) == "starved":
+            earlier.pace = deepcopy(job.pace)
+        elif job.pace.seconds >= _WORTH_SAYING and job.pace.count >= _ENOUGH_PASSES:
+            look.read_stacks(job)
+            if _kind(job) == "starved":
+                self._troubled[job.pid] = deepcopy(job)
+                self._report(job, key)
+            job.forget_places()
+
+    def _report(self, job: LiveJob, key: object) -> None:
+        if key not in self._said and (first := self._sampler.first_look):
             self._said.add(key)
             report = diagnose(replace(first.evidence, jobs=[job]))
             if self._redactor:
@@ -130,7 +164,9 @@ class Alerts:
         self._loading -= members.keys()
         for growth in self.growth():
             job, member = members.get(growth.pid, (None, None))
-            computes = job is not None and any(load.most >= 10 for load in job.loads)
+            computes = job is not None and (
+                job.pace.count or any(load.most >= 10 for load in job.loads)
+            )
             if member and not computes and (member.read_rate or 0) > growth.rate / 2:
                 self._loading.add(growth.pid)
             elif member and (growth.pid, "leak") not in self._said:

@@ -1,9 +1,11 @@
 """Whether a process's memory is growing steadily. No I/O and no clock."""
 
 from bisect import bisect_left
+from dataclasses import replace
 from itertools import pairwise
 
-from gpudoctor.model.watch import Growth
+from gpudoctor.model.trace import Census, HeldLine
+from gpudoctor.model.watch import Growth, ProcessUse
 from gpudoctor.text.units import MIB
 from gpudoctor.watch.stats import DeviceStats
 
@@ -55,3 +57,31 @@ def _steady_rate(series: Series, seconds: float, is_late: bool) -> float:
     # Over a short stretch, a curve that is levelling off looks straight.
     before = series[cuts[0]][1] - series[bisect_left(series, (start - seconds, 0))][1]
     return 0 if is_late and before > 1.1 * rate * seconds else rate
+
+
+def growing_line(censuses: list[Census]) -> HeldLine | None:
+    """The line that held more at each of three censuses, with what it has gained."""
+    held = [{line.place: line for line in one.lines or []} for one in censuses]
+    if len(held) < 3:
+        return None
+    found, nothing = [], HeldLine("", 0)
+    for place, last in held[-1].items():
+        first, middle = held[0].get(place, nothing), held[1].get(place, nothing)
+        if first.bytes < middle.bytes < last.bytes:
+            found.append(
+                replace(last, bytes=last.bytes - first.bytes, tensors=last.tensors - first.tensors)
+            )
+    return max(found, key=lambda line: line.bytes, default=None)
+
+
+def traced_growth(use: ProcessUse, steps: list[Census], failure: Census) -> Growth | None:
+    """What stayed behind after each step of a job that ran out of memory, however soon."""
+    if len(steps) < 3 or failure.after_step is None:
+        return None
+    leaked = failure.after_step - steps[-1].memory.fixed - steps[0].memory.activations
+    # Batches that get longer leave larger tensors behind, but no more of them.
+    piles_up = (line := growing_line(steps)) is not None and line.tensors > 1
+    if leaked < _LEAST_GROWTH or not (piles_up or leaked > failure.memory.activations / 2):
+        return None
+    seconds = failure.time - steps[0].time
+    return Growth(use.pid, use.name, use.gpu, leaked / seconds, round(seconds, 3), free=0)

@@ -1,47 +1,66 @@
-"""Reading the job's standard error as it passes, as `explain` would."""
+"""Reading the job's standard error as `explain` would, and all its output for a NaN loss."""
 
+import re
 import threading
+import time
+from collections import deque
+from collections.abc import Iterator
 
 from gpudoctor.model.errors import UsageError
 from gpudoctor.model.evidence import Evidence
-from gpudoctor.watch.sources import source_of_stderr
+from gpudoctor.watch.sources import Source, sources_of_output
 
 _PATIENCE = 15.0
+_NAN_LOSS = re.compile(rb"loss\w{0,20}[ '\":=(\t]{1,6}(?:is |tensor\()?-?nan\b", re.I)
 
 
 class JobOutput:
     def __init__(self) -> None:
         """`streams` are for the job."""
-        self._source = source_of_stderr()
-        self.streams = self._source.streams
+        self._errors, self._rest = sources_of_output()
+        self.streams, self.nan_loss = self._errors.streams | self._rest.streams, False
         self._evidence: Evidence | None = None
-        self._thread = threading.Thread(target=self._read, name="gpudoctor output", daemon=True)
+        self._threads = [
+            threading.Thread(target=read, name="gpudoctor output", daemon=True)
+            for read in (self._read, lambda: deque(self._blocks(self._rest), 0))
+        ]
 
     @property
     def unread(self) -> str:
-        return self._source.unread
+        return self._errors.unread or self._rest.unread
 
     def start(self) -> None:
         """Once the job has its streams."""
-        self._thread.start()
+        for thread in self._threads:
+            thread.start()
 
     def finish(self) -> Evidence | None:
         """When it returns, all that the job wrote has been passed on."""
-        self._source.end()
-        self._thread.join(_PATIENCE)
-        if self._thread.is_alive():
-            self._source.unread = "it was still being passed on"
+        self._errors.end()
+        self._rest.end()
+        until = time.monotonic() + _PATIENCE
+        for thread in self._threads:
+            thread.join(until - time.monotonic())
+            if thread.is_alive():
+                self._errors.unread = "it was still being passed on"
         return self._evidence
+
+    def _blocks(self, source: Source) -> Iterator[bytes]:
+        tail = b""
+        for block in source.blocks():
+            text, tail = tail + block, block[-64:]
+            if b"nan" in text.lower() and _NAN_LOSS.search(text):
+                self.nan_loss = True
+            yield block
 
     def _read(self) -> None:
         from gpudoctor.logs.reader import Reader
 
-        reader, blocks = Reader(), self._source.blocks()
+        reader, blocks = Reader(), self._blocks(self._errors)
         try:
             reader.read("stderr", blocks)
         except Exception as error:  # the job goes on, whatever happens here
-            for _ in blocks:
-                pass
+            deque(blocks, 0)
             is_ours = not isinstance(error, UsageError)
-            self._source.unread = f"gpudoctor itself failed: {error!r}" if is_ours else str(error)
+            self._errors.unread = f"gpudoctor itself failed: {error!r}" if is_ours else str(error)
         self._evidence = reader.evidence()

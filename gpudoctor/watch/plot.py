@@ -1,4 +1,4 @@
-"""Memory over time: a panel for each device, stacked by process."""
+"""Memory over time: a panel for each device, stacked by process. Below, the traced split."""
 
 import io
 from collections import Counter
@@ -8,6 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
+from gpudoctor.model.trace import KINDS, MemorySplit
+from gpudoctor.model.watch import Watched
+from gpudoctor.report.watched import splits
 from gpudoctor.text.terminal import escape_control
 from gpudoctor.text.units import GIB
 from gpudoctor.watch.stats import DeviceStats, Stats
@@ -17,7 +20,7 @@ _UNITS = (("hours", 3600), ("minutes", 60))
 _REST = "#c8c8c8"
 
 
-def draw(stats: Stats, kind: str) -> bytes:
+def draw(stats: Stats, figures: Watched, kind: str) -> bytes:
     devices = [device for device in stats.devices if device.history]
     peaks: Counter[int] = Counter()
     names = {}
@@ -31,7 +34,13 @@ def draw(stats: Stats, kind: str) -> bytes:
     colours = dict(
         zip(sorted(pid for pid, _ in peaks.most_common(_MOST_BANDS)), palette, strict=False)
     )
-    figure = Figure(figsize=(9, 1 + 1.7 * max(1, len(devices))), layout="constrained")
+    bars, height = splits(figures), 1 + 1.7 * max(1, len(devices))
+    below = 1.2 + 0.3 * len(bars) if bars else 0
+    whole = Figure(figsize=(9, height + below), layout="constrained")
+    grid = whole.add_gridspec(2, height_ratios=[height, below]) if bars else whole.add_gridspec()
+    figure = whole.add_subfigure(grid[0])
+    if bars:
+        _split(whole.add_subfigure(grid[1]).subplots(), bars)
     panels = figure.subplots(max(1, len(devices)), sharex=True, squeeze=False)[:, 0]
     longest = max((device.history[-1].time for device in devices), default=0)
     unit, length = next((one for one in _UNITS if longest >= 5 * one[1]), ("seconds", 1))
@@ -45,7 +54,7 @@ def draw(stats: Stats, kind: str) -> bytes:
         frameon=False,
     )
     picture = io.BytesIO()
-    figure.savefig(picture, format=kind, dpi=110)
+    whole.savefig(picture, format=kind, dpi=110)
     return picture.getvalue()
 
 
@@ -74,6 +83,19 @@ def _panel(
     panel.set_ylim(0, use.total_bytes / GIB if use.total_bytes else None)
     panel.margins(x=0)
     panel.spines[["top", "right"]].set_visible(False)
+
+
+def _split(panel: Axes, bars: list[tuple[str, MemorySplit]]) -> None:
+    names, left = [_plain(name) for name, _ in bars], [0.0] * len(bars)
+    for number, (kind, words) in enumerate(KINDS.items()):
+        sizes = [(getattr(memory, kind) or 0) / GIB for _, memory in bars]
+        panel.barh(range(len(bars)), sizes, left=left, label=words, color=colormaps["Set2"](number))
+        left = [start + size for start, size in zip(left, sizes, strict=True)]
+    panel.set_yticks(range(len(bars)), names)
+    panel.invert_yaxis()
+    panel.set_xlabel("GiB")
+    panel.spines[["top", "right"]].set_visible(False)
+    panel.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=4, frameon=False)
 
 
 def _plain(text: str) -> str:

@@ -20,10 +20,22 @@ _MOST_LEFT = 32  # reads; a pipe holds no more, so the rest was written after th
 DROPPED = b"\0gpudoctor: dropped\n"
 
 
-def copy_size(terminal: int) -> None:
+def copy_size(terminal: int, real: int = 2) -> None:
     with suppress(OSError):
-        size = fcntl.ioctl(2, termios.TIOCGWINSZ, bytes(8))
+        size = fcntl.ioctl(real, termios.TIOCGWINSZ, bytes(8))
         fcntl.ioctl(terminal, termios.TIOCSWINSZ, size)
+
+
+def _follow_settings(terminal: int, before: object) -> object:
+    """curses sets up its terminal through standard output, but reads keys from the real one."""
+    with suppress(termios.error):
+        settings = termios.tcgetattr(terminal)
+        if before and settings != before:
+            termios.tcsetattr(
+                2, termios.TCSANOW, [settings[0], settings[1] | termios.OPOST, *settings[2:]]
+            )
+        return settings
+    return None
 
 
 def _pass_on(source: int) -> bytes:
@@ -46,9 +58,11 @@ def _relay_with_a_copy(source: int, copy: socket.socket) -> bool:
     """Until the output ends, or `watch` asks for the rest. Returns whether more may come."""
     kept, is_open, has_dropped, taker = bytearray(), True, False, copy.fileno()
     copy.setblocking(False)
+    settings = _follow_settings(source, None)
     while is_open:
         readable, writable, _ = select.select([source, taker], [taker] if kept else [], [], 0.25)
         copy_size(source)
+        settings = _follow_settings(source, settings)
         if taker in readable:
             break
         if source in readable:

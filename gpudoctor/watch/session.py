@@ -6,6 +6,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from functools import partial
 from typing import TYPE_CHECKING
 
 from gpudoctor.launch.command import callers_environment, locate
@@ -19,7 +20,7 @@ from gpudoctor.watch.live import live_table, redraw
 from gpudoctor.watch.output import JobOutput
 from gpudoctor.watch.sampler import Sampler
 from gpudoctor.watch.summary import Recording, figures_of
-from gpudoctor.watch.trace import read_traces, tracing
+from gpudoctor.watch.trace import read_traces, traced_stack, tracing
 
 if TYPE_CHECKING:
     from gpudoctor.report.redaction import Redactor
@@ -38,14 +39,16 @@ def watch_job(
 ) -> Recording:
     path, environment = locate(arguments[0]), callers_environment()
     with ExitStack() as stack:
+        stack_of = None
         if trace:
             notes = tempfile.TemporaryDirectory(prefix="gpudoctor-", ignore_cleanup_errors=True)
             environment = tracing(environment, folder := stack.enter_context(notes))
+            stack_of = partial(traced_stack, folder)
         output = JobOutput()
         job = Job(path, arguments, environment, output.streams)
         output.start()
         sampler = Sampler(request, job.pid, seconds)
-        alerts = Alerts(sampler, tell, redactor)
+        alerts = Alerts(sampler, tell, redactor, stack_of)
         status, said = job.wait(), None
         _outlast_hangups()
         job.unblock()
@@ -55,8 +58,9 @@ def watch_job(
             said = output.finish()
         watch = WatchEvidence(figures_of(sampler), job.interrupted, growth=alerts.growth())
         watch.figures.exit_code, watch.unread = status, output.unread
+        watch.nan_loss = output.nan_loss
         if trace:
-            watch.figures.contexts, watch.untraced = read_traces(folder, sampler.stats)
+            read_traces(folder, sampler.stats, watch)
     return Recording(sampler, watch, troubled, said)
 
 

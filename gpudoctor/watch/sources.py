@@ -1,4 +1,4 @@
-"""Two ways to a copy of the job's standard error, neither of which changes what the job meets."""
+"""Two ways to a copy of the job's output, neither of which changes what the job meets."""
 
 import fcntl
 import os
@@ -36,30 +36,41 @@ class Source:
         """The job has ended, so `blocks` should give what is left."""
 
 
-def source_of_stderr() -> Source:
-    if not os.get_inheritable(2):  # it was closed
+def sources_of_output() -> tuple[Source, Source]:
+    """Standard error, and then standard output where that goes elsewhere."""
+    are_open = os.get_inheritable(1) and os.get_inheritable(2)
+    if are_open and os.path.sameopenfile(1, 2):  # their order is kept only if they go one way
+        both = _source_of(2, "stderr")
+        if both.streams:
+            both.streams["stdout"] = both.streams["stderr"]
+        return both, Source()
+    return _source_of(2, "stderr"), _source_of(1, "stdout")
+
+
+def _source_of(stream: int, name: str) -> Source:
+    if not os.get_inheritable(stream):  # it was closed
         return Source()
-    status = os.fstat(2)
+    status = os.fstat(stream)
     if stat.S_ISREG(status.st_mode):
         try:
-            return _FollowedFile()
+            return _FollowedFile(stream)
         except OSError as error:
             return Source(f"it goes to a file that cannot be read: {error.strerror}")
     is_a_device = stat.S_ISCHR(status.st_mode) or stat.S_ISBLK(status.st_mode)
-    if is_a_device and not (os.isatty(2) or status.st_rdev == os.stat(os.devnull).st_rdev):
+    if is_a_device and not (os.isatty(stream) or status.st_rdev == os.stat(os.devnull).st_rdev):
         return Source("it goes to a device")
-    return _Relayed()
+    return _Relayed(stream, name)
 
 
 class _FollowedFile(Source):
     """The job keeps the file itself, so it can sync it and learns of a full disk."""
 
-    def __init__(self) -> None:
+    def __init__(self, stream: int) -> None:
         super().__init__()
-        self._file = open("/proc/self/fd/2", "rb")  # noqa: SIM115
-        appends = fcntl.fcntl(2, fcntl.F_GETFL) & os.O_APPEND
-        self._file.seek(os.fstat(2).st_size if appends else os.lseek(2, 0, os.SEEK_CUR))
-        self._ended, self._last = threading.Event(), 0
+        self._file = open(f"/proc/self/fd/{stream}", "rb")  # noqa: SIM115
+        appends = fcntl.fcntl(stream, fcntl.F_GETFL) & os.O_APPEND
+        self._file.seek(os.fstat(stream).st_size if appends else os.lseek(stream, 0, os.SEEK_CUR))
+        self._stream, self._ended, self._last = stream, threading.Event(), 0
 
     def blocks(self) -> Iterator[bytes]:
         with self._file as file:
@@ -75,27 +86,26 @@ class _FollowedFile(Source):
                         return
                     else:
                         self._ended.wait(_POLL)
-                        if os.fstat(2).st_size < file.tell():  # emptied, as logrotate does
+                        if (
+                            os.fstat(self._stream).st_size < file.tell()
+                        ):  # emptied, as logrotate does
                             file.seek(0)
             except OSError as error:
                 self.unread = f"its file could not be read: {error.strerror}"
 
     def end(self) -> None:
         with suppress(OSError):
-            self._last = os.fstat(2).st_size
+            self._last = os.fstat(self._stream).st_size
         self._ended.set()
 
 
 class _Relayed(Source):
     """A terminal or a pipe. The job gets another of the same kind, which a relay passes on."""
 
-    def __init__(self) -> None:
+    def __init__(self, stream: int, name: str) -> None:
         super().__init__()
-        source, sink = _terminal() or _pipe()
-        self.streams["stderr"] = sink
-        # Where both go to one pipe, their order is kept only if they go the same way.
-        if not os.isatty(2) and os.get_inheritable(1) and os.path.sameopenfile(1, 2):
-            self.streams["stdout"] = sink
+        source, self._sink = _terminal(stream) or _pipe()
+        self.streams[name] = self._sink
         self._copy, theirs = socket.socketpair()
         with theirs:
             self._relay = subprocess.Popen(
@@ -103,13 +113,14 @@ class _Relayed(Source):
                 pass_fds=[source, theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
+                stderr=stream,
                 cwd="/",
                 start_new_session=True,
             )
         os.close(source)
 
     def blocks(self) -> Iterator[bytes]:
-        os.close(self.streams["stderr"])
+        os.close(self._sink)
         tail = b""
         with suppress(OSError), self._copy.makefile("rb") as copy:
             while block := copy.read(_BLOCK):
@@ -123,14 +134,14 @@ class _Relayed(Source):
             self._copy.shutdown(socket.SHUT_WR)
 
 
-def _terminal() -> tuple[int, int] | None:
+def _terminal(stream: int) -> tuple[int, int] | None:
     """A terminal like ours, but without newline translation, which ours will do."""
     with suppress(OSError, termios.error):
-        settings = termios.tcgetattr(2)
+        settings = termios.tcgetattr(stream)
         settings[1] &= ~termios.OPOST
         source, sink = os.openpty()
         termios.tcsetattr(sink, termios.TCSANOW, settings)
-        relay.copy_size(source)
+        relay.copy_size(source, stream)
         return source, sink
     return None
 

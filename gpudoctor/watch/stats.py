@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from gpudoctor.diagnosis.driver.visible_devices import uuid_digits
 from gpudoctor.model.gpu import Client, Gpu, Memory, Target
 from gpudoctor.model.watch import GpuUse, ProcessUse
 
@@ -62,6 +63,8 @@ class DeviceStats:
         known = self.processes.get(client.pid)
         if known is None or known.client.started != client.started:  # a PID can be used again
             self.processes[client.pid] = ProcessStats(client, in_job)
+        else:
+            known.client.name = client.name
 
     def add(self, sample: Sample) -> None:
         before = self.latest.held if self.latest else {}
@@ -158,11 +161,16 @@ class Stats:
         self.fullest: list[Gpu] = []
         self._most = 0
 
+    def by_uuid(self, digits: str) -> DeviceStats | None:
+        return next((d for d in self.devices if uuid_digits(d.target.device.uuid) == digits), None)
+
     def end_round(self) -> None:
         """Keep the moment at which the job held most, for the rules about its balance."""
         self.rounds += 1
         clients = [device.job_clients() for device in self.devices]
-        if (held := sum(one.memory or 0 for listed in clients for one in listed)) > self._most:
+        if (held := sum(one.memory or 0 for listed in clients for one in listed)) >= max(
+            self._most, 1
+        ):
             self._most, self.fullest = held, []
             for device, listed in zip(self.devices, clients, strict=True):
                 gpu, memory = device.target.gpu, device.latest and device.latest.memory

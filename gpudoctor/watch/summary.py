@@ -29,7 +29,7 @@ def figures_of(sampler: Sampler) -> Watched:
 
 
 def conclude(recording: Recording, request: Request) -> Report:
-    """After a job that failed, test its GPUs. After any other, look for what it left behind."""
+    """After a failure or a NaN loss, test the job's GPUs. Otherwise look for what it left."""
     sampler, watch, troubled, said = recording
     first, figures = sampler.first_look, watch.figures
     watch.fullest = sampler.stats.fullest
@@ -37,7 +37,7 @@ def conclude(recording: Recording, request: Request) -> Report:
     if first and first.evidence.stalls:
         evidence = first.evidence  # the driver has had its time already
     else:
-        if figures.exit_code and not watch.interrupted:
+        if watch.nan_loss or (figures.exit_code and not watch.interrupted):
             used = {use.uuid for use in figures.processes if use.in_job and use.uuid}
             everything = watch.unanswered or len(used) == len(figures.gpus)
             gpus = request.gpus if everything else sorted(used)

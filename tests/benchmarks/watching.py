@@ -1,7 +1,6 @@
 """What `watch` costs a training loop, and what it keeps over a week."""
 
 import pickle
-import statistics
 import subprocess
 import sys
 
@@ -14,18 +13,25 @@ LOOP = [sys.executable, "-m", "tests.benchmarks.training_loop"]
 
 
 def watch(options):
-    commands = {"alone": LOOP, "watched": [*COMMAND, "watch", "--trace", "--", *LOOP]}
-    runs = {name: [] for name in commands}
-    for _ in range(2):
-        for name, command in commands.items():
-            done = subprocess.run(command, env=clean_environment(), capture_output=True, check=True)
-            runs[name].append(list(map(float, done.stdout.split())))
-    alone, watched = (statistics.mean(step for step, _ in runs[name]) for name in commands)
-    yield Figure("a training step", 1000 * alone, "ms")
-    yield Figure("... watched and traced / alone", 100 * watched / alone, "%", at_most=102)
-    yield Figure(
-        "the watcher, of a core", 100 * max(cpu for _, cpu in runs["watched"]), "%", at_most=3
-    )
+    cpu = 0
+    for kind, name, limit in (
+        ("work", "a training step", 102),
+        ("launches", "a step bound by launches", 105),
+    ):
+        commands = ([*LOOP, kind], [*COMMAND, "watch", "--trace", "--", *LOOP, kind])
+        runs = [list(map(_figures, commands)) for _ in range(2 if kind == "work" else 4)]
+        # Other work on the machine only ever slows a step that is bound by the CPU.
+        alone, watched = (min(step for step, _ in side) for side in zip(*runs, strict=True))
+        cpu = max(cpu, *(share for _, (_, share) in runs))
+        yield Figure(name, 1000 * alone, "ms")
+        yield Figure("... watched and traced / alone", 100 * watched / alone, "%", at_most=limit)
+    yield Figure("the watcher, of a core", 100 * cpu, "%", at_most=3)
+
+
+def _figures(command):
+    done = subprocess.run(command, env=clean_environment(), capture_output=True, check=True)
+    print(command[-1], len(command), done.stdout, file=sys.stderr)
+    return list(map(float, done.stdout.split()))
 
 
 def week(options):

@@ -61,7 +61,10 @@ def test_a_healthy_job_and_then_its_orphans(gpu):
         launcher.kill()
         launcher.wait()
         run = jobs(gpu)  # they still train
-        assert [job["state"] for job in run.report["jobs"]] == ["running"] and not run.faults
+        (job,) = run.report["jobs"]
+        assert (job["state"], run.faults) == ("orphaned", {"job-abandoned": "warning"})
+        run = gpu.run("fix", "--kill-abandoned", "--yes", "--stop", job["pids"][0])
+        assert run.code == 0 and not any(map(is_running, job["pids"])), run.text
 
 
 def test_a_pause_for_a_checkpoint_is_never_confirmed(gpu):
@@ -96,12 +99,23 @@ def test_watch_names_a_leak_before_the_card_is_full(gpu, tmp_path):
     assert run.report["watch"]["blame"] == "job"
 
 
+def test_a_slow_leak_is_found_every_time(gpu, tmp_path):
+    code = (
+        "import time, torch; layer, kept = torch.nn.Linear(1024, 1024).cuda(), []\n"
+        "for _ in range(220): kept += [layer(torch.ones(2048, 1024).cuda())]; time.sleep(0.1)"
+    )
+    command = [*COMMAND, "watch", "--", sys.executable, "-c", code]
+    watches = [subprocess.Popen(command, env=gpu.env, stderr=subprocess.PIPE) for _ in range(8)]
+    assert all([b"WARN   memory-leak" in one.communicate()[1] for one in watches])  # noqa: C419
+
+
 def test_watch_names_a_neighbour(gpu, tmp_path):
     neighbour = gpu.job(leave_mib=8192)
     code = "import torch; torch.empty(20 << 30, dtype=torch.uint8, device='cuda')"
     run = watched(gpu, tmp_path, sys.executable, "-c", code)
     (found,) = (one for one in run.report["findings"] if one["severity"] == "error")
-    assert found["id"] == "gpu-occupied" and f"PID {neighbour.pid}" in " ".join(found["seen"])
+    assert found["id"] == "gpu-occupied" and f"PID {neighbour.pid}" in found["summary"]
+    assert run.report["watch"]["blame"] == "neighbour"
 
 
 def test_our_own_memory_test_is_not_the_jobs_peak(gpu, tmp_path):

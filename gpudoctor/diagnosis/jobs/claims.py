@@ -23,6 +23,10 @@ from gpudoctor.text.units import count_text, duration_text, list_text
 
 SURE_AFTER = 120.0  # seconds; saving a checkpoint looks like a hang for a while
 SUSPECT_THE_MEMORY = "The usual cause is that the host's memory ran out. On its node, this tells:"
+_END_THE_SURVIVORS = (
+    "Unless somebody killed it, the host's memory may have run out. The first command tells, and "
+    "the second ends the survivors:"
+)
 ASK_THE_KERNEL = "sudo dmesg | gpudoctor explain"
 READ_THE_DUMPS = 'gpudoctor explain "${XDG_CACHE_HOME:-$HOME/.cache}"/torch/comm_lib_trace_rank_*'
 SAME_CALLS = (
@@ -31,7 +35,12 @@ SAME_CALLS = (
 )
 _FAULTS = {"mismatch": "collective-mismatch", "missing": "rank-died", "straggler": "straggler"}
 STALLS = ("job-hung", *_FAULTS.values())
-_DOING = {"": "", "loading": ", waiting for its DataLoader", "saving": ", saving or loading a file"}
+_DOING = {
+    "": "",
+    "loading": ", waiting for its DataLoader",
+    "compiling": ", compiling",
+    "saving": ", saving or loading a file",
+}
 _DATALOADER = (
     "Look for a sample or a file system that blocks. DataLoader(timeout=...) turns that into an "
     "error."
@@ -42,8 +51,10 @@ _MOST_SHOWN = 4
 
 def stall_claims(context: Context, fault: str) -> Claims:
     for job in context.evidence.jobs:
-        trouble = None if is_abandoned(job) else trouble_of(job)
-        if trouble and _FAULTS.get(trouble.kind, "job-hung") == fault:
+        trouble = trouble_of(job)
+        if trouble is None or (is_abandoned(job) and trouble.kind != "missing"):
+            continue
+        if _FAULTS.get(trouble.kind, "job-hung") == fault and trouble.kind != "starved":
             yield _live_claim(context, job, trouble)
     for trouble, samples in logged_troubles(context):
         if _FAULTS.get(trouble.kind, "job-hung") == fault:
@@ -110,6 +121,8 @@ def _summary(trouble: Trouble) -> str:
     has, is_ = ("have", "are") if several else ("has", "is")
     if trouble.kind == "stopped":
         return f"{who} {is_} stopped, and the other ranks are not."
+    if trouble.kind == "loading":
+        return f"{who} gets no batch."
     if trouble.kind == "spinning" or standing is None:
         if trouble.culprits:
             return f"{who} {is_} idle, while the other ranks seem to wait in a collective."
@@ -224,9 +237,12 @@ def _live_claim(context: Context, job: LiveJob, trouble: Trouble) -> Claim:
         claim.seen.append("A GPU is fully busy, and moves no memory.")
     elif trouble.kind == "missing":
         _weigh_a_death(claim, trouble, members)
+        if is_abandoned(job):
+            claim.advice = _END_THE_SURVIVORS
+            claim.commands.append("gpudoctor fix --kill-abandoned")
     elif job.still >= SURE_AFTER and (members or trouble.kind == "mismatch"):
         claim.confidence = "confirmed"
-    if trouble.culprits and trouble.kind in ("behind", "spinning"):
+    if trouble.culprits and trouble.kind in ("behind", "spinning", "loading"):
         _advise(claim, job, trouble, members)
     elif trouble.kind == "behind":
         claim.advice = "This NCCL names only a minority. Run this on the other nodes too:"
@@ -279,6 +295,10 @@ def _advise(claim: Claim, job: LiveJob, trouble: Trouble, members: list[Member])
         claim.advice = "Find out what it waits for, and then restart the job."
         if members[0].doing == "loading":
             claim.advice = _DATALOADER
-        if claim.confidence != "confirmed":
+        if claim.confidence != "confirmed" and trouble.kind == "loading":
+            claim.severity = "warning"
+            claim.advice += " Slow storage looks the same for a while. To be sure:"
+            claim.commands = [again]
+        elif claim.confidence != "confirmed":
             claim.advice += " A pause for a checkpoint looks the same for a while. To be sure:"
             claim.commands = [again]

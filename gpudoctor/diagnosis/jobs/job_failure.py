@@ -8,7 +8,7 @@ from gpudoctor.diagnosis.citation import cite, quotes_a_file
 from gpudoctor.diagnosis.context import Context, ref
 from gpudoctor.diagnosis.jobs.claims import STALLS
 from gpudoctor.diagnosis.jobs.logged_failure import claim_of, logged_failure
-from gpudoctor.diagnosis.jobs.watch import room_left
+from gpudoctor.diagnosis.jobs.watch import neighbours_seen, room_left
 from gpudoctor.diagnosis.rule import Claim, Claims, Rule
 from gpudoctor.model.report import THE_JOB, Facts, Finding
 from gpudoctor.model.watch import Blame, Watched
@@ -22,6 +22,7 @@ _ALL_BUT_FULL = 1.5 * GIB
 _BLAME: dict[Blame, str] = {
     "job": "The fault is the job's own.",
     "machine": "The fault is the machine's.",
+    "neighbour": "The cause is a neighbour, which had the memory.",
     "unknown": "Whose fault it was cannot be told.",
 }
 
@@ -69,24 +70,52 @@ def job_failed(context: Context) -> Claims:
 
 def _is_about_the_job(finding: Finding) -> bool:
     """It comes from the job's output or its ranks, and not from the check afterwards."""
-    return finding.is_error and (quotes_a_file(finding.seen) or finding.id in STALLS)
+    is_its_own = finding.id in STALLS or finding.subject == THE_JOB
+    return finding.is_error and (is_its_own or quotes_a_file(finding.seen))
+
+
+def _machines_errors(context: Context) -> list[Finding]:
+    errors = (one for one in context.findings if one.is_error and not _is_about_the_job(one))
+    return [one for one in errors if one.id not in _NO_CAUSE]
+
+
+def _all_passed(context: Context) -> bool:
+    tests = [target.device.test for target in context.targets]
+    return bool(tests) and all(test.passed and not test.beside_a_job for test in tests)
+
+
+def nan_loss_text(context: Context, figures: Watched) -> str:
+    errors, said = _machines_errors(context), "The job printed a NaN loss"
+    if reason := next(_against_the_machine(context, figures, errors), None):
+        return f"{said}, and its GPUs showed a fault, which may be the cause. {reason}"
+    if errors or not _all_passed(context):
+        outcome = "showed no fault during the run, but did not all get a full test afterwards"
+    else:
+        outcome = "showed no fault, and passed the quick test afterwards"
+    return (
+        f"{said}. Its GPUs {outcome}. The usual causes are the learning rate, an overflow in "
+        "float16, and bad data. `gpudoctor check --level stress` goes further: it checks every "
+        "result under sustained load."
+    )
 
 
 def _blame(context: Context, figures: Watched) -> tuple[Blame, list[str]]:
-    errors = [one for one in context.findings if one.is_error and not _is_about_the_job(one)]
-    errors = [one for one in errors if one.id not in _NO_CAUSE]
+    errors = _machines_errors(context)
     if reason := next(_against_the_machine(context, figures, errors), None):
         return "machine", [reason]
     for cause in filter(_is_about_the_job, context.findings):
         if cause.caused_by or cause.confidence == "possible":
             continue
+        if cause.id == "gpu-occupied":
+            return "neighbour", neighbours_seen(context) or [
+                "Its process cannot be seen from here."
+            ]
         if cause.action == "fix-job" and cause.id not in ("rank-died", "nccl-timeout"):
             return "job", [f"The cause is {cause.id}."]
         return "unknown", [f"The cause is {cause.id}, which need not be the job's own doing."]
     if context.ending("bug"):
         return "job", ["It ended with an error in its own code, input or packages."]
-    tests = [target.device.test for target in context.targets]
-    if not tests or not all(test.passed and not test.beside_a_job for test in tests):
+    if not _all_passed(context):
         return "unknown", ["Not all its GPUs could be tested in full afterwards."]
     if errors:
         return "unknown", ["A GPU is faulty, but it may not have used it."]

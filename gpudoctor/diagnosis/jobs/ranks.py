@@ -120,12 +120,13 @@ def collective_mismatch(context: Context) -> Claims:
     action="fix-job",
 )
 def job_hung(context: Context) -> Claims:
-    """The ranks wait for one that does not come.
+    """The ranks wait for one that does not come, or a job for a batch that does not.
 
     What was seen: By NCCL's RAS, torch's timeout log or its flight recorders, a rank has not
     launched the collective that the others are in. In `jobs` it is likely after 2 s, and confirmed
     after 2 minutes if the rank is on this machine and idle. A rank that is at work makes it a
-    warning. Without RAS, a GPU that is fully busy and moves no memory makes it possible.
+    warning. Without RAS, a GPU that is fully busy and moves no memory makes it possible. A job
+    that rests inside its DataLoader, with idle workers, is a warning for the first 2 minutes.
     Why it matters: The GPUs look busy and do nothing, until NCCL's timeout ten minutes later.
     What to do: Look at what the named rank is doing. The others are only waiting.
     When this is wrong: A rank that saves a checkpoint looks the same for a while. RAS counts no

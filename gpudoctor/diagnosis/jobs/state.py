@@ -10,13 +10,22 @@ LEAST_STILL = 2.0  # seconds, before standing still means anything
 _IDLE_CORES, _SPINNING_CORES = 0.05, 0.7
 _WRITING = 1 << 20  # bytes a second
 _ENOUGH_SAMPLES, _ENOUGH_STEPS, _MOSTLY = 10, 3, 0.7
+STARVED_BELOW = 0.3  # of the time, in which the GPU is busy
+_LAUNCH_BOUND = 0.15  # of a core in backward passes: the model is small, and waits for nothing
 
 
 class Trouble(NamedTuple):
-    kind: Literal["behind", "mismatch", "missing", "straggler", "stopped", "spinning"]
+    kind: Literal[
+        "behind", "mismatch", "missing", "straggler", "stopped", "spinning", "loading", "starved"
+    ]
     culprits: list[Rank]
     standing: Standing | None = None
     share: float = 1.0  # of the samples in which they were behind
+
+    @property
+    def is_slowness(self) -> bool:
+        """The job advances."""
+        return self.kind in ("straggler", "starved")
 
     @property
     def numbers(self) -> list[int]:
@@ -30,9 +39,45 @@ def is_stopped(job: LiveJob) -> bool:
 def is_abandoned(job: LiveJob) -> bool:
     if is_stopped(job):
         return not job.scheduled
+    return is_orphaned(job) or has_lost_a_rank(job)
+
+
+def is_orphaned(job: LiveJob) -> bool:
+    if not (job.orphans and job.holders):
+        return False
     # An engine's loop polls, whether or not there is work.
     is_unused = job.orphans == "engine" and bool(job.loads) and not any(o.most for o in job.loads)
-    return bool(job.orphans and job.holders) and (is_unused or is_idle(job))
+    trouble = trouble_of(job)
+    waits_in_vain = trouble is not None and trouble.kind in ("missing", "spinning")
+    return job.orphans == "torchrun" or is_unused or waits_in_vain or is_idle(job)
+
+
+def has_lost_a_rank(job: LiveJob) -> bool:
+    """The survivors wait for a rank of this machine that has gone."""
+    trouble = trouble_of(job)
+    if not (trouble and trouble.kind == "missing" and trouble.standing and trouble.culprits):
+        return False
+    members = (member_of(job, rank) for rank in trouble.culprits)
+    have_gone = all(one is None or one.state == "X" for one in members)
+    is_awaited = trouble.standing.failing or is_spinning(job.loads)
+    return have_gone and is_awaited and all(rank.local for rank in trouble.culprits)
+
+
+def utilisation_of(job: LiveJob) -> int | None:
+    means = [load.mean for load in job.loads if load.mean is not None]
+    if is_idle(job) and means:  # a GPU that it shares may be busy for another
+        return 0
+    return round(sum(means) / len(means)) if means else None
+
+
+def _starved(job: LiveJob) -> Trouble | None:
+    pace = job.pace
+    usual = pace.seconds - pace.longest_gap  # that one may have been a compilation or a checkpoint
+    is_steady = pace.seconds >= LEAST_STILL and usual >= pace.seconds / 3
+    is_underfed = pace.busy < STARVED_BELOW * usual and pace.backward < _LAUNCH_BOUND * usual
+    if is_steady and is_underfed and job.ranks and job.ranks[0].doing != "compiling":
+        return Trouble("starved", [_as_a_rank(job.ranks[0])])
+    return None
 
 
 def is_idle(job: LiveJob) -> bool:
@@ -47,10 +92,10 @@ def _is_resting(member: Member) -> bool:
 def state_of(job: LiveJob) -> JobState:
     if is_stopped(job):
         return "stopped"
-    if is_abandoned(job):
+    if is_orphaned(job):
         return "orphaned"
     trouble = trouble_of(job)
-    if trouble and trouble.kind != "straggler" and not is_busy_alone(job, trouble):
+    if trouble and not trouble.is_slowness and not is_busy_alone(job, trouble):
         return "hung"
     return "idle" if is_idle(job) and not trouble else "running"
 
@@ -97,7 +142,7 @@ def trouble_of(job: LiveJob) -> Trouble | None:
     trouble = suspicion_of(job)
     if trouble and job.still >= max(LEAST_STILL, 2 * job.longest_pause):
         return trouble
-    return _straggler(job.standings)
+    return _straggler(job.standings) or _starved(job)
 
 
 def is_undecided(job: LiveJob) -> bool:
@@ -109,8 +154,17 @@ def is_undecided(job: LiveJob) -> bool:
 
 def suspicion_of(job: LiveJob) -> Trouble | None:
     """What the latest sample would mean if it stayed so."""
-    if is_stopped(job) or not job.has_ranks:
+    if is_stopped(job):
         return None
+    return (_among_ranks(job) if job.has_ranks else None) or _at_its_loader(job)
+
+
+def _at_its_loader(job: LiveJob) -> Trouble | None:
+    waiting = [one for one in job.ranks if one.doing == "loading"]
+    return Trouble("loading", [_as_a_rank(waiting[0])]) if waiting and is_idle(job) else None
+
+
+def _among_ranks(job: LiveJob) -> Trouble | None:
     if stopped := [one for one in job.holders if one.state == "T" and one.rank is not None]:
         return Trouble("stopped", list(map(_as_a_rank, stopped)))
     last = job.standings[-1] if job.standings else None
@@ -129,7 +183,7 @@ def suspicion_of(job: LiveJob) -> Trouble | None:
 def _resting_while_others_spin(job: LiveJob) -> list[Rank]:
     if not any((one.cores or 0) > _SPINNING_CORES for one in job.holders):
         return []
-    return [_as_a_rank(one) for one in job.holders if _is_resting(one)]
+    return [_as_a_rank(one) for one in job.ranks if _is_resting(one)]
 
 
 def _as_a_rank(member: Member) -> Rank:

@@ -1,9 +1,9 @@
 """The rules about jobs, their rows in a report, and what could not be told of them."""
 
 from gpudoctor.diagnosis.context import Context
-from gpudoctor.diagnosis.jobs import host_memory, job_failure, ranks, schedulers
+from gpudoctor.diagnosis.jobs import host_memory, job_failure, ranks, schedulers, starved
 from gpudoctor.diagnosis.jobs.endings import job_ending, killed_a_job
-from gpudoctor.diagnosis.jobs.state import is_idle, is_undecided, state_of
+from gpudoctor.diagnosis.jobs.state import is_idle, is_undecided, state_of, utilisation_of
 from gpudoctor.diagnosis.jobs.watch import watch_figures, watch_gaps
 from gpudoctor.diagnosis.subject import Gap, Gaps, Subject
 from gpudoctor.model.jobs import Job, LiveJob
@@ -15,6 +15,8 @@ from gpudoctor.text.units import duration_text
 def _describe(context: Context, report: Report) -> None:
     if watch := context.evidence.watch:
         report.watch = watch_figures(watch, context.findings)
+        if watch.nan_loss:
+            report.watch.nan_loss = job_failure.nan_loss_text(context, watch.figures)
     if context.request.jobs:
         report.jobs = list(map(_row, context.evidence.jobs))
 
@@ -31,6 +33,7 @@ def _row(job: LiveJob) -> Job:
         container=job.container,
         slurm_job=job.slurm_job,
         notebook=job.notebook,
+        utilisation=utilisation_of(job),
     )
 
 
@@ -46,10 +49,12 @@ def _gaps(context: Context) -> Gaps:
         elif not jobs and any(client.job and client.state == "live" for client in usage.jobs):
             yield Gap(f"the jobs on {target.label}", "they could not be looked up", True)
     for job in jobs:
-        if job.no_ras and not is_idle(job):
+        if job.no_ras and (job.is_ras_silent or not is_idle(job)):
             yield Gap(f"the ranks of PID {job.pid}", job.no_ras)
         if job.no_line:
             yield Gap("the line of Python", job.no_line)
+        if all(one.cores is None for one in job.members):
+            yield Gap(f"whether PID {job.pid} is at work", "there was time for only one sample")
         if is_undecided(job):
             why = f"it was looked at for only {duration_text(job.looked)}"
             yield Gap(f"whether PID {job.pid} is hung", why, True)
@@ -76,7 +81,7 @@ def _log_gaps(context: Context) -> Gaps:
 
 JOBS = Subject(
     "Jobs",
-    [ranks, host_memory, job_failure, schedulers],
+    [ranks, starved, host_memory, job_failure, schedulers],
     gaps=_gaps,
     log_gaps=_log_gaps,
     describe=_describe,

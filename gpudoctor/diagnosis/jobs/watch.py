@@ -31,6 +31,11 @@ def growth_text(growth: Growth) -> str:
     )
 
 
+def is_traced(context: Context) -> bool:
+    watch = context.evidence.watch
+    return bool(watch and (watch.unsplit or any(use.memory for use in watch.figures.processes)))
+
+
 def neighbours(context: Context) -> list[ProcessUse]:
     """Others that held a tenth or more of a GPU that the watched job used, the largest first."""
     if context.evidence.watch is None:
@@ -44,6 +49,13 @@ def neighbours(context: Context) -> list[ProcessUse]:
     others = (use for use in figures.processes if not use.in_job and totals.get(use.uuid))
     large = (use for use in others if use.peak_bytes > totals[use.uuid] / 10)
     return sorted(large, key=lambda use: -use.peak_bytes)
+
+
+def neighbours_seen(context: Context) -> list[str]:
+    return [
+        f"PID {use.pid} ({use.name or '?'}) held {size_text(use.peak_bytes)} of GPU {use.gpu}."
+        for use in neighbours(context)[:4]
+    ]
 
 
 def watch_figures(watch: WatchEvidence, findings: list[Finding]) -> Watched:
@@ -65,6 +77,7 @@ def watch_gaps(context: Context, watch: WatchEvidence) -> Gaps:
     if watch.unread:
         yield Gap("some of the job's output", watch.unread)
     yield from (Gap("the trace", why) for why in watch.untraced)
+    yield from (Gap("what fills its memory", why) for why in watch.unsplit)
     least, why = GIB, "no process lists it"
     if context.host.container:
         least, why = 256 * MIB, "this container may not see the PIDs"

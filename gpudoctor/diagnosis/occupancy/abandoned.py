@@ -1,7 +1,7 @@
 """The rule about jobs that hold memory, and that nobody attends to."""
 
 from gpudoctor.diagnosis.context import Context
-from gpudoctor.diagnosis.jobs.state import is_abandoned, is_stopped
+from gpudoctor.diagnosis.jobs.state import is_abandoned, is_idle, is_stopped
 from gpudoctor.diagnosis.rule import Claim, Claims, Rule
 from gpudoctor.text.units import duration_text, list_text, plural, size_text
 
@@ -11,9 +11,9 @@ def job_abandoned(context: Context) -> Claims:
     """A stopped or orphaned job holds GPU memory.
 
     What was seen: Every process of a job on the GPU is stopped, as by Ctrl-Z. Or ranks, spawned
-    workers or an inference engine have lost their launcher, and do nothing. A job under nohup, a
-    daemon, an idle notebook and a stopped job in a batch scheduler are not abandoned. In `check` it
-    is only a note.
+    workers or an inference engine have lost their launcher, and do nothing or wait in vain. Ranks
+    whose torchrun has died count even while they train. A job under nohup, a daemon, an idle
+    notebook and a stopped job in a batch scheduler are not abandoned. In `check` it is only a note.
     Why it matters: It keeps its memory for good, and the next job runs out.
     What to do: Resume it with `fg`, or run `gpudoctor fix --kill-abandoned`.
     When this is wrong: Its owner may have paused it on purpose. For how long it has been stopped
@@ -21,6 +21,8 @@ def job_abandoned(context: Context) -> Claims:
     Sources: proc(5); torchrun's and multiprocessing's source.
     """
     for job in filter(is_abandoned, context.evidence.jobs):
+        if not (job.orphans or is_stopped(job)):  # rank-died speaks for a dead rank's survivors
+            continue
         held = (
             f"{size_text(job.bytes) if job.bytes else 'memory'} on {plural('GPU', len(job.gpus))}"
         )
@@ -40,4 +42,6 @@ def job_abandoned(context: Context) -> Claims:
             claim.summary = f"The job is stopped, and still holds {held} {list_text(job.gpus)}."
             claim.seen = [f"{names}, started {duration_text(job.seconds)} ago."]
             claim.advice = "Resume it with `fg` in its shell, or with kill -CONT. To end it:"
+        elif not is_idle(job):
+            claim.seen = [f"{names} still used the CPU or the GPU, with no launcher to stop them."]
         yield claim

@@ -1,9 +1,11 @@
 """Where the memory had gone when an allocation failed."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from gpudoctor.diagnosis.citation import cite
 from gpudoctor.diagnosis.context import Context
+from gpudoctor.diagnosis.jobs.watch import neighbours
 from gpudoctor.model.gpu import CONTEXT_AT_MOST
 from gpudoctor.model.logs import FailedAllocation
 from gpudoctor.text.units import GIB, MIB, size_text
@@ -11,6 +13,7 @@ from gpudoctor.text.units import GIB, MIB, size_text
 _OUTSIDE_THE_ALLOCATOR = 1.25 * GIB  # a context and library workspaces, where no figure is given
 # Shares of the card. Between these two, unused reserve may or may not be worth winning back.
 _SOME_UNUSED, _MUCH_UNUSED = 0.05, 0.12
+TRACE = "gpudoctor watch --trace -- COMMAND"
 PREALLOCATION = (
     "JAX and TensorFlow take most of the card as they start, unless "
     "XLA_PYTHON_CLIENT_PREALLOCATE=false or TF_FORCE_GPU_ALLOW_GROWTH=true is set."
@@ -48,6 +51,7 @@ def causes(failed: FailedAllocation) -> dict[str, float]:
     measured = bool(failed.own or failed.processes)
     crowded = others >= max(768 * MIB, failed.total * (0.1 if measured else 0.2))
     crowded &= failed.free + others + unused >= failed.request
+    crowded &= not (failed.allowed and failed.free > failed.request)  # its own limit stopped it
     contexts = len(listed) > 1 and listed[-1] <= CONTEXT_AT_MOST and listed[-1] <= 1.5 * listed[0]
     if contexts and own > 2 * listed[-1]:
         return {"stray-context": sum(listed), **too_large}
@@ -60,10 +64,21 @@ def causes(failed: FailedAllocation) -> dict[str, float]:
     return too_large
 
 
+def _causes_in(context: Context, failed: FailedAllocation) -> dict[str, float]:
+    """To torch, the job's own other ranks and workers are others too."""
+    found, watch = causes(failed), context.evidence.watch
+    if watch and "gpu-occupied" in found and not neighbours(context):
+        sharers = Counter(use.uuid for use in watch.figures.processes if use.in_job)
+        unknown = max((use.unattributed_bytes for use in watch.figures.gpus), default=0)
+        if max(sharers.values(), default=0) > 1 and unknown < found["gpu-occupied"] / 2:
+            return {"out-of-memory": failed.request}
+    return found
+
+
 def blamed(context: Context, fault: str) -> Iterator[tuple[FailedAllocation, float]]:
     """The last failure that has this cause. Earlier ones were often caught and tried again."""
     failures = context.evidence.text.allocations if context.evidence.text else []
-    judged = ((one, causes(one)) for one in failures if one.total)
+    judged = ((one, _causes_in(context, one)) for one in failures if one.total)
     found = [(one, stakes[fault]) for one, stakes in judged if fault in stakes]
     return iter(found[-1:])
 

@@ -4,7 +4,8 @@ from collections import defaultdict
 
 from gpudoctor.diagnosis.citation import cite
 from gpudoctor.diagnosis.context import Context, ref
-from gpudoctor.diagnosis.occupancy.allocations import blamed, own_and_others, working
+from gpudoctor.diagnosis.occupancy.allocations import TRACE, blamed, own_and_others, working
+from gpudoctor.diagnosis.occupancy.cures import held_text
 from gpudoctor.diagnosis.occupancy.placement import (
     Process,
     Stray,
@@ -15,6 +16,7 @@ from gpudoctor.diagnosis.occupancy.placement import (
 from gpudoctor.diagnosis.rule import Claim, Claims, Rule
 from gpudoctor.model.gpu import CONTEXT_AT_MOST, Target
 from gpudoctor.model.readings import got
+from gpudoctor.model.trace import KINDS
 from gpudoctor.text.units import GIB, MIB, count_text, list_text
 
 _SET_DEVICE = (
@@ -22,12 +24,11 @@ _SET_DEVICE = (
     "device_ids=[local_rank] to barrier()."
 )
 _MAP_LOCATION = 'Give torch.load map_location="cpu".'
-_HIDE = (
-    "Keep CUDA out of the DataLoader's workers, or hide the other GPUs from them with "
-    "CUDA_VISIBLE_DEVICES."
+_NO_CUDA_IN_WORKERS = (
+    "Keep CUDA out of the DataLoader's workers: have the Dataset return CPU tensors, and move each "
+    "batch in the training loop."
 )
-_TRACE = "gpudoctor watch --trace -- COMMAND"
-_LOPSIDED = 1.2
+_LOPSIDED, _WORTH_NAMING = 1.2, 128 * MIB
 
 
 def _mib(size: float) -> str:
@@ -41,20 +42,21 @@ def _quotes(target: Target, found: list[Process]) -> list[str]:
 
 @Rule("stray-context", "warning", of_the_job=True, consults=("device.memory",))
 def stray_context(context: Context) -> Claims:
-    """A job's ranks or workers also sit on a GPU that is not theirs.
+    """A job's ranks or workers have a context on a GPU where they need none.
 
     What was seen: A process with its main allocation on one GPU has a small one on another, or a
-    rank's worker is on a GPU other than the rank's. It is an error in a log where such contexts
-    made the job run out of memory.
+    rank's worker is on a GPU other than the rank's, or a DataLoader's worker is on any GPU. It is
+    an error in a log where such contexts made the job run out of memory.
     Why it matters: Each takes 300 MiB to 1.5 GiB, nearly always of GPU 0, which then caps the
     batch size of every rank.
     What to do: Call `torch.cuda.set_device` first, give `torch.load` a `map_location`, and give
     `barrier` its `device_ids`. `gpudoctor watch --trace` names the line.
-    When this is wrong: A job may keep a small model on a second GPU on purpose.
+    When this is wrong: A job may keep a small model on a second GPU, or decode in its workers, on
+    purpose.
     Sources: PyTorch's notes on distributed training.
     """
     by_target: dict[Target, list[Stray]] = defaultdict(list)
-    for stray in strays(processes(context.fullest)):
+    for stray in strays(processes(context)):
         by_target[stray.target].append(stray)
     for target, found in by_target.items():
         yield _stray_claim(context, target, found)
@@ -66,7 +68,7 @@ def stray_context(context: Context) -> Claims:
             action="fix-job",
             seen=working(failed),
             advice=f"{_SET_DEVICE} {_MAP_LOCATION} To find the line:",
-            commands=[_TRACE],
+            commands=[TRACE],
             severity="error" if decisive else "warning",
             confidence="likely",
         )
@@ -89,7 +91,7 @@ def _stray_claim(context: Context, target: Target, found: list[Stray]) -> Claim:
     if any(one.size > CONTEXT_AT_MOST for one in found):  # more than a context: a checkpoint
         remedies.reverse()
     if any(one.is_worker for one in found):
-        remedies.append(_HIDE)
+        remedies.append(_NO_CUDA_IN_WORKERS)
     ranked = all(one.process.client.rank is not None for one in found)
     watch, pids = context.evidence.watch, {one.process.client.pid for one in found}
     contexts = watch.figures.contexts if watch else []
@@ -105,7 +107,7 @@ def _stray_claim(context: Context, target: Target, found: list[Stray]) -> Claim:
     )
     claim.seen += map(str, traced[:8])
     if not traced:
-        claim.advice, claim.commands = f"{claim.advice} To find the line:", [_TRACE]
+        claim.advice, claim.commands = f"{claim.advice} To find the line:", [TRACE]
     return claim
 
 
@@ -121,10 +123,12 @@ def memory_imbalance(context: Context) -> Claims:
     When this is wrong: A model that is split across GPUs may be uneven on purpose.
     Sources: PyTorch's notes on DataParallel.
     """
-    everyone = processes(context.fullest)
+    everyone = processes(context)
     for members, held in jobs_across_gpus(everyone, strays(everyone)):
         if heavy := _heaviest(held):
-            yield _imbalance_claim(members, held, *heavy)
+            claim = _imbalance_claim(members, held, *heavy)
+            claim.seen += _difference(context, heavy[0], held)
+            yield claim
     if lopsided := _lopsided_table(context):
         yield _undecided(lopsided, "may be DataParallel's, or a heavier rank's")
 
@@ -141,6 +145,24 @@ def _heaviest(held: dict[Target, int]) -> tuple[Target, int] | None:
     )
     lopsided = held[heavy] >= max(_LOPSIDED * others[-1], others[-1] + 512 * MIB)
     return (heavy, usual) if lopsided and tightest else None
+
+
+def _difference(context: Context, heavy: Target, held: dict[Target, int]) -> list[str]:
+    """What the trace shows on the heavy GPU beyond what the lightest has."""
+    uses = context.evidence.watch.figures.processes if context.evidence.watch else []
+    main = {use.gpu: use for use in sorted(uses, key=lambda use: use.peak_bytes) if use.memory}
+    here, there = (main.get(one.gpu.index) for one in (heavy, min(held, key=held.__getitem__)))
+    if not (here and there):
+        return []
+    more = {
+        words: (getattr(here.memory, kind) or 0) - (getattr(there.memory, kind) or 0)
+        for kind, words in KINDS.items()
+    }
+    parts = [f"{_mib(size)} of {words}" for words, size in more.items() if size >= _WORTH_NAMING]
+    shared = {line.place for line in there.lines}
+    own = [line for line in here.lines if line.place not in shared and line.bytes >= _WORTH_NAMING]
+    found = [f"Beyond GPU {there.gpu}, it has {list_text(parts)}."] if parts else []
+    return found + [f"There alone, {held_text(line)}" for line in own[:2]]
 
 
 def _imbalance_claim(

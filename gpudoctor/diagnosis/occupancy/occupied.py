@@ -61,11 +61,9 @@ def _is_in_the_table(context: Context, usage: Usage, claim: Claim) -> bool:
     return context.request.jobs and is_listed and usage.unexplained < GIB and not claim.severity
 
 
-def _neighbours_seen(context: Context) -> list[str]:
-    return [
-        f"PID {use.pid} ({use.name or '?'}) held {size_text(use.peak_bytes)} of GPU {use.gpu}."
-        for use in neighbours(context)[:4]
-    ]
+def _because_of(context: Context) -> str:
+    named = [f"PID {use.pid} ({use.name or '?'})" for use in neighbours(context)]
+    return f"The job ran out of memory because {list_text(named, most=3) or 'others'}"
 
 
 def _crowded_out(context: Context) -> Claims:
@@ -83,8 +81,8 @@ def _crowded_out(context: Context) -> Claims:
     least = min((use.total_bytes or 0 for use in watch.figures.gpus), default=0)
     if errors and held > max(own, least / 2):
         yield Claim(
-            f"The job ran out of memory because others had {size_text(held)} of the GPU.",
-            seen=[cite(errors[0]), *_neighbours_seen(context)],
+            f"{_because_of(context)} had {size_text(held)} of the GPU.",
+            seen=[cite(errors[0])],
             advice="Use a free GPU, or see whose they are:",
             commands=["gpudoctor jobs"],
             severity="error",
@@ -144,11 +142,11 @@ def gpu_occupied(context: Context) -> Claims:
         if is_jax_sized or context.shows("uses-jax", "uses-tensorflow"):
             advice = f"{PREALLOCATION} {advice}"
         yield Claim(
-            f"The job ran out of memory because others had about {size_text(others)} of "
+            f"{_because_of(context)} had about {size_text(others)} of "
             f"the GPU's {size_text(allocation.total)}.",
-            seen=[*working(allocation), *_neighbours_seen(context)],
+            seen=working(allocation),
             advice=advice,
-            commands=["gpudoctor check"],
+            commands=["gpudoctor jobs" if neighbours(context) else "gpudoctor check"],
             severity="error",
             confidence="confirmed" if allocation.own or allocation.processes else "likely",
         )

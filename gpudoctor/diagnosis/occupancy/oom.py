@@ -1,15 +1,18 @@
 """Rules about a job that does not fit."""
 
+from gpudoctor.diagnosis.citation import restate
 from gpudoctor.diagnosis.context import Context, ref
 from gpudoctor.diagnosis.environment import framework
-from gpudoctor.diagnosis.jobs.watch import growth_text
+from gpudoctor.diagnosis.jobs.watch import growth_text, is_traced, neighbours
 from gpudoctor.diagnosis.occupancy.allocations import (
     PREALLOCATION,
+    TRACE,
     blamed,
     causes,
     is_mostly_outside_torch,
     working,
 )
+from gpudoctor.diagnosis.occupancy.cures import held_text, traced_claim
 from gpudoctor.diagnosis.occupancy.occupied import shortfall_of
 from gpudoctor.diagnosis.rule import Claim, Claims, Remedy, Rule
 from gpudoctor.model.logs import ALLOCATOR_SETTINGS, EXPANDABLE, Message
@@ -25,6 +28,9 @@ def _need_less(context: Context, message: Message) -> Remedy:
         advice = "Put fewer layers on the GPU (-ngl, num_gpu), or use a shorter context (-c)."
     elif framework(context) in ("jax", "tensorflow"):
         advice += f" {PREALLOCATION}"
+    elif framework(context) == "torch" and not context.evidence.watch:
+        advice += " To see what fills the GPU, and whether others had some of it:"
+        return Remedy(advice, TRACE, action="fix-job")
     advice += " The message does not say whether others had some of the memory; this does:"
     return Remedy(advice, "gpudoctor check", action="fix-job")
 
@@ -40,9 +46,11 @@ def out_of_memory(context: Context) -> Claims:
     """The GPU has less free memory than the job needs.
 
     What was seen: Less than `--min-free` is free, and no other job is the reason. In a log, the
-    job's own tensors filled the card.
+    job's own tensors filled the card. Under `watch --trace`, `facts.cause` is `fixed-costs`,
+    `kept-graphs`, `leak`, `kept-tensors` or `batch`.
     Why it matters: Waiting will not help.
-    What to do: Use a larger GPU, or make the job smaller.
+    What to do: Use a larger GPU, or make the job smaller. `gpudoctor watch --trace` says how, and
+    what each change would gain.
     When this is wrong: Sizes are binary, so an "80 GB" card has a little under 80G free.
     Sources: nvml.h.
     """
@@ -50,6 +58,9 @@ def out_of_memory(context: Context) -> Claims:
         if not usage.occupied and (shortfall := shortfall_of(context, target, usage)):
             advice = "Use a larger GPU, or ask for less."
             yield Claim(f"Only {shortfall}.", [ref(target)], action="fix-job", advice=advice)
+    if traced := _traced(context):
+        yield traced
+        return
     for failed, _ in blamed(context, "out-of-memory"):
         claim = Claim(
             f"The job itself is too large for this GPU's {size_text(failed.total)}.",
@@ -79,7 +90,33 @@ def out_of_memory(context: Context) -> Claims:
             claim.confidence = "likely"
         else:
             claim.advice += " An allocator setting will not help."
+        watch = context.evidence.watch
+        if watch and watch.shortage:
+            claim.seen += map(held_text, (watch.shortage.lines or [])[:2])
+        elif not is_traced(context) and not is_mostly_outside_torch(failed):
+            claim.advice += " To see what fills it, and what each cure would gain:"
+            claim.commands = [TRACE]
         yield claim
+
+
+def _traced(context: Context) -> Claim | None:
+    """The census has the last word, unless the job's own error points elsewhere."""
+    watch, text = context.evidence.watch, context.evidence.text
+    if not (watch and (census := watch.shortage) and census.shortage):
+        return None
+    failed = next((one for one, _ in blamed(context, "out-of-memory")), None)
+    # The error may have gone to a file of the job's own.
+    is_unheard = not (text and (text.allocations or text.failure)) and not neighbours(context)
+    if not (
+        is_unheard
+        or (failed and failed.request <= failed.total and not is_mostly_outside_torch(failed))
+    ):
+        return None
+    claim = traced_claim(census, next((one for one in watch.growth if one.pid == census.pid), None))
+    if claim:
+        ran_out = f"It ran out at {census.shortage.at.place}."
+        claim.seen.append(restate(failed.quote, ran_out) if failed else ran_out)
+    return claim
 
 
 @Rule("memory-fragmentation", of_the_job=True)
@@ -130,7 +167,7 @@ def memory_leak(context: Context) -> Claims:
         facts: Facts = {"pid": growth.pid, "bytes_per_second": round(growth.rate)}
         if growth.free is not None and growth.rate > 0:
             facts["seconds_to_full"] = round(growth.free / growth.rate)
-        yield Claim(
+        claim = Claim(
             growth_text(growth),
             seen=[f"It rose steadily for {duration_text(growth.seconds)}."],
             advice="Look for tensors that are kept from step to step, such as losses or outputs "
@@ -139,3 +176,10 @@ def memory_leak(context: Context) -> Claims:
             facts=facts,
             subject=f"PID {growth.pid}" + (f" ({growth.name})" if growth.name else ""),
         )
+        if line := growth.line:
+            claim.seen.append(f"The line that grows is {line}")
+            claim.facts |= {"file": line.file, "line": line.line}
+            claim.advice = "Drop what that line makes, or keep its .item() or .detach().cpu()."
+        elif not is_traced(context):
+            claim.advice, claim.commands = f"{claim.advice} To find the line:", [TRACE]
+        yield claim

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gpudoctor.diagnosis.context import Context
-from gpudoctor.model.gpu import CONTEXT_AT_MOST, Client, Target
+from gpudoctor.model.gpu import CONTEXT_AT_MOST, DATA_WORKER, Client, Target
 
 _STARTED_TOGETHER = 120  # seconds; a server may fork unrelated work for days
 _NEARBY_PIDS = 1000
@@ -16,6 +16,7 @@ class Process:
     client: Client
     memory: dict[Target, int] = field(default_factory=dict)
     home: Target | None = None
+    loads_data: bool = False  # it is a DataLoader's worker
 
     @property
     def label(self) -> str:
@@ -38,13 +39,17 @@ class Stray(NamedTuple):
 
 
 def processes(context: Context) -> list[Process]:
+    """As they were when a watched job held most, or else as they are."""
     found: dict[int, Process] = {}
-    for target, usage in context.usages.items():
+    traced = context.evidence.watch.figures.contexts if context.evidence.watch else []
+    workers = {one.pid for one in traced if one.in_a_worker}
+    for target, usage in context.fullest.usages.items():
         for client in usage.jobs:
             if client.memory is not None and client.kind == "compute" and not client.is_mps_server:
                 found.setdefault(client.pid, Process(client)).memory[target] = client.memory
     crowd = Counter(target for process in found.values() for target in process.memory)
     for process in found.values():
+        process.loads_data = process.client.name == DATA_WORKER or process.client.pid in workers
         # Before a rank has allocated, all its contexts are alike; its own GPU is the emptier one.
         largest = [t for t, size in process.memory.items() if size >= 0.95 * process.largest]
         process.home = min(largest, key=crowd.__getitem__)
@@ -92,7 +97,7 @@ def _stray_workers(everyone: list[Process]) -> list[Stray]:
             beside_a_rank = any(p.home == worker.home for p in everyone if p not in small)
             is_dwarfed = bool(parent and parent.largest > 2 * worker.largest)
             astray = is_away and (beside_a_rank or is_dwarfed)
-        if astray and worker.home:
+        if (astray or worker.loads_data) and worker.home:
             found.append(Stray(worker, worker.home, is_worker=True))
     return found
 

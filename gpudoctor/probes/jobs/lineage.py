@@ -7,7 +7,7 @@ from gpudoctor.system.procfs import Task, process, read_guarded
 
 TYPE_CHECKING = False  # importing `typing` would delay the workers
 if TYPE_CHECKING:
-    from typing import Literal
+    from gpudoctor.model.jobs import Orphans
 
 SHELLS = ("sh", "bash", "dash", "zsh", "fish", "ksh", "tcsh", "csh")
 _RANK_VARIABLES = ("RANK", "LOCAL_RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
@@ -57,7 +57,7 @@ def chain_to_launcher(task: Task) -> list[Task]:
     return chain
 
 
-def orphan_kind(first: Task) -> 'Literal["", "ranks", "engine"]':
+def orphan_kind(first: Task) -> "Orphans":
     """What a dead launcher has left. Init is also the parent of a daemon or a job under nohup."""
     parent = process(first.parent)
     if parent is None:
@@ -74,6 +74,9 @@ def orphan_kind(first: Task) -> 'Literal["", "ranks", "engine"]':
         return "ranks"
     if rank_of(first) is None or rank_of(parent) is not None:
         return ""
+    # torchrun handles SIGHUP, so its own ranks never ignore it. What they start with nohup does.
+    if "TORCHELASTIC_RUN_ID" in variables(first) and not first.ignores_hangups:
+        return "torchrun"
     was_launched = _was_launched(first)
     may_be_its_child = not adopted and (first.session == first.pid or parent.name in SHELLS)
     return "ranks" if was_launched or not (first.ignores_hangups or may_be_its_child) else ""

@@ -125,13 +125,20 @@ def _script(task: Task) -> str:
     return ""
 
 
-def count(reply: Activity, pids: list[int]) -> None:
+def count(reply: Activity, pids: list[int], on_gpus: list[int]) -> None:
     tasks = (task for task in map(process, pids) if task and task.life() == "live")
-    reply.counters = list(map(_counters, tasks))
+    reply.counters = [_counters(task, task.pid in on_gpus) for task in tasks]
 
 
-def _counters(task: Task) -> Counters:
+def _counters(task: Task, is_on_a_gpu: bool) -> Counters:
     io = dict(re.findall(r"^(\w+): (\d+)$", read_text(f"{task.directory}/io") or "", re.M))
+    # torch runs each backward pass in these threads, and has named them since 2.4.
+    autograd = (
+        [one for one in task.threads() if one.name.startswith("pt_autograd_")]
+        if is_on_a_gpu
+        else []
+    )
+    states = "".join(read_text(f"{one.directory}/status") or "" for one in autograd)
     return Counters(
         pid=task.pid,
         started=task.started,
@@ -139,4 +146,8 @@ def _counters(task: Task) -> Counters:
         cpu_seconds=task.cpu_ticks / _TICKS,
         read=int(io["rchar"]) + task.faults * _FAULT_AROUND if io else None,
         written=int(io["wchar"]) if io else None,
+        backward_wakes=sum(
+            map(int, re.findall(r"^voluntary_ctxt_switches:\s*(\d+)", states, re.M))
+        ),
+        backward_seconds=sum(one.cpu_ticks for one in autograd) / _TICKS,
     )

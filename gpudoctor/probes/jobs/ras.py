@@ -44,6 +44,7 @@ def ask(reply: RasReply, pids: list[int], known_as: list[int], seconds: float) -
         reply.why = str(error)
     except OSError as error:
         reply.why = f"NCCL's RAS did not answer: {error.strerror or error}"
+        reply.is_silent = True
     else:
         for rank in standing.culprits:
             rank.local = _is_local(rank.host)

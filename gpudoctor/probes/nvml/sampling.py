@@ -21,15 +21,16 @@ from gpudoctor.probes.nvml.api import (
 from gpudoctor.probes.nvml.inventory import read_memory
 from gpudoctor.probes.nvml.jobs import look_up
 from gpudoctor.probes.records import Client, DeviceSample, ProcessFigure, Rates, SampleReply
+from gpudoctor.system.procfs import process
 from gpudoctor.workers.server import calling
 
 _PROCESSES = "nvmlDeviceGetComputeRunningProcesses"
-_known: dict[tuple[int, int | None], set[int]] = defaultdict(set)
+_known: dict[tuple[int, int | None], set[tuple[int, str]]] = defaultdict(set)
 _last_stamp: dict[int, int] = defaultdict(int)
 
 
 def sample(reply: SampleReply, index: int, slot: int | None, named: bool, thorough: bool) -> None:
-    """A process is described once, when it first appears. `thorough` adds the slower readings."""
+    """A process is described when it appears or is renamed. `thorough` adds the slower readings."""
     try:
         device = handle(index, slot)
         memory, held = _or_none(read_memory, device), _held(device)
@@ -44,10 +45,16 @@ def sample(reply: SampleReply, index: int, slot: int | None, named: bool, thorou
         return
     calling("looking up processes")
     pids = {one.pid for one in held}
-    for pid in pids - _known[index, slot]:
+    # A DataLoader's worker takes its name only after it has started.
+    before = dict(_known[index, slot])
+    names = {
+        (pid, task.name if named and (task := process(pid)) else before.get(pid, ""))
+        for pid in pids
+    }
+    for pid, _ in names - _known[index, slot]:
         client = Client(pid=pid, kind="compute", memory=None, state="live")
         found.new.append(look_up(client) if named else client)
-    _known[index, slot] = pids
+    _known[index, slot] = names
     reply.sample = found
 
 

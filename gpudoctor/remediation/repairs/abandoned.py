@@ -55,7 +55,8 @@ class KillAbandoned(Repair):
 def _add(plan: Plan, job: LiveJob, planning: Planning) -> None:
     consent = planning.consent
     is_named = any(one.pid in consent.stop for one in job.members)
-    state = "is stopped" if is_stopped(job) else "has lost its launcher"
+    lost = "its launcher" if job.orphans else "a rank"
+    state = "is stopped" if is_stopped(job) else f"has lost {lost}"
     note = f"{job.label} {state}, and holds {size_text(job.bytes)}."
     if consent.stop and not is_named:
         plan.notes.append(f"{note} It was not named, and is left alone.")

@@ -60,7 +60,7 @@ def render(report: Report) -> str:
     if report.watch:
         blocks.append(f"Watched for {duration_text(report.watch.seconds)}.")
         blocks += [table(*one) for one in watched.tables(report.watch)]
-        blocks += map(escape, watched.sentences(report.watch))
+        blocks += map(escape, watched.sentences(report.watch) + watched.largest_lines(report.watch))
     for finding in report.findings:
         blocks += finding_blocks(finding, subject(finding, report))
     if gaps := "; ".join(str(gap) for gap in report.not_checked):

@@ -30,7 +30,7 @@ _COLOURS = {
 }
 _LABELS = {"error": "ERROR", "warning": "WARN", "info": "INFO"}
 _MARGIN = " " * 7
-_WIDEST_TEST = 32
+_WIDEST_TEST, _SPLITS_AFTER_A_FAILURE = 32, 2
 
 
 def render_table(report: Report, colour: bool = False) -> str:
@@ -40,9 +40,7 @@ def render_table(report: Report, colour: bool = False) -> str:
 def render(report: Report) -> str:
     blocks = [_headline(report)]
     if report.watch:
-        blocks += [*finding_blocks(report), *_watched(report.watch)]
-        if report.evidence.request.active:  # the job failed, so its GPUs were tested
-            blocks.append(_gpu_table(report))
+        blocks += _watched(report, report.watch)
     elif report.evidence.request.jobs:
         blocks += [*_jobs(report), *finding_blocks(report)]
     elif report.evidence.only_text:
@@ -64,12 +62,37 @@ def _jobs(report: Report) -> list[list[str]]:
     return [columns(rows, headers) if rows else [], wrap_each(jobs.sentences(report.jobs))]
 
 
-def _watched(figures: Watched) -> list[list[str]]:
-    tables = (
-        columns(rows, headers, colalign=["left", *["right"] * (len(headers) - 1)])
-        for headers, rows in watched.tables(figures)
-    )
-    return [wrap_each(watched.sentences(figures)), *tables]
+def _watched(report: Report, figures: Watched) -> list[list[str]]:
+    sentences, tables = watched.sentences(figures), watched.tables(figures)
+    failure = next((one for one in report.findings if one.id == "job-failed"), None)
+    if failure and any(one.is_error for one in report.findings):
+        return _explained_failure(report, figures, failure)
+    blocks = [*finding_blocks(report), wrap_each(sentences), *map(_numbers, tables)]
+    blocks.append(wrap_each(watched.largest_lines(figures)))
+    return [*blocks, _gpu_table(report)] if report.evidence.request.active else blocks
+
+
+def _explained_failure(report: Report, figures: Watched, failure: Finding) -> list[list[str]]:
+    """The answer and little else, so that it fits on one screen."""
+    weighty = [one for one in report.findings if one.severity != "info"]
+    exit_code, *others = watched.sentences(figures)
+    whose = [exit_code, failure.summary, *(failure.seen if figures.blame != "job" else [])]
+    blocks = [
+        *finding_blocks(replace(report, findings=weighty)),
+        wrap_each([" ".join(whose), *others]),
+    ]
+    if (split := watched.split_table(figures, _SPLITS_AFTER_A_FAILURE))[1]:
+        blocks.append(_numbers(split))
+    else:
+        blocks += map(_numbers, watched.tables(figures)[:1])
+    is_faulty = any(gpu.verdict in ("unhealthy", "unknown") for gpu in report.gpus)
+    return [*blocks, _gpu_table(report)] if is_faulty else blocks
+
+
+def _numbers(table: watched.Table) -> list[str]:
+    """The headers go in as a row, since tabulate would pad them."""
+    headers, rows = table
+    return columns([headers, *rows], [], colalign=["left", *["right"] * (len(headers) - 1)])
 
 
 def finding_blocks(report: Report) -> list[list[str]]:

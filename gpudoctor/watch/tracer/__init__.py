@@ -1,1 +1,1 @@
-"""The folder that `watch --trace` puts first on the job's PYTHONPATH."""
+"""Code that runs inside the job's interpreter. It imports nothing of gpudoctor's, or of torch's."""

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from types import FrameType
     from typing import Any
 
+_HERE, _PACKAGE = os.path.dirname(os.path.abspath(__file__)), "_gpudoctor_tracer"
 _FRAMEWORKS = ("torch", "jax", "tensorflow", "cupy")
 _PLACES = ("torch/lib", "nvidia/cuda_cupti/lib", "nvidia/cu*/lib")
 _RESOURCE_DOMAIN, _CONTEXT_CREATED, _TAKEN = 3, 1, 39
@@ -29,7 +30,7 @@ class _Tracer:
         self._cupti: Any = None
         self._subscriber: Any = None
         self._seen: set[int] = set()
-        self._begun = self._yields_to_profiler = False
+        self._begun = self._yields_to_profiler = self._observes = False
 
     def find_spec(self, name: str, *_: object) -> None:
         if name in _FRAMEWORKS and not self._begun:
@@ -37,6 +38,37 @@ class _Tracer:
             self._safely(self._begin)
         elif self._subscriber and not self._yields_to_profiler:
             self._safely(self._yield_to_profiler)
+        # torch goes on importing after torch.cuda, so this comes before the job can use it.
+        if not self._observes and "cuda" in getattr(sys.modules.get("torch"), "__dict__", ()):
+            self._observes = True
+            self._safely(self._observe)
+
+    def _observe(self) -> None:
+        import importlib
+
+        # Under a name of its own, since the job may have another gpudoctor or none.
+        package = sys.modules[_PACKAGE] = type(sys)(_PACKAGE)
+        package.__path__ = [_HERE]
+        observer = importlib.import_module(f"{_PACKAGE}.observer").Observer
+        self._observer = observer(sys.modules["torch"], self._write_censuses, self._answer)
+
+    def _write_censuses(self) -> None:
+        import json
+
+        path, observer = os.path.join(self._folder, str(os.getpid())), self._observer
+        with open(f"{path}.new", "w") as file:
+            json.dump({"censuses": observer.censuses, "problem": observer.problem}, file)
+        os.replace(f"{path}.new", f"{path}.memory")
+
+    def _answer(self) -> None:
+        """`watch` asks for our stacks by making a file."""
+        import faulthandler
+
+        path = os.path.join(self._folder, str(os.getpid()))
+        if os.path.exists(f"{path}.asked"):
+            with open(f"{path}.asked", "w") as file:
+                faulthandler.dump_traceback(file)
+            os.replace(f"{path}.asked", f"{path}.stack")
 
     def _safely(self, step: Callable[[], None]) -> None:
         try:
@@ -147,8 +179,7 @@ def _load_cupti() -> object:
 
 
 def _run_the_jobs_own() -> None:
-    here = os.path.dirname(os.path.abspath(__file__))
-    sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != here]
+    sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _HERE]
     ours = sys.modules.pop("sitecustomize")
     try:
         __import__("sitecustomize")
