@@ -205,8 +205,7 @@ class JobLook:
             job.standings = [*job.standings[1 - _WINDOW :], reply.standing]
         else:
             job.standings, job.no_ras = [], reply.why if reply else "NCCL's RAS did not answer"
-        job.is_ras_silent = reply is None or reply.is_silent
-        if job.is_ras_silent:
+        if reply is None or reply.is_silent:
             self._ras_rests[job.pid] = self._pool.now() + _RAS_REST
 
     def _note_activity(self, member: Member) -> None:

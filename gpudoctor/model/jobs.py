@@ -91,7 +91,6 @@ class LiveJob:
     loads: list[GpuLoad] = field(default_factory=list)
     standings: list[Standing] = field(default_factory=list)  # the latest few
     no_ras: str = ""  # why there are none
-    is_ras_silent: bool = False  # it listens, and did not answer
     no_line: str = ""
     pace: Pace = field(default_factory=Pace)
     looked: float = 0.0  # these three are seconds

@@ -26,8 +26,13 @@ def add_censuses(
     for (pid, device), taken in groups.items():
         failure = next((one for one in taken if one.shortage and has_failed), None)
         use = _use_of(watch, device, pid)
-        use.memory = _at_the_error(failure, device) if failure else _at_the_peak(taken, device)
-        fullest = failure or max(taken, key=lambda one: sum(line.bytes for line in one.lines or []))
+        sampled = device.processes.get(pid)
+        outside = ((sampled and sampled.memory.peak) or 0) - taken[-1].peak_reserved
+        memory = failure.memory if failure else _at_the_peak(taken)
+        use.memory = replace(memory, outside=outside if outside > 0 else None)
+        # In a census from before the model was complete, its weights count as other tensors.
+        complete = (one for one in taken if one.memory.weights >= memory.weights)
+        fullest = failure or max(complete, key=lambda one: sum(x.bytes for x in one.lines or []))
         use.lines = [with_code(line) for line in (fullest.lines or [])[:_MOST_LINES]]
         if failure and failure.shortage:
             use.ran_out = True
@@ -59,30 +64,13 @@ def _use_of(watch: WatchEvidence, device: DeviceStats, pid: int) -> ProcessUse:
     return use
 
 
-def _at_the_error(census: Census, device: DeviceStats) -> MemorySplit:
-    """The process had all that was neither free nor another's."""
-    memory, samples = census.memory, [one for one in device.history if census.pid in one.held]
-    fullest = max(samples, key=lambda one: one.held[census.pid], default=None)
-    if not (fullest and fullest.memory and census.shortage and census.shortage.request):
-        return memory
-    own = fullest.held[census.pid] + fullest.memory.free - census.shortage.free
-    return _with_outside(memory, own)
-
-
-def _at_the_peak(taken: list[Census], device: DeviceStats) -> MemorySplit:
+def _at_the_peak(taken: list[Census]) -> MemorySplit:
     """Gradients exist only for part of a step, so the activations are what the peak had besides."""
     steps = [one for one in taken if one.moment == "step"]
     memory = max(steps or taken, key=lambda one: one.memory.fixed).memory
     peak = max(taken[-1].peak, memory.fixed)
     cached = max(0, taken[-1].peak_reserved - peak)
-    sampled = device.processes.get(taken[0].pid)
-    memory = replace(memory, activations=peak - memory.fixed, cached=cached)
-    return _with_outside(memory, (sampled and sampled.memory.peak) or 0)
-
-
-def _with_outside(memory: MemorySplit, own: int) -> MemorySplit:
-    outside = own - memory.fixed - memory.activations - memory.cached
-    return replace(memory, outside=outside if outside > 0 else None)  # the samples missed the peak
+    return replace(memory, activations=peak - memory.fixed, cached=cached)
 
 
 def _add_the_leak(

@@ -29,11 +29,10 @@ def copy_size(terminal: int, real: int = 2) -> None:
 def _follow_settings(terminal: int, before: object) -> object:
     """curses sets up its terminal through standard output, but reads keys from the real one."""
     with suppress(termios.error):
-        settings = termios.tcgetattr(terminal)
-        if before and settings != before:
-            termios.tcsetattr(
-                2, termios.TCSANOW, [settings[0], settings[1] | termios.OPOST, *settings[2:]]
-            )
+        settings, real = termios.tcgetattr(terminal), termios.tcgetattr(2)
+        settings[1] |= real[1] & termios.OPOST
+        if settings != (before or real):
+            termios.tcsetattr(2, termios.TCSANOW, settings)
         return settings
     return None
 
@@ -58,7 +57,7 @@ def _relay_with_a_copy(source: int, copy: socket.socket) -> bool:
     """Until the output ends, or `watch` asks for the rest. Returns whether more may come."""
     kept, is_open, has_dropped, taker = bytearray(), True, False, copy.fileno()
     copy.setblocking(False)
-    settings = _follow_settings(source, None)
+    settings = None
     while is_open:
         readable, writable, _ = select.select([source, taker], [taker] if kept else [], [], 0.25)
         copy_size(source)

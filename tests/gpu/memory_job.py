@@ -121,4 +121,4 @@ sizes = {"weights": weights, "evaluation": torch.cuda.max_memory_allocated()}
 loops = {"plain": lambda: plain(model, adam()), "ddp": ddp, "lightning": lightning}
 result = loops.get(options.loop, trainer)()
 peak = torch.cuda.max_memory_allocated()
-print("\nRESULT", json.dumps({**sizes, "peak": peak, "result": result}), flush=True)
+os.write(1, f"\nRESULT {json.dumps({**sizes, 'peak': peak, 'result': result})}\n".encode())

@@ -41,6 +41,7 @@ def serve(server):
             if lines.readline() == "set format json\n":
                 print("ERROR: Unknown command" if is_old else "OK", file=lines, flush=True)
                 lines.readline()
+                time.sleep(60 if mishap == "silent" else 0)
                 say = as_text if is_old else as_json
                 lines.write("{ nonsense" if mishap == "rubbish" else say(groups(), everyone, host))
 

@@ -3,7 +3,7 @@
 from gpudoctor.diagnosis.context import Context
 from gpudoctor.diagnosis.jobs import host_memory, job_failure, ranks, schedulers, starved
 from gpudoctor.diagnosis.jobs.endings import job_ending, killed_a_job
-from gpudoctor.diagnosis.jobs.state import is_idle, is_undecided, state_of, utilisation_of
+from gpudoctor.diagnosis.jobs.state import is_undecided, state_of, utilisation_of
 from gpudoctor.diagnosis.jobs.watch import watch_figures, watch_gaps
 from gpudoctor.diagnosis.subject import Gap, Gaps, Subject
 from gpudoctor.model.jobs import Job, LiveJob
@@ -49,7 +49,7 @@ def _gaps(context: Context) -> Gaps:
         elif not jobs and any(client.job and client.state == "live" for client in usage.jobs):
             yield Gap(f"the jobs on {target.label}", "they could not be looked up", True)
     for job in jobs:
-        if job.no_ras and (job.is_ras_silent or not is_idle(job)):
+        if job.no_ras:
             yield Gap(f"the ranks of PID {job.pid}", job.no_ras)
         if job.no_line:
             yield Gap("the line of Python", job.no_line)

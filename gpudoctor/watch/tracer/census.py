@@ -38,8 +38,9 @@ def find_owners(torch: Any) -> list[Any]:
 class Census:
     """Sizes by device. It looks at one module at a time, so that it keeps no model alive."""
 
-    def __init__(self, torch: Any, owners: list[Any]) -> None:
-        self._torch = torch
+    def __init__(self, torch: Any, owners: list[Any], with_gradients: bool) -> None:
+        """Reading a gradient while another thread clears it crashes the process."""
+        self._torch, self._with_gradients = torch, with_gradients
         self.addresses: set[tuple[str, int]] = set()
         self.held: dict[str, Counter[str]] = defaultdict(Counter)
         self.needs: dict[str, Counter[str]] = defaultdict(Counter)  # for a step, allocated or not
@@ -81,7 +82,7 @@ class Census:
 
     def _parameter(self, tensor: Any) -> None:
         self._count("weights", tensor)
-        if getattr(tensor, "is_leaf", False):
+        if self._with_gradients and getattr(tensor, "is_leaf", False):
             self._count("gradients", tensor.grad)
 
     def _module(self, module: Any, own: dict[str, Any]) -> None:

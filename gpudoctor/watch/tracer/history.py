@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 SWITCHES = ("_record_memory_history_impl", "_record_memory_history_legacy")
@@ -9,8 +12,8 @@ SWITCHES = ("_record_memory_history_impl", "_record_memory_history_legacy")
 
 class History:
     def __init__(self, torch: Any) -> None:
-        self._memory = torch.cuda.memory
-        self._record = getattr(self._memory, SWITCHES[0], None)
+        self._torch = torch
+        self._record = getattr(torch.cuda.memory, SWITCHES[0], None)
         self._is_on: bool | None = None
 
     def switch(self, is_on: bool) -> None:
@@ -27,4 +30,24 @@ class History:
 
     def segments(self) -> list[Any] | None:
         """None once it has given up, because a snapshot of the job's history can take minutes."""
-        return self._memory._snapshot()["segments"] if self._record else None
+        if not self._record:
+            return None
+        with _without_lazy_imports(self._torch):
+            return list(self._torch.cuda.memory._snapshot()["segments"])
+
+
+@contextmanager
+def _without_lazy_imports(torch: Any) -> Iterator[None]:
+    """A snapshot looks for torch._inductor, whose import fails if two threads are in it."""
+    lazily, ours = torch.__getattr__, threading.get_ident()
+
+    def for_other_threads(name: str) -> object:
+        if threading.get_ident() == ours:
+            raise AttributeError(name)
+        return lazily(name)
+
+    torch.__getattr__ = for_other_threads
+    try:
+        yield
+    finally:
+        torch.__getattr__ = lazily

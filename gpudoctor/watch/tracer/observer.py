@@ -47,6 +47,7 @@ class Observer:
         self._taken: Counter[str] = Counter()
         self._rests: dict[object, float] = {}  # until when
         self._highs: Counter[object] = Counter()
+        self._trainers: set[int] = set()  # the threads that step an optimizer
         self._owners: list[Any] = []
         self._after_step: dict[int, int] = {}
         self._counts: deque[int] = deque(maxlen=round(1 / _TICK))
@@ -129,6 +130,8 @@ class Observer:
         self._history.switch(is_cheap or time.monotonic() < self._grew + 1)
 
     def _on_hook(self, moment: str) -> None:
+        if moment == "step" and len(self._trainers) < 2:
+            self._trainers.add(threading.get_ident())
         if time.monotonic() > self._rests.get(("hook", moment), 0):
             self._safely(self._look, moment)
             self._rests["hook", moment] = time.monotonic() + _BETWEEN_HOOKS
@@ -178,7 +181,9 @@ class Observer:
             self._raise(moment, level)
             if self._censuses.pop("failure", None):  # the job has got over it
                 self._on_news()
-        if level > self._levels.get(moment, -_GROWTH) + _GROWTH and self._take(moment):
+        is_left_to_the_hooks = moment == "tick" and "backward" in self._levels
+        has_grown = level > self._levels.get(moment, -_GROWTH) + _GROWTH
+        if has_grown and not is_left_to_the_hooks and self._take(moment):
             self._levels[moment] = level
         return stats
 
@@ -195,8 +200,9 @@ class Observer:
         began = time.monotonic()
         if began < self._rests.get(moment, 0):
             return False
-        census, found = Census(self._torch, self._known_owners(moment)), []
-        segments = self._history.segments()
+        is_alone = moment != "tick" and len(self._trainers) < 2
+        census = Census(self._torch, self._known_owners(moment), with_gradients=is_alone)
+        segments, found = self._history.segments(), []
         for device, stats in self._read().items():
             allocated, reserved = _bytes(stats, "allocated"), _bytes(stats, "reserved")
             memory = {kind: census.held[f"cuda:{device}"][kind] for kind in _FIXED}

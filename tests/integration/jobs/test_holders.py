@@ -99,6 +99,17 @@ def test_what_has_lost_its_parent(machine, prefix, options, variables, state):
         assert states(machine) == (["running"], {})
 
 
+def test_torchruns_ranks_are_abandoned_even_while_they_train(machine):
+    machine.set(utilisation=70, memory_activity=20)
+    with left_by_its_parent(
+        machine, sys.executable, "-S", JOB, RANK="0", TORCHELASTIC_RUN_ID="a"
+    ) as rank:
+        assert states(machine) == (["orphaned"], {"job-abandoned": "warning"})
+        assert machine.run("fix", "--kill-abandoned", "--yes").code == 1 and is_running(rank)
+        assert machine.run("fix", "--kill-abandoned", "--yes", "--stop", rank).code == 0
+        assert not is_running(rank)
+
+
 def test_orphaned_ranks_are_one_job_and_are_ended_by_one_pid(machine):
     with left_by_its_parent(machine, *RANKS, "0:2000", "0:2000") as launcher:
         ranks = [child.pid for child in psutil.Process(launcher).children()]

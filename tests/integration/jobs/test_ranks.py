@@ -6,6 +6,8 @@ import socket
 import psutil
 import pytest
 
+from tests.support.driving import is_running
+
 slow = pytest.mark.slow
 
 
@@ -43,8 +45,28 @@ def test_a_healthy_job_and_a_damaged_reply(machine, ddp):
     machine.set(utilisation=0)
     run = jobs(machine)
     assert not run.faults and len(run.report["jobs"]) == 2
-    saved = {job["members"][0]["pid"]: job for job in run.report["evidence"]["jobs"]}
-    assert "damaged" in saved[rubbish.pid]["no_ras"]
+    assert "damaged" in run.gaps[f"the ranks of PID {rubbish.pid}"]
+
+
+@slow
+def test_a_silent_ras_is_asked_once_and_listed(machine, ddp):
+    launcher = ddp("silent")
+    run = jobs(machine)
+    assert "did not answer" in run.gaps[f"the ranks of PID {launcher.pid}"]
+    assert run.report["evidence"]["jobs"][0]["members"][0]["cores"] is not None
+
+
+@slow
+@pytest.mark.parametrize(("mishap", "is_ended"), [("kill", True), ("loader", False)])
+def test_only_a_dead_ranks_survivors_are_abandoned(machine, ddp, mishap, is_ended):
+    machine.set(utilisation=100, memory_activity=0)
+    launcher = ddp(mishap)
+    ranks = [one.pid for one in psutil.Process(launcher.pid).children()]
+    advised = "gpudoctor fix --kill-abandoned" in jobs(machine).report["findings"][0]["commands"]
+    unnamed = machine.run("fix", "--kill-abandoned", "--yes")
+    assert advised == is_ended == ("add --stop" in unnamed.text) and all(map(is_running, ranks))
+    machine.run("fix", "--kill-abandoned", "--yes", "--stop", launcher.pid)
+    assert {is_running(pid) for pid in ranks} == {not is_ended}
 
 
 @slow

@@ -55,7 +55,7 @@ def test_a_neighbour_is_named_and_its_ranks_are_not_ours(machine):
     machine.ranks("0:14000")
     run = dying_of(machine, BARE_OOM)
     (use,) = run.report["watch"]["processes"]
-    assert use["rank"] is None and run.report["watch"]["blame"] == "unknown"
+    assert use["rank"] is None and run.report["watch"]["blame"] == "neighbour"
     assert any(f"PID {use['pid']}" in str(one) for one in run.report["findings"][:1])
     assert run.faults["gpu-occupied"] == "error"
     assert run.report["watch"]["limiting_gpu"] is None  # the job was never on it
@@ -154,3 +154,28 @@ def test_a_child_that_outlives_the_job_can_still_write(machine):
 def test_a_wrong_pid_gets_one_line(machine, options):
     run = machine.run("watch", *options.split())
     assert (run.code, len(run.err.splitlines())) == (125, 1)
+
+
+@slow
+@pytest.mark.parametrize(
+    ("said", "settings", "words"),
+    [
+        ("{'loss': nan, 'epoch': 1}", {}, "passed the quick test"),
+        ("step 9 Loss = tensor(nan)", {"ecc_uncorrected": 2}, "showed a fault"),
+        ("loss: 0.3 grad_norm: nan loss_nan=0 loss: nano", {}, None),
+    ],
+)
+def test_a_nan_loss_on_standard_output(machine, said, settings, words):
+    machine.set(**settings)
+    run = watch(machine, PYTHON, "import sys; print(sys.argv[1])", said)
+    assert (run.code, run.out) == (0, f"{said}\n")
+    assert words in run.text if words else "NaN" not in run.text
+    assert bool(run.report["watch"]["nan_loss"]) == bool(words)
+
+
+@slow
+def test_a_job_that_sets_up_the_terminal_through_its_output_gets_single_keys(machine):
+    script = "import os, tty; tty.setcbreak(1); print('up', flush=True); exit(os.read(0, 1)[0])"
+    terminal = Terminal(machine, "watch", "--", *PYTHON, script)
+    terminal.answer("up", "A")
+    assert terminal.finish() == ord("A")

@@ -226,6 +226,7 @@ def test_without_cupti_it_says_so_and_the_job_runs(machine, traced, spoil, why):
         "import sys, torch; torch.context(0); print(CUSTOM, flush=True); sys.stdin.read()"
     )
     assert (run.code, watch["contexts"]) == (0, []) and why in run.gaps["the trace"]
+    assert "through torch" in run.gaps["what fills its memory"]
 
 
 @slow
