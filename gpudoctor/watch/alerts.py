@@ -111,9 +111,16 @@ class Alerts:
 
     def _judge(self, look: JobLook, job: LiveJob) -> None:
         trouble, earlier = trouble_of(job), self._troubled.get(job.pid)
+        if earlier and _kind(earlier) == "starved":
+            earlier.pace = deepcopy(job.pace)  # the verdict is on the whole run
+            if _kind(earlier) is None:
+                del self._troubled[job.pid]
+            if trouble is None or trouble.kind == "starved":
+                return
         if trouble is None:
             # A hung job that is being torn down changes too, but does not advance.
-            if earlier and (_advances(job) or _kind(earlier) in ("starved", "loading")):
+            is_fed = earlier is not None and _kind(earlier) == "loading" and bool(job.ranks)
+            if earlier and (_advances(job) or is_fed):
                 del self._troubled[job.pid]
                 if job.pid in self._said:
                     self._said.discard(job.pid)
@@ -135,17 +142,14 @@ class Alerts:
 
     def _judge_slowness(self, look: JobLook, job: LiveJob) -> None:
         """Its workers are looked up a little early, so that their use of the CPU is known."""
-        key, earlier = (job.pid, "starved"), self._troubled.get(job.pid)
         if (job.pid, "workers") not in self._said:
             self._said.add((job.pid, "workers"))
             look.find_workers(job)
-        elif earlier and _kind(earlier) == "starved":
-            earlier.pace = deepcopy(job.pace)
         elif job.pace.seconds >= _WORTH_SAYING and job.pace.count >= _ENOUGH_PASSES:
             look.read_stacks(job)
             if _kind(job) == "starved":
                 self._troubled[job.pid] = deepcopy(job)
-                self._report(job, key)
+                self._report(job, (job.pid, "starved"))
             job.forget_places()
 
     def _report(self, job: LiveJob, key: object) -> None:

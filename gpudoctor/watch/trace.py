@@ -21,7 +21,7 @@ from gpudoctor.watch.stats import Stats
 _SITE = os.path.join(os.path.dirname(os.path.abspath(__file__)), "tracer")
 _FRAME = re.compile(r'^  File "(.*)", line (\d+) in ', re.M)
 _MOST_CONTEXTS = 1024
-_POLLS, _POLL = 50, 0.02
+_POLLS, _POLL = 150, 0.02
 
 
 def tracing(environment: Mapping[str, str], folder: str) -> dict[str, str]:

@@ -41,5 +41,7 @@ warm = time.perf_counter() + 2
 while time.perf_counter() < warm:
     stretch()
 began, used = time.perf_counter(), watcher_seconds()
-steps = [stretch() for _ in range(12)]
+steps = []
+while time.perf_counter() < began + 5:
+    steps.append(stretch())
 print(statistics.mean(steps), (watcher_seconds() - used) / (time.perf_counter() - began))

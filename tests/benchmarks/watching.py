@@ -19,7 +19,7 @@ def watch(options):
         ("launches", "a step bound by launches", 105),
     ):
         commands = ([*LOOP, kind], [*COMMAND, "watch", "--trace", "--", *LOOP, kind])
-        runs = [list(map(_figures, commands)) for _ in range(2 if kind == "work" else 4)]
+        runs = [list(map(_figures, commands)) for _ in range(2 if kind == "work" else 3)]
         # Other work on the machine only ever slows a step that is bound by the CPU.
         alone, watched = (min(step for step, _ in side) for side in zip(*runs, strict=True))
         cpu = max(cpu, *(share for _, (_, share) in runs))
@@ -30,7 +30,6 @@ def watch(options):
 
 def _figures(command):
     done = subprocess.run(command, env=clean_environment(), capture_output=True, check=True)
-    print(command[-1], len(command), done.stdout, file=sys.stderr)
     return list(map(float, done.stdout.split()))
 
 

@@ -5,6 +5,7 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
+import psutil
 import pytest
 
 from tests.gpu.test_jobs import jobs
@@ -21,7 +22,10 @@ def training(gpu, *options):
         try:
             yield
         finally:
-            job.terminate()
+            family = psutil.Process(job.pid).children()
+            for one in (job, *family):
+                one.kill()
+            psutil.wait_procs(family, timeout=3)
 
 
 def watched(gpu, tmp_path, *options, trace=()):

@@ -37,13 +37,18 @@ def _snapshot():
     return {"segments": [{"device": 0, "address": 0, "blocks": [{"size": 1, "frames": frames}]}]}
 
 
-def observe():
-    torch.cuda._lazy_call = lambda call: call()
+def stand_in(module):
     torch._C._cuda_memoryStats, torch._C._cuda_getDeviceCount = _stats, lambda: 1
     torch._C._cuda_attach_out_of_memory_observer = shortage_observers.append
     torch._C._cuda_isHistoryEnabled = lambda: False
     torch.cuda.is_available = torch.cuda._is_compiled = lambda: False
     torch._C._cuda_record_memory_history = lambda *settings: recorded.append(settings[:2])
     torch.cuda.memory._snapshot = _snapshot
-    observer.uuid_of, observer._TICK, observer._REST = str, 0.001, 0
+    module.uuid_of = str
+
+
+def observe():
+    stand_in(observer)
+    torch.cuda._lazy_call = lambda call: call()
+    observer._TICK, observer._REST = 0.001, 0
     return observer.Observer(torch)

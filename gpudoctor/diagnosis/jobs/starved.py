@@ -46,7 +46,7 @@ def _say_where(claim: Claim, job: LiveJob) -> None:
         claim.advice = "Give the DataLoader num_workers, about one for each free core."
         if workers:
             claim.seen.append(
-                f"It has {count_text(len(workers), 'worker')}, at {cores:.0%} of a core each."
+                f"It has {count_text(len(workers), 'worker')}, each at {cores:.0%} of a core."
             )
             claim.advice = "Raise the DataLoader's num_workers, or do less for each sample."
         if workers and cores < _AT_WORK:

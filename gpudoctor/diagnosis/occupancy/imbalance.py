@@ -96,12 +96,14 @@ def _stray_claim(context: Context, target: Target, found: list[Stray]) -> Claim:
     watch, pids = context.evidence.watch, {one.process.client.pid for one in found}
     contexts = watch.figures.contexts if watch else []
     traced = [one for one in contexts if one.pid in pids and one.gpu == target.gpu.index]
+    told = {one.pid for one in traced}
+    untold = [one for one in found if not (one.is_worker and one.process.client.pid in told)]
     claim = Claim(
         f"{_mib(sum(one.size for one in found))} of {target.label} could be won back from "
         f"{count_text(len(found), 'stray context')}.",
         [ref(target)],
         action="fix-job",
-        seen=[*map(_where_it_is, found[:8]), *_quotes(target, [one.process for one in found])],
+        seen=[*map(_where_it_is, untold[:8]), *_quotes(target, [one.process for one in found])],
         advice=" ".join(remedies),
         confidence="confirmed" if ranked else "likely",
     )

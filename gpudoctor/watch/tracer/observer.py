@@ -37,7 +37,7 @@ def uuid_of(device: int) -> str:
 
 
 class Observer:
-    """It waits until the job starts CUDA. Both callbacks are called under its lock."""
+    """It waits until the job starts CUDA."""
 
     def __init__(self, torch: Any, on_news: Hook = lambda: None, on_tick: Hook = lambda: None):
         self._torch, self._on_news, self._on_tick = torch, on_news, on_tick
@@ -120,10 +120,11 @@ class Observer:
         while not self._has_stopped:
             time.sleep(_TICK)
             self._safely(self._tick)
+            with suppress(OSError):
+                self._on_tick()
 
     def _tick(self) -> None:
         """Recording slows a step that is bound by launches, so it pauses while nothing grows."""
-        self._on_tick()
         stats = self._look("tick")
         self._counts.append(sum(one["allocation"]["all"]["allocated"] for one in stats.values()))
         is_cheap = self._counts[-1] - self._counts[0] < _CHEAP

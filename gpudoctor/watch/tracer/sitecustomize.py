@@ -63,10 +63,13 @@ class _Tracer:
     def _answer(self) -> None:
         """`watch` asks for our stacks by making a file."""
         import faulthandler
+        import time
 
         path = os.path.join(self._folder, str(os.getpid()))
         if os.path.exists(f"{path}.asked"):
             with open(f"{path}.asked", "w") as file:
+                # Just after a system call, the job is always at a line that gives up the GIL.
+                time.sleep(os.urandom(1)[0] / 2000)
                 faulthandler.dump_traceback(file)
             os.replace(f"{path}.asked", f"{path}.stack")
 

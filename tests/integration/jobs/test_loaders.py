@@ -57,11 +57,14 @@ def test_a_job_that_makes_no_backward_pass_is_not_starved(machine, training):
 
 
 @slow
-def test_watch_says_once_that_a_job_is_starved(machine, training):
+def test_watch_says_that_a_job_is_starved_and_still_does_when_it_has_ended(machine, training):
     machine.set(utilisation=4)
     job = training("train")
-    run = machine.run("watch", "--pid", job.pid, "--duration", "16", "--format", "json")
-    assert run.err.count("gpudoctor: gpu-starved") == 1 and run.faults["gpu-starved"] == "warning"
+    watch = machine.start("watch", "--pid", job.pid, "--format", "json")
+    assert "gpu-starved" in next(line for line in watch.stderr if line.startswith("gpudoctor:"))
+    job.stdin.close()
+    job.stdin = None
+    assert machine.finish(watch).faults == {"gpu-starved": "warning"}
 
 
 @slow

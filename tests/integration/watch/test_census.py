@@ -7,6 +7,7 @@ import textwrap
 
 import pytest
 
+from gpudoctor.watch.trace import traced_stack, tracing
 from tests.support.driving import ROOT
 
 PYTHON = os.environ.get("TORCH_PYTHON", ROOT / "build/torch/bin/python")
@@ -110,6 +111,7 @@ def test_a_job_and_its_compiled_form_give_the_same_numbers_when_observed():
     job = """
         model = network()
         optimizer = torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
+        step(model, optimizer)
         compiled = torch.compile(step, backend="aot_eager")
         print([float(one(model, optimizer)) for one in (step, compiled) * 3], torch.rand(1))
         print(torch._dynamo.utils.counters["stats"]["unique_graphs"])
@@ -175,3 +177,26 @@ def test_without_torchs_hooks_it_says_so_and_the_job_runs():
         step(model := network(), torch.optim.Adam(model.parameters()))
         assert "_cuda_memoryStats" in observer.problem and not observer.censuses
     """)
+
+
+def test_a_line_that_holds_the_gil_is_the_one_that_is_sampled(tmp_path):
+    script = tmp_path / "job.py"
+    script.write_text(
+        "import os, sys, time, torch\n"
+        "from tests.support.cpu_as_gpu import stand_in\n"
+        "stand_in(sys.modules['_gpudoctor_tracer.observer'])\n"
+        "torch.cuda._queued_calls[-1][0](), time.sleep(2), print(flush=True)\n"
+        "while True:\n"
+        "    time.sleep(0.01)\n"
+        "    sum(range(10**7))\n"
+    )
+    environment = tracing({"PYTHONPATH": str(ROOT)}, str(tmp_path))
+    with subprocess.Popen(
+        [PYTHON, script], env=environment, cwd=ROOT, stdout=subprocess.PIPE
+    ) as job:
+        try:
+            job.stdout.readline()
+            stacks = [traced_stack(str(tmp_path), job.pid) for _ in range(8)]
+        finally:
+            job.kill()
+    assert [one.frames[0].line for one in stacks].count(7) > 4

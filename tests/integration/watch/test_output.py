@@ -175,7 +175,7 @@ def test_a_nan_loss_on_standard_output(machine, said, settings, words):
 
 @slow
 def test_a_job_that_sets_up_the_terminal_through_its_output_gets_single_keys(machine):
-    script = "import os, tty; tty.setcbreak(1); print('up', flush=True); exit(os.read(0, 1)[0])"
+    script = "import os, tty; tty.setcbreak(1); os.write(1, b'up'); os._exit(os.read(0, 1)[0])"
     terminal = Terminal(machine, "watch", "--", *PYTHON, script)
     terminal.answer("up", "A")
     assert terminal.finish() == ord("A")
