@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from dataclasses import replace
-from itertools import pairwise
+from itertools import pairwise, product
 
 from gpudoctor.model.trace import Census, HeldLine
 from gpudoctor.model.watch import Growth, ProcessUse
@@ -11,7 +11,8 @@ from gpudoctor.watch.stats import DeviceStats
 
 _SHORTEST, _PARTS = 10.0, 5
 _LEAST_GROWTH, _LEAST_SHARE = 256 * MIB, 0.01
-_WINDOWS = (0.85, 0.75, 0.4, 0.2)  # of the process's life; what comes before is warm-up
+_WINDOWS = (0.85, 0.75, 0.6, 0.5, 0.4, 0.2)  # of the process's life; what comes before is warm-up
+_STRAIGHT = 0.025  # of the growth. A square root bends by more over its last two fifths
 _DYING = 5.0  # seconds that a job takes to fail, once the card is full
 Series = list[tuple[float, int]]
 
@@ -27,16 +28,16 @@ def growth_of(device: DeviceStats, pid: int) -> Growth | None:
         samples = [one for one in samples if one.time <= top.time]
     series, memory = [(one.time, one.held[pid]) for one in samples], samples[-1].memory
     least = max(_LEAST_GROWTH, _LEAST_SHARE * memory.total if memory else 0)
-    for share in _WINDOWS:
+    for share, find in product(_WINDOWS, (_steady_rate, _straight_rate)):
         seconds = share * (series[-1][0] - series[0][0])
-        rate = _steady_rate(series, seconds, is_late=share < 0.5) if seconds >= _SHORTEST else 0
+        rate = find(series, seconds, share) if seconds >= _SHORTEST else 0
         if rate * seconds >= least:
             name, free = device.processes[pid].client.name, memory.free if memory else None
             return Growth(pid, name, device.target.gpu.index, rate, round(seconds, 1), free)
     return None
 
 
-def _steady_rate(series: Series, seconds: float, is_late: bool) -> float:
+def _steady_rate(series: Series, seconds: float, share: float) -> float:
     """In bytes a second over the last `seconds`, or 0."""
     start = series[-1][0] - seconds
     cuts = [bisect_left(series, (start + n * seconds / _PARTS, 0)) for n in range(_PARTS)]
@@ -56,7 +57,23 @@ def _steady_rate(series: Series, seconds: float, is_late: bool) -> float:
     rate = (means[-1] - means[0]) / (seconds * (_PARTS - 1) / _PARTS)
     # Over a short stretch, a curve that is levelling off looks straight.
     before = series[cuts[0]][1] - series[bisect_left(series, (start - seconds, 0))][1]
-    return 0 if is_late and before > 1.1 * rate * seconds else rate
+    return 0 if share < 0.7 and before > 1.1 * rate * seconds else rate
+
+
+def _straight_rate(series: Series, seconds: float, share: float) -> float:
+    """For the allocator's coarse steps, and after a long warm-up: the new highs lie on a line."""
+    highs = series[:1]
+    for sample in series:
+        if sample[1] > highs[-1][1]:
+            highs.append(sample)
+    highs = [one for one in highs if one[0] >= series[-1][0] - seconds]
+    if len(highs) < 4 or share < 0.4 or series[-1][1] < highs[-1][1]:
+        return 0
+    (began, first), (ended, last) = highs[0], highs[-1]
+    rate = (last - first) / max(ended - began, _SHORTEST)
+    astray = max(abs(size - first - rate * (time - began)) for time, size in highs)
+    has_stopped = series[-1][0] - ended > 2 * (ended - began) / len(highs)
+    return 0 if has_stopped or astray > _STRAIGHT * (last - first) else rate
 
 
 def growing_line(censuses: list[Census]) -> HeldLine | None:

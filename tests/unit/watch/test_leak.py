@@ -55,3 +55,23 @@ def test_what_is_never_a_leak(curve):
 
 def test_a_long_epoch_is_no_leak_once_the_first_has_ended():
     assert not any(rates(lambda t: 10 + t % 60, 400)[12:])
+
+
+def short_run(chance):
+    """Start-up, then 24 s of a leak that the allocator takes in steps, and then the job's end."""
+    device, time = DeviceStats(DEVICE), 0.0
+    device.meet(Client(1, "compute", None, "live"), True)
+    start, model = chance.uniform(0.5, 12), chance.uniform(0, 8)
+    step, ending = chance.choice([2, 20, 64, 128, 256]) / 1024, chance.uniform(0, 3)
+    while (time := time + chance.uniform(0.2, 0.3)) < start + 24 + ending:
+        leaked = 3.7 / 60 * min(max(0, time - start), 24) // step * step
+        size = round((0.5 + model * min(1, time / start) ** 4 + leaked) * GIB)
+        device.add(Sample(time, Memory(80 * GIB, size, 80 * GIB - size, 0), {1: size}))
+    device.add(Sample(time, Memory(80 * GIB, 0, 80 * GIB, 0), {}))
+    return growth_of(device, 1), (start, model, step, ending)
+
+
+def test_a_short_steady_leak_is_found_every_time():
+    runs = [short_run(random.Random(seed)) for seed in range(300)]
+    assert [shape for growth, shape in runs if growth is None] == []
+    assert all(growth.rate == pytest.approx(3.7 / 60 * GIB, rel=0.3) for growth, _ in runs)
