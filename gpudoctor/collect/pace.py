@@ -16,10 +16,8 @@ class Pacer:
     def note(
         self, job: LiveJob, now: float, counters: dict[int, Counters], rates: dict[int, Rates]
     ) -> None:
-        job.pace, ranks = (
-            self._pace,
-            [counters[one.pid] for one in job.ranks if one.pid in counters],
-        )
+        job.pace = self._pace
+        ranks = [counters[one.pid] for one in job.ranks if one.pid in counters]
         loads = [rates[gpu].busy if gpu in rates else None for gpu in job.gpus]
         if not (ranks and loads) or None in loads:
             self._last = self._gap = None

@@ -23,15 +23,16 @@ def table(report: Report) -> Table:
             f"Slurm {job.slurm_job}" if job.slurm_job else job.container or "",
             _spans(job.gpus),
             size_text(job.bytes) if job.bytes else "?",
-            per_cent(job.utilisation),
+            "" if job.utilisation is None else per_cent(job.utilisation),
             duration_text(job.seconds),
             job.state,
         ]
         for job, count in zip(report.jobs, ranks, strict=False)
     ]
-    if not any(row[3] for row in rows):
-        for row in (headers, *rows):
-            del row[3]
+    for column in (headers.index("Load"), headers.index("In")):
+        if not any(row[column] for row in rows):
+            for row in (headers, *rows):
+                del row[column]
     return headers, rows
 
 

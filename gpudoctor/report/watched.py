@@ -76,7 +76,11 @@ def _who(use: ProcessUse) -> str:
 def largest_lines(watched: Watched) -> list[str]:
     """Of the process whose lines hold the most."""
     use = max(watched.processes, key=lambda use: sum(one.bytes for one in use.lines), default=None)
-    lines = [one for one in use.lines if one.bytes >= MIB][:_MOST_LINES] if use else []
+    lines = (
+        [one for one in use.lines if one.bytes >= use.lines[0].bytes / 20][:_MOST_LINES]
+        if use
+        else []
+    )
     return [f"{size_text(one.bytes)} was allocated at {one}" for one in lines]
 
 

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 _INTERVAL, _CLOSER = 2.0, 0.5
 _RANKS_A_SECOND = 32  # each question goes to every rank, and every node may be asking
 _WORTH_SAYING, _WORTH_SAYING_IF_BUSY = 8.0, 60.0
-_ENOUGH_PASSES = 5
+_LONG_ENOUGH, _ENOUGH_PASSES = 6.0, 5  # for a job to count as starved
 _MARGIN = "gpudoctor: "
 
 
@@ -145,11 +145,14 @@ class Alerts:
         if (job.pid, "workers") not in self._said:
             self._said.add((job.pid, "workers"))
             look.find_workers(job)
-        elif job.pace.seconds >= _WORTH_SAYING and job.pace.count >= _ENOUGH_PASSES:
+        elif job.pace.seconds >= _LONG_ENOUGH and job.pace.count >= _ENOUGH_PASSES:
+            self._troubled[job.pid] = deepcopy(job)  # it may end while its stacks are read
             look.read_stacks(job)
             if _kind(job) == "starved":
                 self._troubled[job.pid] = deepcopy(job)
                 self._report(job, (job.pid, "starved"))
+            else:
+                del self._troubled[job.pid]
             job.forget_places()
 
     def _report(self, job: LiveJob, key: object) -> None:

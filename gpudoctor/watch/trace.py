@@ -39,9 +39,10 @@ def read_traces(folder: str, stats: Stats, watch: WatchEvidence) -> None:
             for census in found.censuses:
                 census.pid = int(file.stem)
         except ValueError as error:
-            found = Censuses(problem=f"its notes are damaged: {error}")
-        censuses += found.censuses
-        problems.add(found.problem and f"it stopped in this torch with {found.problem[:200]}")
+            problems.add(f"its notes are damaged: {error}")
+        else:
+            censuses += found.censuses
+            problems.add(found.problem and f"torch's private hooks failed: {found.problem[:200]}")
     watch.unsplit = sorted(filter(None, problems))
     if not (censuses or watch.unsplit):
         watch.unsplit = ["no process allocated through torch 2.1 or later"]

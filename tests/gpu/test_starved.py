@@ -29,7 +29,7 @@ def training(gpu, *options):
 
 
 def watched(gpu, tmp_path, *options, trace=()):
-    command = (sys.executable, JOB, "--seconds=11", *options)
+    command = (sys.executable, JOB, "--seconds=13", *options)
     run = gpu.run("watch", *trace, f"--report=json:{tmp_path}/r.json", "--", *command)
     run.report = json.loads((tmp_path / "r.json").read_text())
     print(run.err[-2500:])

@@ -45,9 +45,8 @@ def _say_where(claim: Claim, job: LiveJob) -> None:
         claim.summary += " It waits for its DataLoader."
         claim.advice = "Give the DataLoader num_workers, about one for each free core."
         if workers:
-            claim.seen.append(
-                f"It has {count_text(len(workers), 'worker')}, each at {cores:.0%} of a core."
-            )
+            used = f"{cores * len(workers):.0%} of a core"
+            claim.seen.append(f"Its {count_text(len(workers), 'worker')} used {used}.")
             claim.advice = "Raise the DataLoader's num_workers, or do less for each sample."
         if workers and cores < _AT_WORK:
             claim.advice += " The workers wait too: for storage, or for a free core."

@@ -256,3 +256,24 @@ def test_the_context_manager(machine):
 def test_nonsense_gets_one_line(machine, options, code):
     run = machine.run("watch", *options.split())
     assert (run.code, run.out, len(run.err.splitlines())) == (code, "", 1)
+
+
+@slow
+def test_a_census_reaches_the_table_the_picture_and_the_schema_without_a_secret(machine, tmp_path):
+    (script := tmp_path / "job.py").write_text(
+        "import json, os, sys\n"
+        "def load(): return fetch(token='hf_" + "aB3" * 12 + "')\n"
+        "line = {'file': __file__, 'line': 2, 'bytes': 1 << 30}\n"
+        "census = dict(moment='step', time=0, uuid=sys.argv[1], memory={'weights': 1 << 31},\n"
+        "    peak=3 << 30, peak_reserved=3 << 30, needs={}, lines=[line])\n"
+        "with open(f\"{os.environ['GPUDOCTOR_TRACE']}/{os.getpid()}.memory\", 'w') as file:\n"
+        "    json.dump({'censuses': [census]}, file)\n"
+    )
+    uuid = machine.check("--level", "passive").gpu()["uuid"][4:].replace("-", "")
+    options = ("--trace", "--plot", tmp_path / "memory.svg")
+    run, watch = Watch(machine, sys.executable, "-S", script, uuid, options=options).finish()
+    assert watch["processes"][0]["memory"]["activations"] == 1 << 30
+    assert "2.00 0.00 0.00 0.00 1.00 0.00 ?" in run.text and "job.py:2, def load()" in run.text
+    assert "aB3aB3" not in run.err + json.dumps(run.report)
+    assert "optimizer state" in (tmp_path / "memory.svg").read_text()
+    jsonschema.validate(run.report, json.loads((ROOT / "docs/report.schema.json").read_text()))

@@ -17,7 +17,7 @@ def task(folder, pid, name, parent, variables=None):
 
 @pytest.mark.parametrize(
     ("name", "variables", "kind"),
-    [("sandbox", None, "ranks"), ("jupyter-lab", [], "ranks"), ("launch.py", [], "")],
+    [("sandbox", None, "torchrun"), ("jupyter-lab", [], "torchrun"), ("launch.py", [], "")],
 )
 def test_a_rank_below_a_containers_first_process(tmp_path, monkeypatch, name, variables, kind):
     first = task(tmp_path, 1, name, 0, variables)

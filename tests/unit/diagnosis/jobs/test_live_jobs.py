@@ -2,9 +2,9 @@ import pytest
 
 from gpudoctor.diagnosis.engine.verdict import diagnose
 from gpudoctor.model.collectives import Rank, Standing
-from gpudoctor.model.jobs import GpuLoad, LiveJob, Member
+from gpudoctor.model.jobs import GpuLoad, LiveJob, Member, Pace
 from tests.support.evidence import healthy, untested, weights, xid
-from tests.support.rules import judges
+from tests.support.rules import faults_in, gaps_in, judges
 
 
 def running(evidence, kind="behind", still=3.0, **standing):
@@ -98,3 +98,40 @@ def test_an_xid_leads_only_on_the_jobs_gpu_and_in_its_time(age, gpus, leads):
     xid(evidence, 119, age=age)
     (hang,) = (one for one in diagnose(evidence).findings if one.id == "job-hung")
     assert bool(hang.caused_by) == leads
+
+
+def alone(evidence, **member):
+    ranks = [Member(700, "python", 1, 700, **member)]
+    evidence.jobs = [LiveJob(ranks, "train.py", "ada", 600, gpus=[0], bytes=1 << 30)]
+    evidence.request.jobs = True
+    return evidence.jobs[0]
+
+
+@judges("gpu-starved", "warning")
+def test_an_idle_gpu_and_a_small_model_that_is_bound_by_launches(evidence, gpu):
+    job = alone(evidence, cores=1.0)
+    job.pace = Pace(seconds=10, busy=1, backward=0.3, longest_gap=0.5, count=20)
+    yield
+    job.pace.backward = 4
+
+
+@judges("gpu-starved", "warning")
+def test_idle_between_all_steps_and_only_for_one_compilation(evidence, gpu):
+    job = alone(evidence, cores=1.0)
+    job.pace = Pace(seconds=30, busy=6, backward=0.5, longest_gap=1, count=30)
+    yield
+    job.pace.longest_gap = 19
+
+
+@judges("job-hung", "warning")
+def test_at_rest_in_its_dataloader_and_waiting_for_a_busy_worker(evidence, gpu):
+    job = alone(evidence, cores=0.0, line="train.py:9", doing="loading")
+    job.still = 3
+    yield
+    job.members.append(Member(701, "pt_data_worker", 2, 700, cores=1.0))
+
+
+def test_one_sample_is_listed_as_too_few():
+    alone(evidence := healthy())
+    assert "only one sample" in gaps_in(evidence)["whether PID 700 is at work"]
+    assert faults_in(evidence) == []

@@ -5,13 +5,10 @@ import os
 import subprocess
 import textwrap
 
-import pytest
-
 from gpudoctor.watch.trace import traced_stack, tracing
 from tests.support.driving import ROOT
 
 PYTHON = os.environ.get("TORCH_PYTHON", ROOT / "build/torch/bin/python")
-pytestmark = pytest.mark.slow
 START = """\
 import gc, sys, threading, time, weakref, torch
 from tests.support import cpu_as_gpu
