@@ -22,7 +22,7 @@ class JobOutput:
         self._evidence: Evidence | None = None
         self._threads = [
             threading.Thread(target=read, name="gpudoctor output", daemon=True)
-            for read in (self._read, lambda: deque(self._blocks(self._rest), 0))
+            for read in (self._read, self._skim)
         ]
 
     @property
@@ -52,6 +52,15 @@ class JobOutput:
             if b"nan" in text.lower() and _NAN_LOSS.search(text):
                 self.nan_loss = True
             yield block
+
+    def _skim(self) -> None:
+        """Binary data, such as frames for an encoder, passes faster without a copy."""
+        is_binary = False
+        for block in self._blocks(self._rest):
+            if not is_binary and (is_binary := b"\0" in block):
+                self._rest.end()
+        if is_binary:
+            self._rest.unread = ""
 
     def _read(self) -> None:
         from gpudoctor.logs.reader import Reader

@@ -179,3 +179,10 @@ def test_a_job_that_sets_up_the_terminal_through_its_output_gets_single_keys(mac
     terminal = Terminal(machine, "watch", "--", *PYTHON, script)
     terminal.answer("up", "A")
     assert terminal.finish() == ord("A")
+
+
+@slow
+def test_binary_output_arrives_whole_and_is_not_read(machine):
+    script = "import sys; sys.stdout.write('\\0' * (40 << 20) + 'loss: nan')"
+    run = watch(machine, PYTHON, script)
+    assert len(run.out) == (40 << 20) + 9 and "NaN" not in run.err and "output" not in run.err
