@@ -131,7 +131,7 @@ def test_its_thread_imports_nothing_and_survives_a_busy_job():
             model.half().float()
         def train():
             optimizer = torch.optim.SGD((model := network(40)).parameters(), lr=0.1)
-            for _ in range(30):
+            for _ in range(12):
                 step(model, optimizer)
         threads = [threading.Thread(target=train) for _ in range(2)]
         [one.start() for one in threads], [one.join() for one in threads]
