@@ -4,6 +4,7 @@ from dataclasses import field
 from typing import Literal
 
 from gpudoctor.model.record import record
+from gpudoctor.text.units import size_text
 
 KINDS = {
     "weights": "weights",
@@ -53,6 +54,10 @@ class HeldLine(SourceLine):
     tensors: int = 0
     in_layers: int = 0  # the bytes that repeat from layer to layer
     caller: SourceLine | None = None  # of the model, if the line is part of a forward pass
+
+    @property
+    def sentence(self) -> str:
+        return f"{size_text(self.bytes)} was allocated at {self}"
 
 
 @record

@@ -81,7 +81,7 @@ def largest_lines(watched: Watched) -> list[str]:
         if use
         else []
     )
-    return [f"{size_text(one.bytes)} was allocated at {one}" for one in lines]
+    return [one.sentence for one in lines]
 
 
 def sentences(watched: Watched) -> list[str]:

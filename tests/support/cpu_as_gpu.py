@@ -50,5 +50,5 @@ def stand_in(module):
 def observe():
     stand_in(observer)
     torch.cuda._lazy_call = lambda call: call()
-    observer._TICK, observer._REST = 0.001, 0
+    observer._TICK, observer._REST = 0.001, 3
     return observer.Observer(torch)

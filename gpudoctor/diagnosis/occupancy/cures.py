@@ -102,10 +102,6 @@ class _Cause(NamedTuple):
     otherwise: str = ""
 
 
-def held_text(line: HeldLine) -> str:
-    return f"{size_text(line.bytes)} was allocated at {line}"
-
-
 def _weights_do_not_fit(budget: _Budget) -> _Cause:
     summary = (
         f"No batch size fits: it ran out while moving the weights into the "
@@ -136,7 +132,7 @@ def _kept_graphs(census: Census, shortage: Shortage, apart: list[HeldLine]) -> _
         f"The job keeps the graphs of about {shortage.passes} forward passes, and with them their "
         "activations. A smaller batch only puts the error off."
     )
-    seen = list(map(held_text, calls[:1]))
+    seen = [one.sentence for one in calls[:1]]
     if shortage.is_evaluating:
         words = f"Putting the call at {place.place} under torch.no_grad()"
         return _Cause("kept-graphs", summary, seen, [Cure("no-grad", words, gain)])
@@ -166,7 +162,7 @@ def _piles_up(census: Census, shortage: Shortage, line: HeldLine) -> bool:
 def _held_at_a_line(line: HeldLine) -> _Cause:
     summary = f"The tensors that {line.place} allocated fill the GPU."
     otherwise = "If they are a batch, or a cache that grows with it, use a smaller batch."
-    return _Cause("kept-tensors", summary, [held_text(line)], [_let_go(line)], otherwise)
+    return _Cause("kept-tensors", summary, [line.sentence], [_let_go(line)], otherwise)
 
 
 def _let_go(line: HeldLine) -> Cure:
@@ -194,5 +190,5 @@ def _batch_too_large(
         f"The batch is too large. It needs at least {size_text(known)}, and the model leaves "
         f"{size_text(left)} of the {size_text(budget.room)} that torch can have."
     )
-    seen = [held_text(one) for one in lines[:2] if one.bytes >= _WORTH_NAMING * known]
+    seen = [one.sentence for one in lines[:2] if one.bytes >= _WORTH_NAMING * known]
     return _Cause("batch", summary, seen, cures)

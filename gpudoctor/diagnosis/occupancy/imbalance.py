@@ -5,7 +5,6 @@ from collections import defaultdict
 from gpudoctor.diagnosis.citation import cite
 from gpudoctor.diagnosis.context import Context, ref
 from gpudoctor.diagnosis.occupancy.allocations import TRACE, blamed, own_and_others, working
-from gpudoctor.diagnosis.occupancy.cures import held_text
 from gpudoctor.diagnosis.occupancy.placement import (
     Process,
     Stray,
@@ -164,7 +163,7 @@ def _difference(context: Context, heavy: Target, held: dict[Target, int]) -> lis
     shared = {line.place for line in there.lines}
     own = [line for line in here.lines if line.place not in shared and line.bytes >= _WORTH_NAMING]
     found = [f"Beyond GPU {there.gpu}, it has {list_text(parts)}."] if parts else []
-    return found + [f"There alone, {held_text(line)}" for line in own[:2]]
+    return found + [f"There alone, {line.sentence}" for line in own[:2]]
 
 
 def _imbalance_claim(

@@ -12,7 +12,7 @@ from gpudoctor.diagnosis.occupancy.allocations import (
     is_mostly_outside_torch,
     working,
 )
-from gpudoctor.diagnosis.occupancy.cures import held_text, traced_claim
+from gpudoctor.diagnosis.occupancy.cures import traced_claim
 from gpudoctor.diagnosis.occupancy.occupied import shortfall_of
 from gpudoctor.diagnosis.rule import Claim, Claims, Remedy, Rule
 from gpudoctor.model.logs import ALLOCATOR_SETTINGS, EXPANDABLE, Message
@@ -92,7 +92,7 @@ def out_of_memory(context: Context) -> Claims:
             claim.advice += " An allocator setting will not help."
         watch = context.evidence.watch
         if watch and watch.shortage:
-            claim.seen += map(held_text, (watch.shortage.lines or [])[:2])
+            claim.seen += (one.sentence for one in (watch.shortage.lines or [])[:2])
         elif not is_traced(context) and not is_mostly_outside_torch(failed):
             claim.advice += " To see what fills it, and what each cure would gain:"
             claim.commands = [TRACE]
@@ -107,10 +107,8 @@ def _traced(context: Context) -> Claim | None:
     failed = next((one for one, _ in blamed(context, "out-of-memory")), None)
     # The error may have gone to a file of the job's own.
     is_unheard = not (text and (text.allocations or text.failure)) and not neighbours(context)
-    if not (
-        is_unheard
-        or (failed and failed.request <= failed.total and not is_mostly_outside_torch(failed))
-    ):
+    is_ordinary = failed and failed.request <= failed.total and not is_mostly_outside_torch(failed)
+    if not (is_unheard or is_ordinary):
         return None
     claim = traced_claim(census, next((one for one in watch.growth if one.pid == census.pid), None))
     if claim:
