@@ -26,10 +26,8 @@ def add_censuses(
     for (pid, device), taken in groups.items():
         failure = next((one for one in taken if one.shortage and has_failed), None)
         use = _use_of(watch, device, pid)
-        sampled = device.processes.get(pid)
-        outside = ((sampled and sampled.memory.peak) or 0) - taken[-1].peak_reserved
         memory = failure.memory if failure else _at_the_peak(taken)
-        use.memory = replace(memory, outside=outside if outside > 0 else None)
+        use.memory = replace(memory, outside=_outside(taken[-1], device, stats.began))
         # In a census from before the model was complete, its weights count as other tensors.
         complete = (one for one in taken if one.memory.weights >= memory.weights)
         fullest = failure or max(complete, key=lambda one: sum(x.bytes for x in one.lines or []))
@@ -62,6 +60,20 @@ def _use_of(watch: WatchEvidence, device: DeviceStats, pid: int) -> ProcessUse:
         # In a container the driver may not list it.
         uses.append(use := ProcessUse(pid, None, None, device.target.gpu.index, uuid, in_job=True))
     return use
+
+
+def _outside(last: Census, device: DeviceStats, began: float) -> int | None:
+    """The driver's figure less torch's. It takes a sample from after the job's last census."""
+    sampled = device.processes.get(last.pid)
+    if sampled is None or last.moment not in ("failure", "end"):
+        return None
+    later = [size for time, size in sampled.last if began + time > last.time]
+    if not later:
+        return None
+    reserved = last.memory.fixed + last.memory.activations + last.memory.cached
+    # NCCL's buffers may be gone by the end, and the samples may have missed a short peak.
+    outside = max(max(later) - reserved, (sampled.memory.peak or 0) - last.peak_reserved)
+    return outside if outside > 0 else None
 
 
 def _at_the_peak(taken: list[Census]) -> MemorySplit:

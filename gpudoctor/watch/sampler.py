@@ -59,7 +59,8 @@ class Sampler:
         try:
             worker = pool.spawn("watch")
             look = self.first_look = run_check(replace(self._request, second_look=True))
-            self.stats = Stats([one for one in look.evidence.targets if got(one.gpu.answered)])
+            targets = [one for one in look.evidence.targets if got(one.gpu.answered)]
+            self.stats = Stats(targets, self.began)
             if self.stats.devices:
                 self._sample(pool, worker, look.evidence.pids_are_ours)
         except Exception as error:  # the job goes on, whatever happens here

@@ -1,5 +1,6 @@
 """Samples to peaks, means and a history, in memory that does not grow. No I/O and no clock."""
 
+from collections import deque
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ from gpudoctor.model.gpu import Client, Gpu, Memory, Target
 from gpudoctor.model.watch import GpuUse, ProcessUse
 
 MOST_POINTS, MOST_PROCESSES = 1024, 128  # for each device
+_LAST_SAMPLES = 64  # of each process; a large job takes seconds to end
 
 
 class Sample(NamedTuple):
@@ -46,6 +48,7 @@ class ProcessStats:
     memory: Figure = field(default_factory=Figure)
     load: Figure = field(default_factory=Figure)
     first_steady: int | None = None  # a sample may catch a context half made
+    last: deque[tuple[float, int]] = field(default_factory=lambda: deque(maxlen=_LAST_SAMPLES))
 
 
 class DeviceStats:
@@ -71,6 +74,7 @@ class DeviceStats:
         for pid, size in sample.held.items():
             if stats := self.processes.get(pid):
                 stats.memory.add(size)
+                stats.last.append((sample.time, size))
                 stats.load.add(None if sample.loads is None else sample.loads.get(pid, 0))
                 if stats.first_steady is None and size == before.get(pid):
                     stats.first_steady = size
@@ -155,7 +159,8 @@ class DeviceStats:
 
 
 class Stats:
-    def __init__(self, targets: list[Target]) -> None:
+    def __init__(self, targets: list[Target], began: float = 0.0) -> None:
+        self.began = began  # on the monotonic clock, from which the samples count their time
         self.devices = [DeviceStats(target) for target in targets]
         self.rounds = 0
         self.fullest: list[Gpu] = []

@@ -26,7 +26,8 @@ if TYPE_CHECKING:
 _TICK, _BETWEEN_HOOKS = 0.1, 0.02
 _GROWTH, _SLIGHT_GROWTH = 64 << 20, 1 << 20
 _FREE_CENSUSES, _REST = 4, 50  # of each moment; after those, it rests this many times as long
-_CHEAP = 3000  # allocations a second. Recording one takes about 3 microseconds
+_CHEAP = 3000  # allocations a second, below which recording never pauses
+_A_SAMPLE = 0.6  # seconds in which `watch` reads the driver's figure, even with eight GPUs
 _FIXED = ("weights", "gradients", "optimizer", "buckets")
 
 
@@ -150,12 +151,13 @@ class Observer:
         """Without an observer, the traceback still holds what the job had at its error."""
         error = getattr(sys, "last_value", None)
         if isinstance(error, self._torch.cuda.OutOfMemoryError) and not self._observes:
-            stack, device = (
-                stack_of(traceback.walk_tb(error.__traceback__)),
-                self._torch.cuda.current_device(),
-            )
+            stack = stack_of(traceback.walk_tb(error.__traceback__))
+            device = self._torch.cuda.current_device()
             self._safely(self._take, "failure", (device, 0, sys.maxsize, 0, stack[::-1]))
+        until, was_running = time.monotonic() + _A_SAMPLE, not self._has_stopped
         self.stop()
+        if was_running and self._pid == os.getpid():
+            time.sleep(max(0, until - time.monotonic()))
 
     def _read(self) -> dict[int, Any]:
         """The allocator's figures for each GPU that it has used."""

@@ -26,10 +26,11 @@ def failure(after_step):
     return replace(census("failure", 9, 7), after_step=after_step * GIB, shortage=shortage)
 
 
-def read(folder, censuses, exit_code=0, sampled=11):
+def read(folder, censuses, exit_code=0, samples=((10, 11),)):
     stats = Stats([DEVICE])
     stats.devices[0].meet(Client(7, "compute", None, "live", "python"), True)
-    stats.devices[0].add(Sample(0, None, {7: sampled * GIB}))
+    for time, size in samples:
+        stats.devices[0].add(Sample(time, None, {7: size * GIB}))
     watch = WatchEvidence(Watched(9, 9, exit_code, processes=stats.devices[0].process_uses()))
     (folder / "7.memory").write_text(json.dumps({"censuses": encode(censuses)}))
     read_traces(str(folder), stats, watch)
@@ -41,10 +42,20 @@ def test_a_job_that_ends_well_is_split_at_its_peak_whatever_it_caught(tmp_path):
     (use,) = watch.figures.processes
     assert use.memory == MemorySplit(GIB, GIB, 2 * GIB, 0, 5 * GIB, GIB, GIB)
     assert (use.lines[0].code, use.ran_out, watch.shortage) == ("import json", False, None)
-    assert (
-        read(tmp_path, [census("step", 2, 0)], sampled=3).figures.processes[0].memory.outside
-        is None
-    )
+
+
+@pytest.mark.parametrize(
+    ("moment", "samples", "outside"),
+    [
+        ("end", [(1, 7), (6, 6)], 2 * GIB),  # the peak of 12 fell between two samples
+        ("end", [(1, 13), (6, 6), (7, 1)], 3 * GIB),  # NCCL's buffers have gone by the end
+        ("end", [(1, 11)], None),  # --duration ended the samples early
+        ("step", [(1, 11), (6, 30)], None),  # it was killed, and had grown since
+    ],
+)
+def test_what_lies_outside_torch_is_right_or_unknown(tmp_path, moment, samples, outside):
+    (use,) = read(tmp_path, [census(moment, 5, 1)], samples=samples).figures.processes
+    assert use.memory.outside == outside
 
 
 @pytest.mark.parametrize(("tensors", "leaked"), [((1, 5, 9), [2 * GIB]), ((1, 1, 1), [])])
