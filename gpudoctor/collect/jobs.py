@@ -130,10 +130,9 @@ class JobLook:
         if not (self._asks_ras and (trouble := trouble_of(job))):
             return
         members = (member_of(job, rank) for rank in trouble.culprits)
+        times = _STACKS_OF_A_SLOW_JOB if trouble.kind == "starved" else 1
         for member in [one for one in members if one and one.state != "X"][:_MOST_STACKS]:
-            job.no_line = self._read_stack(
-                member, _STACKS_OF_A_SLOW_JOB if trouble.kind == "starved" else 1
-            )
+            job.no_line = self._read_stack(member, times)
 
     def _read_stack(self, member: Member, times: int) -> str:
         """Returns why it could not be read."""

@@ -53,7 +53,7 @@ class Alerts:
         self._pool.close()
         self._thread.join(1)
         jobs = list(self._troubled.values())
-        return [job for job in jobs if not has_succeeded or _kind(job) in ("straggler", "starved")]
+        return [job for job in jobs if not has_succeeded or _is_only_slow(job)]
 
     def growth(self) -> list[Growth]:
         found = (
@@ -188,6 +188,11 @@ class Alerts:
 def _kind(job: LiveJob) -> str | None:
     trouble = trouble_of(job)
     return trouble and trouble.kind
+
+
+def _is_only_slow(job: LiveJob) -> bool:
+    trouble = trouble_of(job)
+    return trouble is not None and trouble.is_slowness
 
 
 def _advances(job: LiveJob) -> bool:

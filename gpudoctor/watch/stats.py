@@ -173,9 +173,8 @@ class Stats:
         """Keep the moment at which the job held most, for the rules about its balance."""
         self.rounds += 1
         clients = [device.job_clients() for device in self.devices]
-        if (held := sum(one.memory or 0 for listed in clients for one in listed)) >= max(
-            self._most, 1
-        ):
+        held = sum(one.memory or 0 for listed in clients for one in listed)
+        if held and held >= self._most:  # the latest such moment has the workers' final names
             self._most, self.fullest = held, []
             for device, listed in zip(self.devices, clients, strict=True):
                 gpu, memory = device.target.gpu, device.latest and device.latest.memory

@@ -25,7 +25,7 @@ def gpu_starved(context: Context) -> Claims:
     """
     for job in context.evidence.jobs:
         trouble = trouble_of(job)
-        if trouble and trouble.kind == "starved" and job.ranks and not is_abandoned(job):
+        if trouble and trouble.kind == "starved" and not is_abandoned(job):
             busy, span = job.pace.busy / job.pace.seconds, duration_text(job.pace.seconds)
             claim = Claim(
                 f"The job trains, but its GPU was busy only {busy:.0%} of {span}.",
