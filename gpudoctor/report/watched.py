@@ -77,7 +77,7 @@ def largest_lines(watched: Watched) -> list[str]:
     """Of the process whose lines hold the most."""
     use = max(watched.processes, key=lambda use: sum(one.bytes for one in use.lines), default=None)
     lines = (
-        [one for one in use.lines if one.bytes >= use.lines[0].bytes / 20][:_MOST_LINES]
+        [one for one in use.lines if one.bytes >= max(MIB, use.lines[0].bytes / 20)][:_MOST_LINES]
         if use
         else []
     )

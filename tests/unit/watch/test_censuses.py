@@ -50,6 +50,7 @@ def test_a_job_that_ends_well_is_split_at_its_peak_whatever_it_caught(tmp_path):
         ("end", [(1, 7), (6, 6)], 2 * GIB),  # the peak of 12 fell between two samples
         ("end", [(1, 13), (6, 6), (7, 1)], 3 * GIB),  # NCCL's buffers have gone by the end
         ("end", [(1, 11)], None),  # --duration ended the samples early
+        ("end", [(6, 3)], None),  # it was sampled only as it was torn down
         ("step", [(1, 11), (6, 30)], None),  # it was killed, and had grown since
     ],
 )
