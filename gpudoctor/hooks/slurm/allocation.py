@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from gpudoctor.hooks.slurm.drain import Memory, Settings
+from gpudoctor.hooks.slurm.gres import devices
 from gpudoctor.hooks.slurm.scontrol import read_node
 from gpudoctor.model.evidence import Evidence
 from gpudoctor.model.gpu import Gpu
@@ -45,7 +46,7 @@ def absent_device(allocation: Allocation, look: Report) -> str | None:
     is_in_doubt = look.verdict == "unknown" or evidence.host.slurm_job
     if is_in_doubt or "gpu-missing" in evidence.request.ignore:
         return None
-    count = max(len(evidence.gpus), len(evidence.targets))
+    count = devices(evidence)
     absent = [uuid for uuid in allocation.uuids if uuid not in _uuids_here(evidence)]
     absent += [str(number) for number in allocation.numbers if number >= count]
     return next(iter(absent), None)

@@ -16,11 +16,14 @@ from gpudoctor.hooks.slurm.drain import (
     reason,
     say,
 )
+from gpudoctor.hooks.slurm.gres import may_have_lost_a_card, shortfall, surplus
 from gpudoctor.hooks.slurm.scontrol import SlurmNode, read_node, scontrol
 from gpudoctor.model.node import Rdma
 from gpudoctor.model.readings import got
 from gpudoctor.model.report import NO_ERROR, Report
 from gpudoctor.model.request import Request
+
+_OF_A_LOST_CARD = ("gpu-missing", "gpu-fell-off-bus", "gpu-init-failed", "gsp-timeout")
 
 
 def health_check(settings: Settings, request: Request, memory: Memory) -> None:
@@ -50,19 +53,31 @@ def _wanted_reason(look: Report, node: SlurmNode, notes: dict[str, Any]) -> str:
         notes["reason"] = failed_hook  # Slurm may not have heard of it yet
     if not wanted or wanted.endswith(MARK):
         cured = len(look.gpus) == notes["most_gpus"] and _is_cured(Reason.parse(wanted), look)
-        wanted = _fault(look, node) or ("" if cured else wanted)
+        wanted = _fault(look, node, notes) or ("" if cured else wanted)
     if MARK in wanted and not wanted.endswith(MARK):  # someone must resume it by hand
         notes["drained_at"] = time.monotonic()
     return wanted
 
 
-def _fault(look: Report, node: SlurmNode) -> str | None:
+def _fault(look: Report, node: SlurmNode, notes: dict[str, Any]) -> str | None:
     if found := next(filter(drains, look.findings), None):
         return reason(found, look)
     evidence = look.evidence
-    counted = look.verdict != "unknown" and got(evidence.driver.gpu_count) is not None
-    short = counted and max(len(evidence.gpus), len(evidence.targets)) < node.gpus
-    return f"gpu-missing {MARK}" if short and "gpu-missing" not in evidence.request.ignore else None
+    if look.verdict == "unknown" or got(evidence.driver.gpu_count) is None:
+        return None
+    short = shortfall(node.gres, evidence)
+    # The reason outlives a reboot, after which a lost card has left no other trace.
+    was_lost = Reason.parse(node.reason).fault in _OF_A_LOST_CARD
+    is_lost = short and (was_lost or may_have_lost_a_card(evidence, notes["most_gpus"]))
+    notes["gres_is_wrong"] = bool(short) and not is_lost
+    fault = "gpu-missing" if is_lost else "scheduler-misconfigured"
+    if fault in evidence.request.ignore:
+        return None
+    difference = short or surplus(node.gres, evidence)
+    if difference and difference != notes.get("gres_said"):
+        say(f"{fault}: {difference}. To compare them: nvidia-smi -L; sudo slurmd -G")
+    notes["gres_said"] = difference
+    return f"{fault} {MARK}" if short else None
 
 
 def _is_cured(why: Reason, look: Report) -> bool:

@@ -59,7 +59,13 @@ def job_hook(
         why = reason(found, look)
         say(f"{job}: {why}. {' '.join([found.summary, *found.seen])}")
     elif absent := absent_device(allocation, look):
-        why = f"gpu-missing {MARK}{BY_HAND}"
+        with memory.edit() as notes:
+            is_misconfigured = notes.get("gres_is_wrong")
+        why = (
+            f"scheduler-misconfigured {MARK}"
+            if is_misconfigured
+            else f"gpu-missing {MARK}{BY_HAND}"
+        )
         say(f"{job}: {why}. It was given GPU {absent}, which is not there.")
     else:
         if doubt := _doubt(report):

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+from collections import Counter
 from typing import NamedTuple
 
 from gpudoctor.hooks.slurm.drain import Settings
@@ -15,16 +16,22 @@ _PATIENCE = 8.0
 class SlurmNode(NamedTuple):
     drained: bool
     reason: str
-    gpus: int  # as Slurm is configured, with a MIG instance as one
+    gres: dict[str, int]  # the count of each type of GPU, with a MIG instance as one
+
+    @property
+    def gpus(self) -> int:
+        return sum(self.gres.values())
 
 
 def read_node(settings: Settings, seconds: float = _PATIENCE) -> SlurmNode:
     shown = scontrol(settings, "show", "node", settings.node, seconds=seconds)
     reasons = re.findall(r"^\s*Reason=(.*?)(?: \[\S+@\S+\])?$", shown, re.M)
     gres = re.sub(r"\(.*?\)", "", "".join(re.findall(r"^\s*Gres=(\S+)", shown, re.M)))
-    counts = re.findall(r"(?:^|,)gpu:(?:[^,]*:)?(\d+)(?=,|$)", gres)
+    counts = Counter[str]()
+    for kind, count in re.findall(r"(?:^|,)gpu:(?:([^,]*):)?(\d+)(?=,|$)", gres):
+        counts[kind] += int(count)
     drained = bool(re.search(r"\bState=\S*DRAIN", shown))
-    return SlurmNode(drained, "".join(reasons[:1]), sum(map(int, counts)))
+    return SlurmNode(drained, "".join(reasons[:1]), counts)
 
 
 def scontrol(settings: Settings, *arguments: str, seconds: float = _PATIENCE) -> str:

@@ -267,3 +267,48 @@ def test_notes_that_cannot_be_kept_switch_nothing_off(node, machine):
     machine.set(disk_full=1)
     run = machine.run("hook", "slurm", env=variables)
     assert run.code == 1 and "No space left" in run.err and "memory-corruption" in run.err
+
+
+@slow
+@pytest.mark.parametrize(
+    ("gres", "cards", "fault"),
+    [
+        ("gpu:h100:4", 2, "scheduler-misconfigured"),
+        ("gpu:h100:8", 7, "gpu-missing"),
+        ("gpu:h100:1,gpu:1g.10gb:7", 2, "scheduler-misconfigured"),
+    ],
+)
+def test_a_gres_that_counts_more_than_is_there(node, machine, gres, cards, fault):
+    machine.gpus(cards)
+    node.configure(gres)
+    assert node.health_check() == f"{fault} (gpudoctor)"
+    assert f"{fault}: Gres " in (machine.folder / "syslog").read_text()
+    assert fault in node.job_hook("7").err
+    node.configure(f"gpu:h100:{cards}")
+    assert node.health_check() == ""
+
+
+@slow
+def test_a_mig_instance_that_is_gone_is_no_lost_gpu(node, machine):
+    machine.mig(0, slots=range(2))
+    profile = machine.check().report["gpus"][0]["mig"][0]["name"].rpartition(" ")[2]
+    node.configure(f"gpu:h100:1,gpu:nvidia_h100_{profile}:2(S:0)")
+    assert node.health_check() == ""
+    machine.mig(0, slots=[0])
+    assert node.health_check() == "scheduler-misconfigured (gpudoctor)"
+
+
+@slow
+def test_a_lost_card_keeps_its_name_after_a_reboot(node, machine):
+    assert node.health_check() == ""
+    machine.gpus(1)
+    assert node.health_check() == "gpu-missing (gpudoctor)"
+    next(machine.root.glob("run/gpudoctor-hook*")).unlink()
+    assert node.health_check() == "gpu-missing (gpudoctor)"
+
+
+@slow
+def test_a_gres_that_leaves_a_card_out_is_said_once_and_drains_nothing(node, machine):
+    machine.gpus(3)
+    assert (node.health_check(), node.health_check()) == ("", "")
+    assert (machine.folder / "syslog").read_text().count("Gres counts 2 of the node's 3") == 1
