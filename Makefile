@@ -11,7 +11,7 @@ TEST_TOOLS := .venv/test-tools
 LINT_TOOLS := .venv/lint-tools
 WHEELS := $(BUILD)/nvidia/installed
 TEST_BEDS := .venv/plot-tools $(BUILD)/ptxas/installed $(BUILD)/torch/installed $(BUILD)/validators/installed \
-	$(BUILD)/oldest-headers/installed
+	$(BUILD)/oldest-headers/installed $(BUILD)/frameworks/installed
 NVIDIA_INCLUDE := $(BUILD)/nvidia/nvidia/cu13/include $(BUILD)/nvidia/nvidia/nccl/include
 endif
 PIP := $(PYTHON) -m pip --quiet --disable-pip-version-check
@@ -92,6 +92,12 @@ $(BUILD)/torch/installed:
 	python3 -m venv $(@D)
 	$(@D)/bin/pip install --quiet torch==2.13.0+cpu || \
 		$(@D)/bin/pip install --quiet torch==2.13.0+cpu --index-url https://download.pytorch.org/whl/cpu
+	touch $@
+
+# Another, with no torch. pip's plain builds of these two are for the CPU.
+$(BUILD)/frameworks/installed:
+	python3 -m venv $(@D)
+	$(@D)/bin/pip install --quiet jax onnxruntime
 	touch $@
 
 # They carry GitLab's and Kubernetes' schemas, and pin their own dependencies.

@@ -27,6 +27,7 @@ def check(
     nccl: bool | None = None,
     ranks: Devices | None = None,
     python: str | os.PathLike[str] | None = None,
+    media: bool = False,
     timeout: float | str | None = None,
     expect_gpus: int | None = None,
     require_idle: bool = False,

@@ -31,8 +31,9 @@ from gpudoctor.settings.request import build_request
     "--python",
     metavar="EXE",
     type=options.FILE,
-    help="Test the torch, and use the NCCL, of this interpreter.",
+    help="Test the frameworks, and use the NCCL, of this interpreter.",
 )
+@click.option("--media", is_flag=True, help="Load the driver's video, EGL and Vulkan libraries.")
 @click.option(
     "--distributed",
     is_flag=True,

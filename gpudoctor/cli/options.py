@@ -61,7 +61,7 @@ timeout = click.option(
     metavar="TIME",
     envvar="GPUDOCTOR_TIMEOUT",
     help="The time that a check may take, whatever the driver does.  "
-    "[default: 30s; full: 120s; stress: 120s more than its duration]",
+    "[default: 30s; full, or with --python: 120s; stress: 120s more than its duration]",
 )
 min_free = click.option("--min-free", metavar="SIZE", help="Each GPU needs this free, as in 20G.")
 ignore = click.option(

@@ -112,3 +112,11 @@ def still_idle(session: Session, targets: list[Target]) -> list[Target]:
     for target, usage in zip(targets, usages, strict=True):
         target.device.test.displaced |= usage is not None and not usage.idle
     return [target for target, usage in zip(targets, usages, strict=True) if usage and usage.idle]
+
+
+def without_a_job(session: Session, targets: list[Target]) -> list[Target]:
+    """As `still_idle`, while our own contexts come and go, so that used memory says nothing."""
+    for target in targets:
+        usage = look(session, Target(target.gpu, replace(target.device)))
+        target.device.test.displaced |= any(client.name for client in usage.jobs)
+    return [target for target in targets if not target.device.test.displaced]

@@ -18,6 +18,7 @@ from gpudoctor.model.host import Host
 from gpudoctor.model.readings import got
 from gpudoctor.model.replies import LinkCount
 from gpudoctor.model.request import Progress, Request
+from gpudoctor.model.software import Media
 from gpudoctor.system.clock import now_text
 from gpudoctor.version import __version__
 from gpudoctor.workers.abandoned import describe
@@ -29,6 +30,7 @@ from gpudoctor.workers.remote import (
     nvml_health,
     nvml_inventory,
     nvml_links,
+    software_media,
 )
 
 _LAST_WORDS = 0.2  # past the deadline, for the log line that explains a hang
@@ -49,6 +51,8 @@ def run_stages(
     try:
         if started.nvml:
             _examine(session, started.nvml, started, progress, log)
+            if request.media:
+                _load_media(session)
         for name, pending in started.host_probes.items():
             if name != "surroundings":
                 session.try_finish(pending, evidence.host)
@@ -145,6 +149,13 @@ def _look_at_jobs(session: Session, nvml: Worker) -> None:
     look.find(held)
     look.look(request.look_for)
     evidence.jobs = [job for job in look.jobs if job.holders]
+
+
+def _load_media(session: Session) -> None:
+    media = session.evidence.media = Media()
+    loading = session.pool.spawn("media").start(software_media.read)
+    if crash := session.crash_of(loading, media):
+        media.crash = f"{crash} It was {loading.call}."
 
 
 def _compare_links(session: Session, gpu: Gpu) -> None:

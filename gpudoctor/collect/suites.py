@@ -81,8 +81,7 @@ class Suites:
             test_nccl(session, self._locating, self._idle())
         if torch is None:
             return
-        torch.describe()
-        torch.test(self._idle())
+        torch.test(self._idle)
         if request.level == "stress":
             # torch's own contexts are there now, so the devices cannot be looked at afresh.
             targets = [target for target in session.evidence.targets if target.device.test.is_fit]

@@ -7,13 +7,15 @@ from contextlib import suppress
 from functools import partial
 from typing import Literal
 
-from gpudoctor.collect.extensions import Extensions
+from gpudoctor.collect.occupancy import without_a_job
+from gpudoctor.collect.packages import Packages
 from gpudoctor.collect.session import Session, Unanswered, in_parallel
 from gpudoctor.model.errors import UsageError
 from gpudoctor.model.gpu import Target
 from gpudoctor.model.readings import got
 from gpudoctor.model.replies import Interpreter
 from gpudoctor.model.results import ActiveTest, TorchResult
+from gpudoctor.model.software import EXTENSIONS, FRAMEWORKS
 from gpudoctor.model.torch_build import TorchBuild
 from gpudoctor.text.secrets import mask_secrets
 from gpudoctor.workers.client import PendingCall, Worker
@@ -29,10 +31,12 @@ class TorchJob:
         self._python = self._named or sys.executable
         self.build = session.evidence.torch = TorchBuild(self._python)
         self._workers = [session.pool.spawn("torch", python=self._python)]
-        self._greeting = self._workers[0].start(torch_job.greet)
+        self._greeting = self._workers[0].start(
+            torch_job.greet, ["torch", *FRAMEWORKS, *EXTENSIONS]
+        )
         self._description = self._workers[0].start(torch_job.describe)
         self._places: dict[Target, tuple[Worker, int]] = {}
-        self._extensions: Extensions | None = None
+        self._packages: Packages | None = None
 
     def import_path(self) -> list[str] | None:
         """The import path of the interpreter in --python. Asking shows whether it is Python."""
@@ -42,7 +46,7 @@ class TorchJob:
         answered = self._greeting.wait(pool.within(share=0.8))
         if self._greeting.state == "done":
             interpreter = self._greeting.read_into(Interpreter())
-            self._extensions = Extensions(self._session, self.build, interpreter.extensions)
+            self._packages = Packages(self._session, self.build, interpreter.packages)
             return interpreter.import_path
         if answered or pool.remaining > 1:
             why = self._greeting.detail or "it gave no answer"
@@ -50,23 +54,29 @@ class TorchJob:
             raise UsageError(f"--python: {name} is not Python 3.8 or later ({why})")
         return None
 
-    def describe(self) -> None:
-        if crash := self._session.crash_of(self._description, self.build):
-            self.build.error = crash
-
-    def test(self, targets: list[Target]) -> None:
+    def test(self, find_idle: Callable[[], list[Target]]) -> None:
         """A tensor on each device and, from the full level on, a burst of checked products.
 
-        A named interpreter also runs two layers, and imports its extensions.
+        A named interpreter also runs two layers, and its other packages beside them.
         """
-        if self.build.can_try and targets:
-            self._place(targets)
+        if self._packages:
+            idle = find_idle()
+            # torch may take long to import, so its devices are looked at once more.
+            still_free = partial(without_a_job, self._session, idle)
+            self._packages.test(idle, partial(self._test_all, still_free))
+        else:
+            self._test_all(find_idle)
+
+    def _test_all(self, find_idle: Callable[[], list[Target]]) -> None:
+        if crash := self._session.crash_of(self._description, self.build):
+            self.build.error = crash
+        if self.build.can_try:
+            self._place(find_idle())
             in_parallel(self._test, self._places)
-        if self._extensions:
+        if self._packages:
             for step in ("convolution", "attention"):
                 in_parallel(partial(self._run_layer, step), self._places)
             self._list_libraries()
-            self._extensions.load(targets)
 
     def _place(self, targets: list[Target]) -> None:
         whole = [target for target in targets if not target.instance]

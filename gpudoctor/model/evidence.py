@@ -14,6 +14,7 @@ from gpudoctor.model.readings import Reading, got, reading
 from gpudoctor.model.record import record
 from gpudoctor.model.request import Request
 from gpudoctor.model.results import CudaFailure
+from gpudoctor.model.software import Media, Software
 from gpudoctor.model.torch_build import TorchBuild
 from gpudoctor.model.watch import WatchEvidence
 
@@ -113,6 +114,8 @@ class Evidence:
     nccl: Nccl | None = None
     peers: list[PeerCopy] = field(default_factory=list)
     torch: TorchBuild | None = None
+    software: Software | None = None
+    media: Media | None = None
     interrupted: bool = False
     text: LogEvidence | None = None
     watch: WatchEvidence | None = None

@@ -3,6 +3,7 @@
 from dataclasses import field, replace
 from typing import Literal
 
+from gpudoctor.model.install import ContainerSetup, DriverInstall
 from gpudoctor.model.node import Counts, HostHardware, PciePath, Rdma
 from gpudoctor.model.readings import Reading, got, reading
 from gpudoctor.model.record import record
@@ -172,6 +173,8 @@ class Host:
     pci_ordered: bool = False  # CUDA_DEVICE_ORDER=PCI_BUS_ID
     modules: Reading[dict[str, Module]] = reading("kernel modules")
     module_installed: Reading[bool] = reading("module files")
+    install: DriverInstall | None = None
+    containers: ContainerSetup | None = None
     majors: Reading[dict[str, int]] = reading("device numbers")
     nodes: Reading[dict[str, DeviceNode]] = reading("device nodes")
     uvm_open: Reading[str] = reading("opening /dev/nvidia-uvm")  # "ok", or the errno's name
@@ -200,6 +203,11 @@ class Host:
     def confined(self) -> bool:
         """Whether the machine may have GPUs that are rightly hidden from this process."""
         return self.container is not None or self.slurm_job
+
+    @property
+    def owns_the_driver(self) -> bool:
+        """Whether the kernel and its modules come from this system's own packages."""
+        return not (self.container or self.wsl or self.tegra)
 
     @property
     def has_slept(self) -> bool:

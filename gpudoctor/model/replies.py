@@ -26,7 +26,7 @@ class Interpreter:
     import_path: list[str] = field(default_factory=list)
     has_torch: bool = True
     has_nccl: bool = False
-    extensions: list[str] = field(default_factory=list)
+    packages: list[str] = field(default_factory=list)  # those asked about that it has
 
 
 @record

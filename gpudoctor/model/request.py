@@ -41,6 +41,7 @@ class Request:
     nccl: bool | None = None  # None: where there are two idle GPUs and a library
     ranks: list[str] = field(default_factory=list)
     python: str | None = None
+    media: bool = False
     policy: Policy | None = None
     history: str | None = None  # a file
     outwaits_keepers: bool = False  # see whether those that keep a dead job's memory leave

@@ -3,16 +3,7 @@
 from dataclasses import field
 
 from gpudoctor.model.record import record
-
-
-@record
-class Extension:
-    """A compiled package that is built against torch."""
-
-    name: str  # as it is imported
-    imported: bool = False
-    crashed: bool = False
-    error: str | None = None
+from gpudoctor.model.software import Package
 
 
 @record
@@ -28,8 +19,10 @@ class TorchBuild:
     library_version: int | None = None  # the newest CUDA that this libcuda supports
     library_is_stub: bool = False
     libraries: list[str] = field(default_factory=list)  # the paths of the toolkit's that it loaded
-    rivals: list[str] = field(default_factory=list)  # on the library path, and named as its own are
-    extensions: list[Extension] = field(default_factory=list)
+    rivals: list[str] = field(
+        default_factory=list
+    )  # on the library path, and named as the wheels' are
+    extensions: list[Package] = field(default_factory=list)
 
     @property
     def can_try(self) -> bool:

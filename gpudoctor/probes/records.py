@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from gpudoctor.model.evidence import *  # noqa: F403
     from gpudoctor.model.gpu import *  # noqa: F403
     from gpudoctor.model.host import *  # noqa: F403
+    from gpudoctor.model.install import *  # noqa: F403
     from gpudoctor.model.job_replies import *  # noqa: F403
     from gpudoctor.model.jobs import *  # noqa: F403
     from gpudoctor.model.nccl import *  # noqa: F403
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from gpudoctor.model.readings import *  # noqa: F403
     from gpudoctor.model.replies import *  # noqa: F403
     from gpudoctor.model.results import *  # noqa: F403
+    from gpudoctor.model.software import *  # noqa: F403
     from gpudoctor.model.torch_build import *  # noqa: F403
 else:
 

@@ -14,7 +14,9 @@ def root_causes(report: Report) -> list[Finding]:
 
 
 def smallest_repairs(report: Report) -> Chosen:
-    """What plain `fix` does. It repairs errors, and never a warning."""
+    """What plain `fix` does. It repairs errors. Without any, it offers to refresh stale files."""
+    if not root_causes(report):
+        return {name: () for name, repair in REPAIRS.items() if repair.offered_for(report)}
     wanted = {}
     for name, repair in REPAIRS.items():
         causes = list(filter(repair.cures, root_causes(report)))

@@ -5,10 +5,11 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from gpudoctor.checker import run_check
+from gpudoctor.diagnosis.driver.building import before_a_reboot
 from gpudoctor.diagnosis.driver.visible_devices import find_by_id
 from gpudoctor.model.errors import UsageError
 from gpudoctor.model.host import Holder
@@ -57,13 +58,14 @@ class Fix:
     yes: bool
     timeout: float
     console: Console
+    _before_a_reboot: str = field(default="", init=False)  # which many outcomes end in advising
 
     def run(self) -> int:
         if self.dry_run or not (self.yes or self.console.is_terminal):
             return self._only_plan()
         with _only_fix() as alone:
             outcome = self._repair() if alone else _stop("Another `gpudoctor fix` is running.")
-        self.console.result(*outcome.lines)
+        self.console.result(*outcome.lines, *wrap(self._before_a_reboot))
         return outcome.code
 
     def _only_plan(self) -> int:
@@ -74,6 +76,8 @@ class Fix:
         script = as_script(report, plans, [*self._findings(report), *outcome.lines])
         self.console.result(*script.splitlines())
         self.console.tell(*as_text([plan for plan in plans if plan.refusals], ""))
+        if refused:
+            self.console.tell(*wrap(self._before_a_reboot))
         if runs and not self.dry_run:
             self.console.tell(f"There is no terminal to ask on. {UNCHANGED} Add --yes to go ahead.")
         return NOT_REPAIRED if refused or (runs and not self.dry_run) else outcome.code
@@ -116,6 +120,7 @@ class Fix:
     def _diagnose(self) -> tuple[Report, Chosen]:
         level: Level = "passive" if self._only_configures else "quick"
         report = run_check(self._request(level, nccl=False))
+        self._before_a_reboot = before_a_reboot(report)
         chosen = {
             repair: tuple(dict.fromkeys(_gpu_index(repair, name, report) for name in names))
             for repair, names in self.asked.items()

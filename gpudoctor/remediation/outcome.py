@@ -35,8 +35,11 @@ def findings_text(
     shown = [f for f in report.findings if f.severity != "info" and not f.caused_by]
     if mention_abandoned:
         shown += (f for f in report.findings if f.id == "job-abandoned" and f not in shown)
+    offered = [found for repair in REPAIRS.values() for found in repair.offered_for(report)]
+    shown += (f for f in offered if f not in shown)
     if planned:
         fixable = [f for f in shown if f.is_error and any(r.cures(f) for r in REPAIRS.values())]
+        fixable += [] if root_causes(report) else offered
         shown = [replace(f, advice="", commands=[]) if f in fixable else f for f in shown]
     blocks = (render_finding(finding, subject(finding, report)) for finding in shown)
     return [unstyle(line) for block in blocks for line in (*block, "")]

@@ -43,6 +43,10 @@ class Repair(ABC):
         """Whether plain `fix` plans it for this error."""
         return False
 
+    def offered_for(self, report: Report) -> list[Finding]:
+        """The lesser findings for which plain `fix` plans it, where there is no error."""
+        return []
+
     @abstractmethod
     def plan(self, planning: Planning) -> list[Plan]:
         """It may read the machine, and changes nothing."""

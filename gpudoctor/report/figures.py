@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from gpudoctor.catalog.units import precision, unit_text
 from gpudoctor.model.readings import got
 from gpudoctor.model.report import GpuReport, MigReport, Report
+from gpudoctor.model.software import Software
 from gpudoctor.model.torch_build import TorchBuild
 from gpudoctor.text.terminal import columns, wrap_each
 from gpudoctor.text.units import count_text, list_text, plural, rate_text
@@ -82,21 +83,40 @@ def passes(report: Report) -> list[str]:
             f"torch {torch.version} (CUDA {torch.cuda}): works on {count_text(working, 'device')}."
         )
     if torch:
-        lines += _environment(torch)
+        lines += _environment(torch, evidence.software or Software())
+    if evidence.media and report.checks.get("media") == "passed":
+        loaded = (one.part for one in evidence.media.libraries if one.path)
+        lines.append(f"The driver's libraries for {list_text(loaded)} load.")
     return wrap_each(lines)
 
 
-def _environment(torch: TorchBuild) -> list[str]:
+def _environment(torch: TorchBuild, software: Software) -> list[str]:
+    """A library is listed again only for a framework that takes another copy."""
+    listed: set[tuple[str, str]] = set()
+    lines = _libraries(torch.libraries, listed)
+    if imported := [one.name for one in torch.extensions if one.is_only_imported]:
+        lines.append(f"Imported: {list_text(imported)}.")
+    if computed := [one.label for one in torch.extensions if one.computed]:
+        lines.append(f"Ran a kernel: {list_text(computed)}.")
+    if torch.can_try and software.nvcc_fits(torch.cuda):
+        lines.append(f"nvcc {software.nvcc_version} fits torch's CUDA, for building extensions.")
+    elif torch.can_try and software.wheels and not software.nvcc:
+        lines.append("No nvcc was found, which only building an extension needs.")
+    for framework in software.frameworks:
+        if framework.computed:
+            lines += [f"{framework.label}: works.", *_libraries(framework.libraries, listed)]
+    return lines
+
+
+def _libraries(paths: list[str], listed: set[tuple[str, str]]) -> list[str]:
     places: dict[str, list[str]] = defaultdict(list)
-    for path in torch.libraries:
+    for path in paths:
         folder, _, file = path.rpartition("/")
         for name in _LIBRARIES:
-            if file.startswith(f"lib{name.lower()}") and name not in places[folder]:
+            if file.startswith(f"lib{name.lower()}") and (name, folder) not in listed:
+                listed.add((name, folder))
                 places[folder].append(name)
-    lines = [f"{list_text(names)}: from {folder}" for folder, names in places.items() if names]
-    if sound := [one.name for one in torch.extensions if one.imported and not one.error]:
-        lines.append(f"Imported: {list_text(sound)}.")
-    return lines
+    return [f"{list_text(names)}: from {folder}" for folder, names in places.items()]
 
 
 def _proved(report: Report) -> list[str]:

@@ -24,6 +24,7 @@ def build_request(
     nccl: bool | None = None,
     ranks: Devices | None = None,
     python: str | os.PathLike[str] | None = None,
+    media: bool = False,
     timeout: float | str | None = None,
     expect_gpus: int | None = None,
     require_idle: bool = False,
@@ -48,6 +49,8 @@ def build_request(
     if len(layout) > _MOST_RANKS:
         raise UsageError(f"--ranks: {len(layout)} ranks are more than the {_MOST_RANKS} allowed")
     load, deadline = _times(level, duration, timeout)
+    if python is not None and timeout is None:  # a framework can take a minute to import
+        deadline = max(deadline, _FULL_TIMEOUT)
     site = find_policy(policy)
     ignored = [fault for fault, how in site.severity.items() if how == "ignore"] if site else []
     return Request(
@@ -57,6 +60,7 @@ def build_request(
         nccl=None if nccl is None else bool(nccl),
         ranks=layout,
         python=None if python is None else _interpreter(os.fspath(python)),
+        media=bool(media),
         gpus=[] if gpus is None else parse_devices(gpus, "--gpu"),
         include_busy=bool(include_busy),
         expect_gpus=expect_gpus,

@@ -42,8 +42,10 @@ if TYPE_CHECKING:
     from gpudoctor.probes.nvml import library as nvml_library
     from gpudoctor.probes.nvml import links as nvml_links
     from gpudoctor.probes.nvml import sampling as nvml_sampling
+    from gpudoctor.probes.software import media as software_media
+    from gpudoctor.probes.software import trial as software_trial
+    from gpudoctor.probes.software import wheels as software_wheels
     from gpudoctor.probes.torch import collective as torch_collective
-    from gpudoctor.probes.torch import extension as torch_extension
     from gpudoctor.probes.torch import job as torch_job
     from gpudoctor.probes.torch import layers as torch_layers
     from gpudoctor.probes.torch import tensor_cores as torch_tensor_cores

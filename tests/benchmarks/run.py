@@ -8,6 +8,7 @@ from tabulate import tabulate
 
 from tests.benchmarks.deadline import deadline
 from tests.benchmarks.deep import bare, full, nccl
+from tests.benchmarks.frameworks import frameworks
 from tests.benchmarks.jobs import jobs, ranks
 from tests.benchmarks.launch import gate, launch
 from tests.benchmarks.logs import logs
@@ -21,7 +22,7 @@ from tests.support.driving import ROOT, Driver, clean_environment
 BENCHMARKS = {
     benchmark.__name__: benchmark
     for benchmark in (
-        *(quick, scaling, deadline, repair, nccl, full, bare, launch, gate),
+        *(quick, scaling, deadline, repair, nccl, full, bare, frameworks, launch, gate),
         *(logs, jobs, ranks, watch, week, merging, hosts, node, year),
     )
 }

@@ -27,11 +27,16 @@ static const char *const replaced[] = {
     "/proc/modules", "/proc/devices", "/proc/driver", "/proc/sys/kernel/modules_disabled",
     "/lib/modules", "/etc/systemd", "/usr/lib/systemd", "/etc/modprobe.d", "/lib/modprobe.d",
     "/usr/lib/modprobe.d", "/run/modprobe.d", "/etc/nv_tegra_release",
-    "/.dockerenv", "/.singularity.d", "/run/.containerenv", "/run/systemd", "/run/gpudoctor", "/etc/gpudoctor", "/boot/", "/run/current-system", NULL};
+    "/.dockerenv", "/.singularity.d", "/run/.containerenv", "/run/systemd", "/run/gpudoctor", "/etc/gpudoctor", "/boot/", "/run/current-system",
+    "/etc/os-release", "/etc/default/grub", "/etc/pki/akmods", "/usr/src/akmods", "/var/cache/akmods", "/var/lib/dkms",
+    "/var/lib/shim-signed", "/var/lib/dpkg/info", "/var/lib/pacman", "/usr/share/licenses", "/run/nvidia",
+    "/etc/cdi", "/var/run/cdi", "/etc/docker", "/etc/container", "/usr/share/containers", "/run/docker", "/run/containerd",
+    "/usr/lib64/libnvidia", "/etc/glvnd", "/usr/share/glvnd", "/etc/vulkan", "/usr/share/vulkan", NULL};
 /* Hidden, so that a test of `fix` can only ever find the fakes on its PATH. */
 static const char *const tools[] = {"rmmod", "modprobe", "modinfo", "systemctl", "nvidia-smi", "sudo", "rm",
     "mknod", "mkdir", "chown", "dd", "kill", "find", "update-initramfs", "dracut", "mkinitcpio",
-    "lsinitramfs", "lsinitrd", "lsinitcpio", "nv-fabricmanager", NULL};
+    "lsinitramfs", "lsinitrd", "lsinitcpio", "nv-fabricmanager", "nvidia-uninstall", "cp", "nvidia-ctk",
+    "dockerd", "containerd", "podman", "nvidia-container-runtime", "nvidia-container-runtime-hook", NULL};
 
 static const char *root(void)
 {

@@ -5,7 +5,9 @@ influxdata/telegraf and NVIDIA/k8s-test-infra, and for the p5 Hugging Face's Smo
 Those of the laptop, WSL2, the DGX-1, the Orin and the Spark follow users' reports.
 """
 
+from tests.support import install
 from tests.support.driving import GIB, MIB
+from tests.support.machine import UVM_MAJOR
 from tests.support.node import Node
 
 _NOT_SUPPORTED = 3
@@ -14,6 +16,16 @@ _NO_ECC = {"ecc": 0, "rows_remapped": -1, "sram_threshold": -1, "repair_pending"
 
 def virtual(machine):
     machine.write("/sys/devices/system/cpu/modalias", "cpu:type:x86:feature:,0000,009F\n")
+
+
+def well_kept(machine):
+    """An old kernel has no module, and the running and the next one have."""
+    install.distribution(machine, "ubuntu", "debian")
+    install.dkms(machine)
+    install.kernel(machine, "4.15.0-1-generic")
+    for release in (install.RUNNING, install.NEWER):
+        install.kernel(machine, release, install.DKMS_MODULE, headers=True)
+    machine.write("/etc/cdi/nvidia.yaml", install.cdi_text(__file__, UVM_MAJOR))
 
 
 def programs(machine, compute_too=(), **mebibytes):
@@ -64,6 +76,7 @@ def wsl2(machine):
 
 
 def cloud_t4(machine):
+    well_kept(machine)
     machine.set(name="Tesla T4", capability=75, total=15360 * MIB, slot=1, host_rate=6)
     machine.set(pcie_generation=3, pcie_max_generation=3, pcie_width=8, pcie_idle_width=8)
     machine.set(rows_remapped=-1, pages_pending=0)

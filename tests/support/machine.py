@@ -25,6 +25,7 @@ class Machine(Driver):
                 "LD_PRELOAD": str(FAKES / "host.so"),
                 "LD_LIBRARY_PATH": str(folder / "lib"),
                 "PATH": str(folder / "bin"),
+                "CUDA_HOME": str(folder),
             }
         )
         for library in ("libcuda.so.1", "libnvidia-ml.so.1"):

@@ -48,6 +48,8 @@ _SCRIPTS = {
     "mknod": 'echo "$5 $6 0 0" >"$ROOT$3"',
     "mkdir": 'shift; for folder; do /bin/mkdir -p "$ROOT$folder"; done',
     "chown": "",
+    "cp": 'exec /bin/cat "$ROOT$4" >"$ROOT$5"',
+    "nvidia-ctk": 'exec /bin/cat $SETTINGS/cdi >"$ROOT${3#--output=}"',
 }
 
 

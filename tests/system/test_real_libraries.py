@@ -1,4 +1,4 @@
-"""Real torch for the CPU, real gloo ranks and the real libnccl, beside a fake GPU."""
+"""Real frameworks for the CPU, real gloo ranks and the real libnccl, beside a fake GPU."""
 
 import subprocess
 
@@ -35,3 +35,18 @@ def test_the_real_libnccl_is_found_in_its_wheel(machine):
     machine.env["PYTHONPATH"] += f":{ROOT}/build/nvidia"
     run = machine.check("--level", "passive", "--ranks", "0,0")
     assert "NCCL 2.32.7's experimental sharing" in run.says("nccl-duplicate-gpu")
+
+
+def test_the_cpu_wheels_of_jax_and_onnx_runtime_are_named(require, machine):
+    python = ROOT / "build/frameworks/bin/python"
+    require(python.exists(), "JAX and ONNX Runtime, which make test-system installs")
+    run = machine.check("--python", python)
+    assert (run.code, run.faults) == (1, {"framework-cpu-only": "error"})
+    cures = {found["subject"]: found["commands"][-1] for found in run.report["findings"]}
+    assert cures == {
+        "jax": f"{python} -m pip install --upgrade 'jax[cuda13]'",
+        "onnxruntime": f"{python} -m pip install --upgrade 'onnxruntime-gpu[cuda,cudnn]'",
+    }
+    # Each was asked to compute, and refused to do so on the CPU.
+    for framework in run.report["evidence"]["software"]["frameworks"]:
+        assert framework["tried_on"] and framework["error"] and not framework["computed"]

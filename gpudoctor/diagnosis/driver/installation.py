@@ -1,8 +1,18 @@
 """Rules about whether there is a GPU and a driver that runs it."""
 
+import shlex
+
 from gpudoctor.catalog.kernel_events import refusal_of_a_supported_gpu
 from gpudoctor.diagnosis.citation import cite
 from gpudoctor.diagnosis.context import Context
+from gpudoctor.diagnosis.driver.distributions import family_of, install_driver
+from gpudoctor.diagnosis.driver.modules import (
+    Cause,
+    install_of,
+    two_installs,
+    until_loaded,
+    why_no_module,
+)
 from gpudoctor.diagnosis.environment import RESTART_WSL, WSL_DRIVER
 from gpudoctor.diagnosis.gpu.commands import READ_THE_LOG
 from gpudoctor.diagnosis.rule import Claim, Claims, Remedies, Remedy, Rule
@@ -33,6 +43,20 @@ def _host_lacks_driver(context: Context) -> bool:
         and bool(context.cards or context.nvml_failure.is_logged)
         and not context.host.container
     )
+
+
+def lacks_the_module(context: Context) -> bool:
+    """Whether the driver is not loaded, and the running kernel has no module to load."""
+    install = install_of(context)
+    is_unloaded = _host_lacks_driver(context) and not context.host.module("nvidia")
+    return bool(is_unloaded and install and install.running.has_module is False)
+
+
+def _unenrolled_key(context: Context) -> str | None:
+    install = install_of(context)
+    if install and install.running.is_built_here and _host_lacks_driver(context):
+        return install.unenrolled_key
+    return None
 
 
 def _was_rejected(context: Context) -> bool:
@@ -152,11 +176,8 @@ _NOT_LOADED_REMEDIES = {
 @Rule(
     "driver-not-loaded",
     reads=("host.modules",),
-    caused_by=("gpu-fell-off-bus",),
-    follows=(
-        *("driver-build-failed", "kernel-module-rejected", "driver-library-mismatch"),
-        *("gpu-init-failed", "no-gpu"),
-    ),
+    caused_by=("gpu-fell-off-bus", "driver-build-failed", "kernel-module-rejected"),
+    follows=("driver-library-mismatch", "gpu-init-failed", "no-gpu"),
     remedies=_NOT_LOADED_REMEDIES,
     consults=("host.module_installed",),
 )
@@ -179,6 +200,8 @@ def driver_not_loaded(context: Context) -> Claims:
         seen.append(f"GPUs on the PCI bus: {list_text(card.address for card in context.cards)}.")
     claim = Claim("The NVIDIA driver is not loaded.", seen=seen)
     rivals = sorted({card.driver for card in context.cards if card.driver} - {"nvidia"})
+    if rivals:
+        seen.append(f"The {list_text(rivals)} driver has the GPU.")
     if host.wsl:
         claim.advice, claim.commands = WSL_DRIVER, [RESTART_WSL]
     elif host.module("nvidia") and context.nvml_failure.code == _LIBRARY_NOT_FOUND:
@@ -187,8 +210,10 @@ def driver_not_loaded(context: Context) -> Claims:
     elif host.module("nvidia"):
         claim.summary = "The kernel module is loaded, but NVML cannot reach it."
         claim.advice, claim.commands = "As root this makes the device nodes:", ["sudo nvidia-smi"]
+    elif cause := _cause_in_the_install(context):
+        seen += cause.seen
+        claim.advice, claim.commands = cause.advice, cause.commands
     elif rivals:
-        seen.append(f"The {list_text(rivals)} driver has the GPU.")
         claim.advice = f"Install NVIDIA's driver, blacklist {rivals[0]} in modprobe.d, and reboot."
     elif context.nvml_failure.code == _LIBRARY_NOT_FOUND and context.nvml_failure.is_logged:
         claim.summary, claim.confidence = "The driver's library was not found.", "likely"
@@ -200,6 +225,7 @@ def driver_not_loaded(context: Context) -> Claims:
         claim.commands = ["gpudoctor check"]
     elif context.nvml_failure.code == _LIBRARY_NOT_FOUND:
         claim.advice = "Install your distribution's NVIDIA driver package, and reboot."
+        claim.commands = install_driver(family_of(context))
     elif got(host.module_installed) is False:
         seen.append(f"No nvidia module is installed for kernel {host.kernel}.")
         claim.advice = "Install this kernel's headers, then build the module and load it:"
@@ -208,6 +234,25 @@ def driver_not_loaded(context: Context) -> Claims:
         claim.advice = "Load it. If that fails, its error says why:"
         claim.commands = ["sudo modprobe nvidia"]
     yield claim
+
+
+def _cause_in_the_install(context: Context) -> Cause | None:
+    install = install_of(context)
+    if install is None or context.nvml_failure.is_logged:
+        return None
+    if mixed := two_installs(context):
+        return mixed
+    if install.running.has_module:
+        return None
+    seen = [f"No nvidia module is installed for kernel {install.running.release}."]
+    can_be_built = install.builder and install.running.has_module is False
+    if install.next and install.next.has_module and not can_be_built:
+        return Cause(seen, f"Reboot into kernel {install.next.release}, which has one.", [])
+    is_known = install.builder or install.from_the_installer or install.family != "other"
+    if not (is_known and lacks_the_module(context)):
+        return None
+    cause = until_loaded(context, why_no_module(install, install.running))
+    return cause._replace(seen=seen if cause.stops_the_build else seen + cause.seen)
 
 
 _KERNEL_MODULE_REJECTED_REMEDIES = {
@@ -232,12 +277,24 @@ _KERNEL_MODULE_REJECTED_REMEDIES = {
 def kernel_module_rejected(context: Context) -> Claims:
     """The kernel refused NVIDIA's module, or the module refused the GPU.
 
-    What was seen: The module is not loaded, and the log has a signature, version or support error.
+    What was seen: The module is not loaded, and the log has a signature, version or support error;
+    or Secure Boot is on, and the key that signs the modules built here is not enrolled.
     Why it matters: Loading it again will fail in the same way.
     What to do: Enrol the signing key, rebuild the module, or install the branch for this GPU.
     When this is wrong: A signature error does not name its module, and may be another's.
     Sources: NVIDIA's open kernel modules.
     """
+    is_by_the_driver = any(one.text.startswith("NVRM") for one in context.events_of("rejected"))
+    if (key := _unenrolled_key(context)) and not is_by_the_driver:
+        logged = list(map(cite, context.events_of("rejected")[-1:]))
+        yield Claim(
+            "Secure Boot is on, and the key that signs NVIDIA's module is not enrolled.",
+            seen=[f"{key} is not among the firmware's keys.", *logged],
+            advice="Enrol it, reboot, and confirm that on the machine's console:",
+            commands=[f"sudo mokutil --import {shlex.quote(key)}"],
+            confidence="confirmed" if logged else "likely",
+        )
+        return
     if not (
         _was_rejected(context) and (_host_lacks_driver(context) or _log_ends_rejected(context))
     ):

@@ -5,6 +5,7 @@ import re
 from gpudoctor.diagnosis.citation import cite
 from gpudoctor.diagnosis.context import Context
 from gpudoctor.diagnosis.driver.cuda_failures import failures, seen_in
+from gpudoctor.diagnosis.driver.modules import two_installs
 from gpudoctor.diagnosis.environment import RESTART_WSL, WSL_DRIVER
 from gpudoctor.diagnosis.rule import Claim, Claims, Remedy, Rule
 from gpudoctor.diagnosis.software.torch_fit import (
@@ -93,6 +94,10 @@ def _mismatch_claim(
         )
     elif context.host.wsl:
         claim.action, claim.advice, claim.commands = "fix-setup", WSL_DRIVER, [RESTART_WSL]
+    elif mixed := two_installs(context):
+        claim.seen += mixed.seen
+        claim.action, claim.commands = "fix-setup", mixed.commands
+        claim.advice = f"This takes a reboot afterwards. {mixed.advice}"
     return claim
 
 

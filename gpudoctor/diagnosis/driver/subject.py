@@ -61,5 +61,6 @@ DRIVER = Subject(
     "The driver",
     [installation, libraries, permissions, missing_gpu, uvm, sleep, cuda_failed, hangs, building],
     gaps=_gaps,
+    describe=building.warn_of_the_next_boot,
     gpu_checks=lambda context, gpu: {"nvml": _nvml_result(context, gpu)},
 )

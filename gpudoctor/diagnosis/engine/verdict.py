@@ -112,7 +112,12 @@ def _has_an_unclaimed_failure(findings: list[Finding], device: GpuRef, checks: C
     failed = [result for result in checks.values() if result.outcome == "failed"]
     # The finding of a shared check may name only the device that made all the others fail.
     if not all(result.is_shared for result in failed):
-        findings = [one for one in findings if one.concerns(device)]
+        findings = [one for one in findings if one.concerns(device) or _is_of_a_package(one)]
     if not all(result.runs_the_job for result in failed):
         findings = [one for one in findings if not one.of_the_job]
     return bool(failed) and not findings
+
+
+def _is_of_a_package(finding: Finding) -> bool:
+    """Such a fault names no GPU, though it fails that package's check on each."""
+    return finding.of_the_job and finding.severity != "info" and not finding.gpus

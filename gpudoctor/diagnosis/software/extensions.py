@@ -1,15 +1,14 @@
 """Rules about compiled extensions, and about what they ask of the GPU."""
 
 import re
-import shlex
 
-from gpudoctor.catalog.matching import messages_in
 from gpudoctor.catalog.messages.entry import CHECK_TORCH
 from gpudoctor.diagnosis.citation import cite
 from gpudoctor.diagnosis.context import Context
 from gpudoctor.diagnosis.messages import showing
 from gpudoctor.diagnosis.rule import Claim, Claims, Remedies, Remedy, Rule
-from gpudoctor.diagnosis.software.torch_fit import job_torch, with_install
+from gpudoctor.diagnosis.software.packages import extensions_of, fault_of, kinds_in
+from gpudoctor.diagnosis.software.torch_fit import job_torch, pip, with_install
 from gpudoctor.model.logs import Message
 
 _REBUILD = "--force-reinstall --no-deps --no-cache-dir --no-build-isolation"
@@ -89,7 +88,7 @@ def extension_mismatch(context: Context) -> Claims:
 
     What was seen: An undefined symbol or a missing operator in flash-attn, xFormers, bitsandbytes,
     torchvision or their like, or a toolkit that cannot build one. Under `--python`, one of the
-    installed ones does not import.
+    installed ones does not import, or its kernel fails on this GPU.
     Why it matters: The job fails at its import, or silently loses the fast kernels.
     What to do: Build or install the extension again for this torch.
     When this is wrong: The job may never import it. One that fails for a reason that is not its
@@ -99,16 +98,17 @@ def extension_mismatch(context: Context) -> Claims:
     build = job_torch(context)
     if build is None:
         return
-    for extension in build.extensions:
-        if not (extension.error and extension.name in _CURES):
+    for extension in extensions_of(context):
+        if fault_of(context, extension) != "extension-mismatch" or extension.name not in _CURES:
             continue
         advice, arguments = _CURES[extension.name]
-        is_unfit = extension.crashed or messages_in(extension.error)
+        where = " on this GPU" if extension.tried_on else ""
+        is_unfit = extension.crashed or extension.tried_on or kinds_in(extension)
         claim = Claim(
-            f"{extension.name} does not work with torch {build.version}.",
-            seen=[extension.error],
+            f"{extension.name} does not work with torch {build.version}{where}.",
+            seen=extension.complaints,
             advice=advice,
-            commands=[f"{shlex.quote(build.python)} -m pip install {arguments}"],
+            commands=[f"{pip(build)} {arguments}"],
             severity="error" if is_unfit else "warning",
             confidence="likely",
             subject=extension.name,
@@ -141,17 +141,27 @@ def gpu_feature_unsupported(context: Context) -> Claims:
     """The job asks for a feature that this GPU lacks.
 
     What was seen: A library refuses the GPU's compute capability: for FlashAttention, bfloat16,
-    fp8, TF32 or Triton, or for more shared memory than it has.
+    fp8, TF32 or Triton, or for more shared memory than it has. Under `--python`, where the job may
+    never use that library, it is a warning, and for Triton a note.
     Why it matters: The GPU is not faulty, and neither a new driver nor a rebuild will help.
     What to do: Turn that feature off, or use a newer GPU.
     When this is wrong: A library that is older than the GPU may refuse it too. Then upgrade that.
     Sources: The libraries' own messages.
     """
     for message in showing(context, "gpu-feature-unsupported")[:1]:
-        said = message.quote.text.lower()
-        ways = (way for words, way in _WAYS_AROUND.items() if re.search(words, said))
-        yield Claim(
-            "The job asks for a feature that this GPU lacks.",
-            seen=[cite(message)],
-            advice=f"Rebuilding will not help. {next(ways, 'Turn it off, or use a newer GPU.')}",
-        )
+        summary = "The job asks for a feature that this GPU lacks."
+        yield Claim(summary, seen=[cite(message)], advice=_way_around(message.quote.text))
+    for extension in extensions_of(context):
+        if fault_of(context, extension) == "gpu-feature-unsupported":
+            yield Claim(
+                f"{extension.label} does not support this GPU.",
+                seen=extension.complaints,
+                advice=_way_around(extension.name),
+                severity="info" if extension.name == "triton" else "warning",  # torch brought it
+                subject=extension.name,
+            )
+
+
+def _way_around(said: str) -> str:
+    ways = (way for words, way in _WAYS_AROUND.items() if re.search(words, said.lower()))
+    return f"Rebuilding will not help. {next(ways, 'Turn it off, or use a newer GPU.')}"

@@ -1,8 +1,16 @@
-"""Rules about programs other than torch, and the libraries for video and graphics."""
+"""Rules about frameworks and programs other than torch."""
 
 from gpudoctor.diagnosis.context import Context
-from gpudoctor.diagnosis.rule import Claims, Remedy, Rule
+from gpudoctor.diagnosis.rule import Claim, Claims, Remedy, Rule
+from gpudoctor.diagnosis.software.installs import wheels_of, with_framework
+from gpudoctor.diagnosis.software.packages import (
+    fault_of,
+    framework_claims,
+    frameworks_of,
+    some_framework_works,
+)
 from gpudoctor.model.logs import Message
+from gpudoctor.model.software import Package
 
 # By a word in the message.
 _GPU_BUILDS = {
@@ -34,14 +42,37 @@ def _install_a_gpu_build(_: Context, message: Message) -> Remedy:
 def framework_cpu_only(context: Context) -> Claims:
     """The job's framework or program was built without CUDA.
 
-    What was seen: In a log, JAX, ONNX Runtime, llama.cpp, OpenCV or another says so itself. For
-    torch the id is `torch-cpu-only`.
+    What was seen: Under `--python`, JAX, TensorFlow or ONNX Runtime has no part for CUDA. In a
+    log, one of those, llama.cpp, OpenCV or another says so itself. For torch the id is
+    `torch-cpu-only`.
     Why it matters: It fails, or runs on the CPU, whatever the GPU and the driver.
     What to do: Replace the package with its GPU build, or build it with CUDA turned on.
-    When this is wrong: The job may use that program on the CPU on purpose.
+    When this is wrong: The job may use that program on the CPU on purpose. Beside another
+    framework that works, it is only a note.
     Sources: The programs' own messages.
     """
-    yield from ()
+    for package in frameworks_of(context):
+        if fault_of(context, package) == "framework-cpu-only":
+            claim = _without_cuda(context, package)
+            claim.severity = "info" if some_framework_works(context) else None
+            yield claim
+
+
+def _without_cuda(context: Context, package: Package) -> Claim:
+    claim = Claim(f"{package.label} was installed without CUDA.", subject=package.name)
+    if package.has_cuda and (variable := package.switched_off_by):
+        claim.summary = f"{variable} keeps {package.label} on the CPU."
+        claim.commands = [f"unset {variable}"]
+        return claim
+    claim.advice = "It runs on the CPU. To use the GPU:"
+    if package.name == "jax":
+        claim.seen = ["It has no CUDA plugin."]
+    elif package.name == "tensorflow" and package.has_cuda:
+        claim.seen = ["It has none of CUDA's libraries, and so sees no GPU."]
+    elif package.name == "onnxruntime" and "onnxruntime-gpu" in wheels_of(context):
+        claim.summary = f"{package.label} for the CPU was installed over onnxruntime-gpu."
+        claim.seen = ["The two packages have the same files, so the later one wins."]
+    return with_framework(claim, context, package.name)
 
 
 _FRAMEWORK_REMEDIES = {
@@ -57,48 +88,21 @@ _FRAMEWORK_REMEDIES = {
 }
 
 
-@Rule("framework-failed", of_the_job=True, remedies=_FRAMEWORK_REMEDIES)
+@Rule(
+    "framework-failed",
+    caused_by=("ecc-uncorrectable", "xid-error", "gpu-fell-off-bus", "cuda-library-conflict"),
+    of_the_job=True,
+    remedies=_FRAMEWORK_REMEDIES,
+)
 def framework_failed(context: Context) -> Claims:
     """The job's framework cannot use the GPU, for a reason of its own.
 
-    What was seen: In a log, TensorRT refuses an engine that was built elsewhere, or OpenCL has no
-    platform or cannot build a program.
+    What was seen: Under `--python`, JAX, TensorFlow, CuPy or ONNX Runtime does not import, falls
+    back to the CPU, or fails in a small operation. In a log, TensorRT refuses an engine that was
+    built elsewhere, or OpenCL has no platform or cannot build a program.
     Why it matters: The GPU and CUDA may be in order, so a new driver is unlikely to help.
     What to do: Follow the finding's advice for that program.
     When this is wrong: OpenCL also finds no platform where the driver is not loaded.
     Sources: The programs' own messages.
     """
-    yield from ()
-
-
-def _supply_the_library(context: Context, message: Message) -> Remedy:
-    library = message.facts.get("library")
-    advice = "Start the container with NVIDIA_DRIVER_CAPABILITIES=compute,utility,video,graphics."
-    if not context.host.container:
-        advice = (
-            "A container needs NVIDIA_DRIVER_CAPABILITIES=compute,utility,video,graphics. On a "
-            "host, install the driver's encode, decode and GL packages, at the driver's version."
-        )
-    if message.kind != "media-missing":
-        advice += " NVIDIA's files in /usr/share/glvnd/egl_vendor.d and vulkan/icd.d must be there."
-    return Remedy(advice, summary=f"{library} cannot be found." if library else "")
-
-
-@Rule(
-    "media-library-missing",
-    blames_gpus=False,
-    follows=("container-no-gpu", "driver-not-loaded"),
-    remedies=dict.fromkeys(
-        ("media-missing", "graphics-unusable", "software-renderer"), _supply_the_library
-    ),
-)
-def media_library_missing(context: Context) -> Claims:
-    """One of the driver's libraries for video or graphics is missing.
-
-    What was seen: In a log, the library for NVENC, NVDEC, OptiX, EGL or Vulkan does not load.
-    Why it matters: CUDA works without them, so nvidia-smi and most checks show nothing.
-    What to do: Give the container the video and graphics capabilities, or install those packages.
-    When this is wrong: EGL and Vulkan fail in the same way where there is no driver at all.
-    Sources: NVIDIA Container Toolkit; ffmpeg's own messages.
-    """
-    yield from ()
+    yield from framework_claims(context, "framework-failed", "cannot use the GPU.")

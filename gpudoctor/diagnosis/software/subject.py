@@ -1,4 +1,4 @@
-"""The rules about the job's software, and the checks that its torch makes."""
+"""The rules about the job's software, and the checks that its frameworks make."""
 
 from gpudoctor.diagnosis.context import Context
 from gpudoctor.diagnosis.gpu.checks import no_later_result
@@ -7,8 +7,14 @@ from gpudoctor.diagnosis.software import (
     containers,
     extensions,
     frameworks,
+    media,
     toolkit,
     torch,
+)
+from gpudoctor.diagnosis.software.packages import (
+    frameworks_of,
+    package_checks,
+    some_framework_works,
 )
 from gpudoctor.diagnosis.software.torch_fit import lacks_kernels, misfits_the_driver
 from gpudoctor.diagnosis.subject import CheckResult, Checks, Subject, judged
@@ -21,7 +27,9 @@ def _checks(context: Context, target: Target) -> Checks:
     if not (context.request.python or context.request.deep):
         return {}
     result, products = _torch_result(context, target), got(target.device.test.tensor)
-    checks = {"torch": result._replace(runs_the_job=True)}
+    checks = package_checks(context, target)
+    if not _is_beside_the_point(context):
+        checks = {"torch": result._replace(runs_the_job=True), **checks}
     if not context.request.deep:
         return checks
     only_torch = "tensor" not in context.evidence.known_tests  # as in a report of an old release
@@ -34,6 +42,14 @@ def _checks(context: Context, target: Target) -> Checks:
             no_later_result(context, target) if result.outcome == "passed" else result
         )
     return checks
+
+
+def _is_beside_the_point(context: Context) -> bool:
+    """Whether the job uses another framework, and its torch is absent or only for the CPU."""
+    build = context.evidence.torch
+    if build is None or build.error or build.cuda or not frameworks_of(context):
+        return False
+    return build.installed is False or (bool(build.version) and some_framework_works(context))
 
 
 def _torch_result(context: Context, target: Target) -> CheckResult:
@@ -59,6 +75,8 @@ def _why_unfit(context: Context, build: TorchBuild, target: Target) -> str | Non
 
 SOFTWARE = Subject(
     "The job's software",
-    [extensions, toolkit, torch, compilers, containers, frameworks],
+    [extensions, toolkit, torch, compilers, containers, frameworks, media],
+    gaps=media.gaps,
+    node_checks=media.checks,
     device_checks=_checks,
 )

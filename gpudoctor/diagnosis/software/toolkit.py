@@ -9,7 +9,9 @@ from gpudoctor.catalog.messages.entry import CHECK_TORCH
 from gpudoctor.diagnosis.context import Context
 from gpudoctor.diagnosis.environment import framework, may_be_torch
 from gpudoctor.diagnosis.rule import Claim, Claims, Remedy, Rule
-from gpudoctor.diagnosis.software.torch_fit import job_torch, misfits_the_driver, with_install
+from gpudoctor.diagnosis.software.installs import mixed_wheels, with_framework
+from gpudoctor.diagnosis.software.packages import fault_of, framework_claims, frameworks_of
+from gpudoctor.diagnosis.software.torch_fit import job_torch, misfits_the_driver, pip, with_install
 from gpudoctor.model.logs import Message
 from gpudoctor.model.readings import got
 from gpudoctor.text.units import list_text
@@ -119,6 +121,7 @@ def toolkit_library_missing(context: Context) -> Claims:
     When this is wrong: TensorFlow also says this on a machine that is not meant to have a GPU.
     Sources: glibc's loader; the frameworks' own messages.
     """
+    yield from framework_claims(context, "toolkit-library-missing", "cannot load a CUDA library.")
     broken = breakage(context)
     if broken and broken.fault == "toolkit-library-missing":
         claim = Claim("A CUDA library that torch needs cannot be found.")
@@ -143,14 +146,19 @@ def cuda_library_conflict(context: Context) -> Claims:
 
     What was seen: An undefined symbol of cuDNN, cuBLAS, NCCL or their like, or the framework's own
     comparison of versions. Under `--python`, torch fails in a library of which the library path
-    has another copy.
+    has another copy; or the environment has the same wheel for two versions of CUDA, which is a
+    note as long as all works.
     Why it matters: The job fails at its import or its first convolution, on a GPU that works.
     What to do: Take the other copy off the library path, or reinstall the framework's own.
     When this is wrong: Another copy is no fault as long as torch works, and is then not reported.
     Sources: glibc's loader; the frameworks' own messages.
     """
     broken = breakage(context)
-    if not broken or broken.fault != "cuda-library-conflict":
+    if not (broken and broken.rivals):  # or else the same files have broken torch too
+        yield from framework_claims(context, "cuda-library-conflict", "loads unfit CUDA libraries.")
+    if mixed := mixed_wheels(context):
+        yield _mixed_claim(context, mixed, broken)
+    if not broken or broken.fault != "cuda-library-conflict" or (mixed and not broken.rivals):
         return
     claim = Claim("torch loads CUDA libraries that do not fit it.")
     claim.seen = [broken.error]
@@ -165,3 +173,27 @@ def cuda_library_conflict(context: Context) -> Claims:
     claim.commands = [f"env -u LD_LIBRARY_PATH -u LD_PRELOAD gpudoctor check --python {python}"]
     claim.confidence = "likely"
     yield claim
+
+
+def _mixed_claim(context: Context, mixed: list[str], broken: Breakage | None) -> Claim:
+    build = job_torch(context)
+    failed = [
+        one
+        for one in frameworks_of(context)
+        if one.tried_on
+        and fault_of(context, one) in ("framework-failed", "toolkit-library-missing")
+    ]
+    claim = Claim(
+        "Wheels for two versions of CUDA are installed over each other.",
+        seen=[f"They are {list_text(mixed)}.", *([broken.error] if broken else [])],
+        advice="Remove both, and then install the framework again, which brings its own:",
+        severity="error" if failed or broken else "info",
+        confidence="likely",
+    )
+    if build and build.cuda and any(name.startswith("nvidia-") for name in mixed):
+        with_install(claim, context, build)
+    claim.commands.insert(0, f"{pip(build, 'uninstall')} {' '.join(mixed)}")
+    for package in frameworks_of(context):
+        if package in failed or any(name.startswith(package.name) for name in mixed):
+            claim.commands += with_framework(Claim(""), context, package.name).commands[-1:]
+    return claim

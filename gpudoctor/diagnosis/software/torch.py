@@ -7,6 +7,7 @@ from gpudoctor.diagnosis.environment import may_be_torch
 from gpudoctor.diagnosis.messages import showing
 from gpudoctor.diagnosis.nccl.distributed import job_claims
 from gpudoctor.diagnosis.rule import Claim, Claims, Remedy, Rule
+from gpudoctor.diagnosis.software.packages import frameworks_of, some_framework_works
 from gpudoctor.diagnosis.software.torch_fit import (
     job_torch,
     lacks_kernels,
@@ -29,7 +30,8 @@ def torch_cpu_only(context: Context) -> Claims:
     Why it matters: `torch.cuda.is_available()` is False, whatever the GPU and the driver.
     What to do: Run the install command in the finding. It bypasses pip's cache, which may hold the
     same CPU build.
-    When this is wrong: In an environment that conda manages, install with conda instead.
+    When this is wrong: In an environment that conda manages, install with conda instead. Beside
+    another framework that works, torch may only load the data, so this is a note.
     Sources: PyTorch's release notes.
     """
     yield from job_claims(context, "torch-cpu-only")
@@ -41,6 +43,7 @@ def torch_cpu_only(context: Context) -> Claims:
     elif build and build.version and build.cuda is None:
         claim = Claim(f"torch {build.version} was built without CUDA.")
         claim.seen = [f"The interpreter is {build.python}."]
+        claim.severity = "info" if some_framework_works(context) else None
         yield with_install(claim, context, build)
 
 
@@ -144,7 +147,8 @@ def cuda_fork(context: Context) -> Claims:
 def torch_failed(context: Context) -> Claims:
     """The job's torch is missing, does not import, or fails on a GPU that works.
 
-    What was seen: The error in the finding, which no other id explains. Without `--python`, an
+    What was seen: The error in the finding, which no other id explains, or an interpreter with no
+    framework at all. Without `--python`, an
     error on the GPU from the torch beside gpudoctor is only a warning.
     Why it matters: The GPU passed without torch, so the fault is in this environment.
     What to do: Run the install command in the finding, and clear LD_LIBRARY_PATH of other CUDAs.
@@ -155,8 +159,9 @@ def torch_failed(context: Context) -> Claims:
     if build is None:
         return
     named = job_torch(context) is not None
-    if named and build.installed is False:
-        yield with_install(Claim(f"{build.python} has no torch."), context, build)
+    if named and build.installed is False and not frameworks_of(context):
+        summary = f"{build.python} has no torch, JAX, TensorFlow, CuPy or ONNX Runtime."
+        yield with_install(Claim(summary, advice="To install torch:"), context, build)
     elif named and build.error:
         claim = Claim("torch cannot be imported.", seen=[build.error])
         yield with_install(claim, context, build)

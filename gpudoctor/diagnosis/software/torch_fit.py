@@ -9,10 +9,10 @@ from gpudoctor.diagnosis.context import Context
 from gpudoctor.diagnosis.rule import Claim
 from gpudoctor.model.gpu import Target
 from gpudoctor.model.readings import got
+from gpudoctor.model.software import COMPANIONS
 from gpudoctor.model.torch_build import TorchBuild
 
 _TURING, _BLACKWELL = [7, 5], [10, 0]
-_COMPANIONS = ("torchvision", "torchaudio")  # each is built for one torch
 _LAST_TORCH = {"cu118": (2, 7), "cu128": (2, 11), "cu126": (2, 14)}
 
 
@@ -66,19 +66,22 @@ def logged_capability(context: Context) -> list[int] | None:
     return None
 
 
+def pip(build: TorchBuild | None, verb: str = "install") -> str:
+    python = shlex.quote(build.python if build else "python")
+    if build and not build.has_pip:
+        return f"uv pip {verb} --python {python}"
+    return f"{python} -m pip {verb}"
+
+
 def with_install(claim: Claim, context: Context, build: TorchBuild | None = None) -> Claim:
     """Adds the command that installs a fitting torch. Without a build, the job is only in a log."""
-    flavour, companions = _flavour(context), list(_COMPANIONS)
+    flavour, companions = flavour_for(context), list(COMPANIONS)
     if build:
-        companions = [one.name for one in build.extensions if one.name in _COMPANIONS]
-    python = shlex.quote(build.python if build else "python")
-    installer = f"{python} -m pip install"
-    if build and not build.has_pip:
-        installer = f"uv pip install --python {python}"
+        companions = [one.name for one in build.extensions if one.name in COMPANIONS]
     index = f"https://download.pytorch.org/whl/{flavour}"
     packages = " ".join(["torch", *companions])
     claim.commands = [
-        f"{installer} --force-reinstall --no-cache-dir {packages} --index-url {index}"
+        f"{pip(build)} --force-reinstall --no-cache-dir {packages} --index-url {index}"
     ]
     present = re.match(r"(\d{1,3})\.(\d{1,3})", (build and build.version) or "")
     last = _LAST_TORCH.get(flavour)
@@ -88,7 +91,7 @@ def with_install(claim: Claim, context: Context, build: TorchBuild | None = None
     return claim
 
 
-def _flavour(context: Context) -> str:
+def flavour_for(context: Context) -> str:
     known = [logged_capability(context), *(got(gpu.capability) for gpu in context.gpus)]
     capabilities = list(filter(None, known))
     driver = (got(context.driver.cuda_version) or 12000) // 1000

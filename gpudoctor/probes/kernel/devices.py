@@ -43,11 +43,20 @@ def read_nodes() -> dict[str, DeviceNode]:
 
 def read_module_files(host: Host) -> None:
     calling("reading the list of installed modules")
-    index = read_text(f"/lib/modules/{os.uname().release}/modules.dep")
-    if index is None:
+    file = module_file(os.uname().release)
+    if file is None:
         host.module_installed = Unavailable(unavailable="unsupported", detail="no modules.dep")
     else:
-        host.module_installed = bool(re.search(rf"/{NVIDIA_MODULE}\.ko[^:\n]*:", index))
+        host.module_installed = bool(file)
+
+
+def module_file(release: str) -> str | None:
+    """That kernel's nvidia module. Empty if it has none, and None if its list is not there."""
+    index = read_text(f"/lib/modules/{release}/modules.dep")
+    if index is None:
+        return None
+    found = re.search(rf"/{NVIDIA_MODULE}\.ko[^:\s]*(?=:)", index)
+    return index[index.rfind("\n", 0, found.start()) + 1 : found.end()] if found else ""
 
 
 def read_driver_gpus(host: Host) -> None:

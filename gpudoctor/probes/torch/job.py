@@ -14,12 +14,11 @@ from gpudoctor.probes.torch.toolkit import rival_libraries
 from gpudoctor.workers.server import calling, calling_driver
 
 _STUB_LIBRARY = 34
-_EXTENSIONS = ("torchvision", "torchaudio", "flash_attn", "xformers", "bitsandbytes")
 
 
-def greet(interpreter: Interpreter) -> None:
+def greet(interpreter: Interpreter, packages: list[str]) -> None:
     interpreter.import_path = sys.path
-    interpreter.extensions = [name for name in _EXTENSIONS if _is_installed(name)]
+    interpreter.packages = list(filter(_is_installed, packages))
 
 
 def _is_installed(name: str) -> bool:
@@ -31,9 +30,9 @@ def describe(build: TorchBuild) -> None:
     """Nothing here initialises CUDA, so the devices can still be chosen afterwards."""
     installed = _is_installed("torch")
     build.installed, build.has_pip = installed, find_spec("pip") is not None
+    build.rivals = rival_libraries()
     if not installed:
         return
-    build.rivals = rival_libraries()
     calling("importing torch")
     try:
         import torch

@@ -21,11 +21,15 @@ _NAMES = (
 
 
 def loaded(build: TorchBuild) -> None:
-    build.libraries = loaded_paths(_NAMES)
+    build.libraries = loaded_libraries()
+
+
+def loaded_libraries() -> list[str]:
+    return loaded_paths(_NAMES)
 
 
 def rival_libraries() -> list[str]:
-    """Files that the loader may take in place of those that came with torch."""
+    """Files that the loader may take in place of those that came with the job's wheels."""
     own = {
         os.path.basename(path): os.path.realpath(path)
         for folder in sys.path

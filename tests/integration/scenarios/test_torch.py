@@ -113,7 +113,7 @@ def test_another_cudnn_that_aborts_the_convolution(machine):
 @spares("cuda-library-conflict", "extension-mismatch")
 def test_another_cudnn_that_works_and_an_extension_that_imports(machine):
     with_two_cudnns(machine)
-    with_extension(machine, "flash_attn", "import torch")
+    with_extension(machine, "torchvision", "import torch")
     run = machine.check(*machine.torch())
     assert run.report["evidence"]["torch"]["extensions"][0]["imported"]
     return run
@@ -133,9 +133,10 @@ def test_a_torch_without_its_cudnn(machine):
     [
         "raise ImportError('flash_attn_2_cuda.so: undefined symbol: _ZN3c105ErrorC2E')",
         "import os; os.abort()",
+        "def flash_attn_func(*_): raise RuntimeError('CUDA error: no kernel image is available')",
     ],
 )
-def test_an_extension_that_was_built_for_another_torch(machine, source):
+def test_an_extension_that_was_built_for_another_torch_or_gpu(machine, source):
     with_extension(machine, "flash_attn", source)
     run = machine.check(*machine.torch())
     assert run.finding("extension-mismatch")["commands"][0].endswith("flash-attn")

@@ -11,8 +11,9 @@ FOREIGN = [
     "probes/libraries.py",
     "probes/records.py",
     *(
-        f"probes/torch/{file.name}"
-        for file in sorted(ROOT.glob("gpudoctor/probes/torch/[a-z]*.py"))
+        f"probes/{folder}/{file.name}"
+        for folder in ("torch", "software")
+        for file in sorted(ROOT.glob(f"gpudoctor/probes/{folder}/[a-z]*.py"))
     ),
 ]
 

@@ -21,7 +21,8 @@ version = SimpleNamespace(cuda=_setting("cuda", "13.0") or None)
 _C = SimpleNamespace(_cuda_getArchFlags=lambda: _setting("architectures", "sm_80 sm_90"))
 backends = SimpleNamespace(cuda=SimpleNamespace(matmul=SimpleNamespace()))
 cuda = SimpleNamespace(
-    mem_get_info=lambda ordinal: (8 << 30, 8 << 30), get_device_capability=lambda ordinal: (9, 0)
+    mem_get_info=lambda ordinal: (8 << 30, 8 << 30),
+    get_device_capability=lambda ordinal: (9, 0),
 )
 float32 = bfloat16 = int64 = None
 
@@ -75,6 +76,8 @@ def matmul(*arguments, **options):
 
 
 def _convolve(values, weights):
+    if path := _setting("convolution_mark"):
+        open(path, "w").close()
     if words := _setting("convolution_abort"):
         os.write(2, words.encode())
         os.abort()

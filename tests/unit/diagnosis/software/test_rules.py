@@ -1,5 +1,6 @@
 from gpudoctor.model.results import TorchResult
-from gpudoctor.model.torch_build import Extension, TorchBuild
+from gpudoctor.model.software import Package
+from gpudoctor.model.torch_build import TorchBuild
 from tests.support.evidence import paste
 from tests.support.rules import judges
 from tests.unit.logs.job_samples import UNOPENED
@@ -62,9 +63,9 @@ def test_another_cudnn_that_breaks_a_convolution_and_one_that_works(evidence, gp
 @judges("extension-mismatch")
 def test_an_extension_that_does_not_import_and_one_that_does(evidence, gpu):
     error = "RuntimeError: operator torchvision::nms does not exist"
-    with_torch(evidence, extensions=[Extension("torchvision", error=error)])
+    with_torch(evidence, extensions=[Package("torchvision", error=error)])
     yield
-    evidence.torch.extensions = [Extension("torchvision", imported=True)]
+    evidence.torch.extensions = [Package("torchvision", imported=True)]
 
 
 @judges("gpu-feature-unsupported")
