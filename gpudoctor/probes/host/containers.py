@@ -52,7 +52,7 @@ def _cdi_files(folder: str) -> dict[str, str]:
 def _compare(path: str, text: str) -> CdiFile:
     """Each mount, device node and hook is a flat item of a list, in YAML as in JSON."""
     missing, renumbered = {}, {}
-    for item in re.split(r"\n\s*- |\{", text):
+    for item in (one for one in re.split(r"- |\{", text) if "/" in one):
         fields = dict(
             re.findall(r"""\b(hostPath|path|major|minor)["']?\s*:\s*["']?([^\s"',}]+)""", item)
         )

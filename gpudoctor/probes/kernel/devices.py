@@ -55,8 +55,14 @@ def module_file(release: str) -> str | None:
     index = read_text(f"/lib/modules/{release}/modules.dep")
     if index is None:
         return None
-    found = re.search(rf"/{NVIDIA_MODULE}\.ko[^:\s]*(?=:)", index)
-    return index[index.rfind("\n", 0, found.start()) + 1 : found.end()] if found else ""
+    # A pattern would take milliseconds over the whole list, and modules from outside come last.
+    end = len(index)
+    while (place := index.rfind("/nvidia", 0, end)) >= 0:
+        end = index.rfind("\n", 0, place) + 1
+        file = index[end : index.find(":", end)]
+        if re.search(rf"/{NVIDIA_MODULE}\.ko", file):
+            return file
+    return ""
 
 
 def read_driver_gpus(host: Host) -> None:
