@@ -17,11 +17,19 @@ class FailedBuild:
 @record
 class Kernel:
     release: str
-    has_module: bool | None  # None if its list of modules is not there
-    is_built_here: bool = False  # its module is not one that the distribution has signed
+    module: str | None  # its nvidia module's file; empty if it has none, and None without a list
     has_headers: bool = False
     package: str | None = None  # as Arch names it
     failed_build: FailedBuild | None = None
+
+    @property
+    def has_module(self) -> bool | None:
+        return None if self.module is None else bool(self.module)
+
+    @property
+    def is_built_here(self) -> bool:
+        """Then its module is not one that the distribution has signed."""
+        return (self.module or "").startswith(("updates/", "extra/"))
 
 
 @record

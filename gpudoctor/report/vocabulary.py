@@ -22,7 +22,8 @@ _PARTS = re.compile(
 _FIGURE = re.compile(
     r"(?!\d+(?:-\d+){3})(?:\d[\d.+x-]*(?:e[+-]?\d+)?[a-z]{0,5}"  # with its unit, but not 10-0-3-77
     r"|0x[0-9a-f]+|\d[0-9a-f]+|[0-9a-f]{8}|[0-9a-f]{16}"
-    r"|(?:[rv]|linux-headers-|kernel-devel-)?\d+\.\d+[\w.+-]*|\dg\.\d+gb"  # a version, or a MIG profile
+    r"|(?:[rv]|linux-headers-|kernel-devel-)?\d+\.\d+[\w.+-]*"  # a version
+    r"|\dg\.\d+gb"  # a MIG profile
     r"|(?:GPU-|MIG-)?[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|(?:GPU|MIG)-[0-9a-f-]+"
     r"|(?:nvidia|nvswitch|nvidia-nvswitch|nvme|uverbs|ib|eth|mc|csrow|cpu|rank|sm|cu|x|python)"
     r"\d[\d.]*[an]?\d*"

@@ -1,5 +1,6 @@
 """Each family of distributions' own commands."""
 
+import re
 import shlex
 
 from gpudoctor.diagnosis.context import Context
@@ -40,6 +41,15 @@ def install_driver(family: Family) -> list[str]:
 
 def reinstall_driver(family: Family) -> list[str]:
     return [_REINSTALL_COMMANDS[family]] if family in _REINSTALL_COMMANDS else []
+
+
+def install_ready_module(running: Kernel, release: str) -> list[str]:
+    """Ubuntu's package for that kernel, of the same driver as the running kernel's."""
+    found = re.match(r"kernel/nvidia-(\d+(?:srv)?(?:-open)?)/", running.module or "")
+    if found is None:
+        return []
+    driver = found[1].replace("srv", "-server")
+    return [f"{_APT} linux-modules-nvidia-{driver}-{shlex.quote(release)}"]
 
 
 def install_headers(family: Family, kernel: Kernel) -> list[str]:

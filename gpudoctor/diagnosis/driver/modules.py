@@ -8,6 +8,7 @@ from gpudoctor.diagnosis.context import Context
 from gpudoctor.diagnosis.driver.distributions import (
     install_driver,
     install_headers,
+    install_ready_module,
     reinstall_driver,
 )
 from gpudoctor.model.install import DriverInstall, FailedBuild, Kernel
@@ -52,14 +53,15 @@ def why_no_module(install: DriverInstall, kernel: Kernel) -> Cause:
         return _after_a_failure(install, kernel.failed_build, build)
     if install.builder and not kernel.has_headers:
         seen = f"The headers of kernel {kernel.release} are not installed."
-        return Cause([seen], "Install them, and build the module:", [*headers, build], True)
+        return Cause([seen], "Install the headers, and build the module:", [*headers, build], True)
     if install.builder:
         return Cause([], "Build it:", [build])
     if install.from_the_installer:
         seen = "NVIDIA's .run file built the module for one kernel only."
         return Cause([seen], "Run that file again with --dkms, which builds for each.", headers)
     if install.family == "ubuntu":  # which has modules ready for each kernel
-        headers = []
+        ready = install_ready_module(install.running, kernel.release)
+        return Cause([], "Install the driver for it.", ready or install_driver(install.family))
     return Cause([], "Install the driver for it.", [*headers, *install_driver(install.family)])
 
 

@@ -30,7 +30,7 @@ def scheduler_misconfigured(context: Context) -> Claims:
 
     What was seen: In a log, Slurm counts other GPUs than it is configured with, or Slurm or Ray
     knows of no node that can meet a request. The Slurm hook gives this id as a drain's reason where
-    every card is present, and the node's Gres counts more GPUs or other MIG instances.
+    every card is present, and the node's Gres counts more GPUs or MIG instances.
     Why it matters: Good nodes are drained, or jobs are refused or wait for ever.
     What to do: Correct the node's description or the request. A MIG instance counts as one GPU.
     When this is wrong: The count also changes when a GPU has really been lost.

@@ -85,8 +85,8 @@ def _triton_claims(context: Context, triton: Package, pin: str | None) -> Claims
             claim.commands = [f"export TRITON_LIBCUDA_PATH={shlex.quote(folder)}"]
         elif _lacks_a_compiler(triton):
             claim.advice = (
-                "It needs a C compiler, which CC may name, and the headers of the job's Python. "
-                "To install them:"
+                "It needs a C compiler and the headers of the job's Python. Correct CC if it is "
+                "set, or else install them:"
             )
             claim.commands = [COMPILER_COMMANDS[family_of(context)]]
         yield claim

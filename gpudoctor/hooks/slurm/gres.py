@@ -10,8 +10,8 @@ from gpudoctor.text.units import count_text, list_text
 _PROFILE = re.compile(r"\d+g\.\d+gb")
 
 
-def shortfall(gres: dict[str, int], evidence: Evidence) -> str | None:
-    """What Slurm counts on and the node lacks. `gres` has the count of each type."""
+def difference(gres: dict[str, int], evidence: Evidence) -> str | None:
+    """How the node differs from what Slurm counts on. `gres` has the count of each type."""
     wanted = Counter[str]()
     for kind, count in gres.items():
         wanted.update(dict.fromkeys(_PROFILE.findall(kind)[:1], count))
@@ -20,18 +20,9 @@ def shortfall(gres: dict[str, int], evidence: Evidence) -> str | None:
     if all(names) and (short := wanted - present):
         counts = (f"{wanted[one]} of MIG {one}, and the node has {present[one]}" for one in short)
         return f"Gres has {list_text(counts)}"
-    total = sum(gres.values())
-    if devices(evidence) < total:
+    if (total := sum(gres.values())) != devices(evidence):
         return f"Gres counts {total}, and the node has {count_text(devices(evidence), 'device')}"
     return None
-
-
-def surplus(gres: dict[str, int], evidence: Evidence) -> str | None:
-    """It drains nothing, because a site may keep a card for a display."""
-    total, present = sum(gres.values()), devices(evidence)
-    if total >= present:
-        return None
-    return f"Gres counts {total} of the node's {count_text(present, 'device')}, so jobs get no more"
 
 
 def devices(evidence: Evidence) -> int:

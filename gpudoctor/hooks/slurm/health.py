@@ -16,7 +16,7 @@ from gpudoctor.hooks.slurm.drain import (
     reason,
     say,
 )
-from gpudoctor.hooks.slurm.gres import may_have_lost_a_card, shortfall, surplus
+from gpudoctor.hooks.slurm.gres import devices, difference, may_have_lost_a_card
 from gpudoctor.hooks.slurm.scontrol import SlurmNode, read_node, scontrol
 from gpudoctor.model.node import Rdma
 from gpudoctor.model.readings import got
@@ -65,18 +65,19 @@ def _fault(look: Report, node: SlurmNode, notes: dict[str, Any]) -> str | None:
     evidence = look.evidence
     if look.verdict == "unknown" or got(evidence.driver.gpu_count) is None:
         return None
-    short = shortfall(node.gres, evidence)
+    # Other differences drain nothing: a type is only a label, and a card may be kept for a display.
+    short = devices(evidence) < node.gpus
     # The reason outlives a reboot, after which a lost card has left no other trace.
     was_lost = Reason.parse(node.reason).fault in _OF_A_LOST_CARD
     is_lost = short and (was_lost or may_have_lost_a_card(evidence, notes["most_gpus"]))
-    notes["gres_is_wrong"] = bool(short) and not is_lost
+    notes["gres_is_wrong"] = short and not is_lost
     fault = "gpu-missing" if is_lost else "scheduler-misconfigured"
     if fault in evidence.request.ignore:
         return None
-    difference = short or surplus(node.gres, evidence)
-    if difference and difference != notes.get("gres_said"):
-        say(f"{fault}: {difference}. To compare them: nvidia-smi -L; sudo slurmd -G")
-    notes["gres_said"] = difference
+    differs = difference(node.gres, evidence)
+    if differs and differs != notes.get("gres_said"):
+        say(f"{fault}: {differs}. To compare them: nvidia-smi -L; sudo slurmd -G")
+    notes["gres_said"] = differs
     return f"{fault} {MARK}" if short else None
 
 

@@ -77,8 +77,7 @@ def _kernel(release: str, trees: list[str]) -> Kernel:
     folder, file = f"/lib/modules/{release}", module_file(release)
     return Kernel(
         release=release,
-        has_module=None if file is None else bool(file),
-        is_built_here=(file or "").startswith(("updates/", "extra/")),
+        module=file,
         has_headers=os.path.exists(f"{folder}/build/include"),
         package=attribute(f"{folder}/pkgbase") or None,
         failed_build=None if file else _failed_build(release, trees),

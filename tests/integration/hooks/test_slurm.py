@@ -311,4 +311,12 @@ def test_a_lost_card_keeps_its_name_after_a_reboot(node, machine):
 def test_a_gres_that_leaves_a_card_out_is_said_once_and_drains_nothing(node, machine):
     machine.gpus(3)
     assert (node.health_check(), node.health_check()) == ("", "")
-    assert (machine.folder / "syslog").read_text().count("Gres counts 2 of the node's 3") == 1
+    assert (machine.folder / "syslog").read_text().count("Gres counts 2, and the node has 3") == 1
+
+
+@slow
+def test_a_gres_with_the_wrong_mig_profile_is_named_and_drains_nothing(node, machine):
+    machine.mig(0, slots=range(2))
+    node.configure("gpu:h100:1,gpu:9g.9gb:2")
+    assert node.health_check() == ""
+    assert "scheduler-misconfigured: Gres has 2 of" in (machine.folder / "syslog").read_text()

@@ -201,3 +201,13 @@ def test_no_reboot_is_advised_without_the_warning(machine, tools):
     warning = f"Before any reboot, see next-boot-no-driver: kernel {NEWER} has no NVIDIA module."
     assert machine.check().finding("driver-library-mismatch")["advice"].startswith(warning)
     assert machine.run("fix", "--reset-gpu", "0", "--yes").text.endswith(warning)
+
+
+@slow
+def test_ubuntus_ready_module_is_of_the_driver_that_runs_now(machine):
+    distribution(machine, "ubuntu")
+    kernel(machine, RUNNING, "kernel/nvidia-580srv-open/nvidia.ko")
+    kernel(machine, NEWER)
+    assert machine.check(*PASSIVE).finding("next-boot-no-driver")["commands"] == [
+        f"sudo apt-get install linux-modules-nvidia-580-server-open-{NEWER}"
+    ]

@@ -9,7 +9,7 @@ from tests.support.rules import all_cases, judges
 
 
 def with_a_bare_kernel(evidence):
-    evidence.host.install = DriverInstall("debian", Kernel("6.1", True), Kernel("6.12", False))
+    evidence.host.install = DriverInstall("debian", Kernel("6.1", "nvidia.ko"), Kernel("6.12", ""))
 
 
 @judges("next-boot-no-driver", "warning")
