@@ -18,6 +18,7 @@ import subprocess
 import pytest
 
 import gpudoctor
+from tests.support import install
 from tests.support.driving import COMMAND, ROOT
 from tests.support.node import Node
 
@@ -38,6 +39,13 @@ def logs(machine, folder):
 
 def mismatch(machine, folder):
     machine.set(fail_nvmlInitWithFlags=18, fail_cuInit=803)
+
+
+def new_kernel(machine, folder):
+    install.distribution(machine, "ubuntu")
+    install.dkms(machine)
+    install.kernel(machine, install.RUNNING, install.DKMS_MODULE)
+    install.kernel(machine, install.NEWER)
 
 
 def stray_contexts(machine, folder):
