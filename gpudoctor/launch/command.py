@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import NoReturn, TypeVar
 
 from gpudoctor.model.errors import CannotRunError
-from gpudoctor.system import lease_holder, leases
+from gpudoctor.system import lease_holder
 from gpudoctor.system.inherited import hand_back
 from gpudoctor.system.pidfd import open_pidfd
 
@@ -47,19 +47,31 @@ def callers_environment() -> dict[str, str]:
     return environment
 
 
-def keep_leases() -> None:
-    """Make this process's leases last exactly as long as it does, whatever it becomes."""
-    if os.getpid() == 1:  # it would adopt the holder; and when it ends, all else does
-        for descriptor in leases.descriptors():
+def keep_open(descriptors: list[int], pid: int | None = None) -> None:
+    """Keep these open exactly as long as that process lasts, or this one, whatever it becomes."""
+    if not descriptors:
+        return
+    if pid is None and os.getpid() == 1:  # it would adopt the holder; when it ends, all else does
+        for descriptor in descriptors:
             os.set_inheritable(descriptor, True)
         return
-    kind, handle = "pidfd", open_pidfd(os.getpid())
+    pid = pid or os.getpid()
+    kind, handle = "pidfd", open_pidfd(pid)
     if handle is None:
-        kind, handle = "stat", os.open("/proc/self/stat", os.O_RDONLY)
+        kind, handle = "stat", os.open(f"/proc/{pid}/stat", os.O_RDONLY)
+    _start_holder([kind, str(handle)], [handle, *descriptors])
+
+
+def keep_open_for(descriptors: list[int], seconds: float) -> None:
+    if descriptors:
+        _start_holder(["seconds", str(round(seconds))], descriptors)
+
+
+def _start_holder(arguments: list[str], descriptors: list[int]) -> None:
     nothing = subprocess.DEVNULL
     subprocess.run(
-        [sys.executable, "-I", "-S", lease_holder.__file__, kind, str(handle)],
-        pass_fds=[handle, *leases.descriptors()],
+        [sys.executable, "-I", "-S", lease_holder.__file__, *arguments],
+        pass_fds=descriptors,
         stdin=nothing,
         stdout=nothing,
         stderr=nothing,

@@ -8,6 +8,7 @@ from gpudoctor.model.record import record
 
 MULTI_RANK = {"NCCL_MULTI_RANK_GPU_ENABLE": "1"}
 MULTI_RANK_SINCE = 23000
+OWN_HOSTS = {"NCCL_HOSTID": "one for each rank"}
 
 
 @record
@@ -78,6 +79,7 @@ class Nccl:
     attempts: list[Attempt] = field(default_factory=list)
     out_of_time: bool = False  # the search for a cause was cut short
     gloo: Reading[Gloo] = reading("gloo")
+    mps: Reading[bool] = reading("MPS")  # for the attempt that shares a GPU
     shm_free: int | None = None
     memlock: int | None = None  # None if unlimited
     iommu: list[str] = field(default_factory=list)  # modes, such as DMA-FQ or identity

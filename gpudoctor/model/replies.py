@@ -22,6 +22,12 @@ class NcclStep:
 
 
 @record
+class MpsClient:
+    failure: CudaFailure | None = None
+    joined: bool = True  # drivers before CUDA 12.3 do not say
+
+
+@record
 class Interpreter:
     import_path: list[str] = field(default_factory=list)
     has_torch: bool = True

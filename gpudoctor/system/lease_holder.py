@@ -1,4 +1,4 @@
-"""A script that keeps the sockets it inherited open until a process ends.
+"""A script that keeps the sockets it inherited open until a process ends, or for some seconds.
 
 A job that held its own leases could close them, or pass them to children that outlive it. The
 process is named by a descriptor, a pidfd or its open stat file, so a reused PID is not mistaken.
@@ -22,16 +22,18 @@ def _is_running(stat: int) -> bool:
     return state not in (b"Z", b"X") or threads > 1
 
 
-def main(kind: str, descriptor: int) -> None:
+def main(kind: str, number: int) -> None:
     if os.fork():  # the job must not find a child that it never started
         return
     ctypes.CDLL(None).prctl(_PR_SET_NAME, b"gpudoctor-lease")
-    if kind == "pidfd":
+    if kind == "seconds":
+        time.sleep(number)
+    elif kind == "pidfd":
         poll = select.poll()
-        poll.register(descriptor, select.POLLIN)
+        poll.register(number, select.POLLIN)
         poll.poll()
     else:
-        while _is_running(descriptor):
+        while _is_running(number):
             time.sleep(0.05)
 
 

@@ -1,5 +1,7 @@
 """One NCCL attempt: a killable process for each rank, taken through each step together."""
 
+from collections.abc import Callable
+
 from gpudoctor.catalog.nccl_warnings import first_warnings
 from gpudoctor.collect.session import Session
 from gpudoctor.model.nccl import Attempt, Nccl, NcclRank
@@ -33,20 +35,28 @@ def placement(layout: list[str], number: int) -> tuple[str, int]:
 
 class AttemptRunner:
     def __init__(
-        self, session: Session, nccl: Nccl, numbers: list[int], settings: dict[str, str]
+        self,
+        session: Session,
+        nccl: Nccl,
+        numbers: list[int],
+        settings: dict[str, str],
+        as_run_would: Callable[[], dict[str, str]] | None = None,
     ) -> None:
+        """`as_run_would` gives a rank's variables under `run --ranks`, where it sees one device."""
         self._session, self._library, self._now = session, nccl.library or "", session.pool.now
         self.attempt = Attempt(
             [NcclRank(number, nccl.layout[number]) for number in numbers], settings
         )
         layout = [rank.uuid for rank in self.attempt.ranks]
-        self._places = [placement(layout, position) for position in range(len(layout))]
-        self._workers = [
-            session.pool.spawn(
-                "nccl", {**_ENVIRONMENT, **settings, "CUDA_VISIBLE_DEVICES": visible}
-            )
-            for visible, _ in self._places
+        self._places = [
+            (uuid, 0) if as_run_would else placement(layout, position)
+            for position, uuid in enumerate(layout)
         ]
+        self._workers = []
+        for visible, _ in self._places:
+            own = as_run_would() if as_run_would else settings
+            changes = {**own, **_ENVIRONMENT, "CUDA_VISIBLE_DEVICES": visible}
+            self._workers.append(session.pool.spawn("nccl", changes))
 
     def run(self, join_by: float, patience: float, measure: bool = False) -> Attempt:
         """`patience` is the least time that a collective gets; a slow start earns it more."""

@@ -10,7 +10,8 @@ from gpudoctor.diagnosis.driver.visible_devices import find_by_id
 from gpudoctor.diagnosis.nccl.attempts import SLOWEST_START, library_misfits, rejected_layout
 from gpudoctor.model.evidence import Evidence
 from gpudoctor.model.gpu import Target
-from gpudoctor.model.nccl import MULTI_RANK, Nccl
+from gpudoctor.model.nccl import MULTI_RANK, OWN_HOSTS, Nccl
+from gpudoctor.model.readings import Unavailable
 from gpudoctor.text.units import count_text
 from gpudoctor.workers.client import PendingCall
 from gpudoctor.workers.remote import nccl_host
@@ -82,12 +83,32 @@ def _run(session: Session, nccl: Nccl, targets: list[Target]) -> None:
     addresses = sorted({target.gpu.pci for target in targets if target.gpu.pci})
     session.try_finish(session.host.start(nccl_host.read_settings, addresses=addresses), nccl)
     if rejected_layout(nccl):
-        if nccl.can_share and not nccl.multi_rank_enabled:
-            runner = AttemptRunner(session, nccl, everyone, MULTI_RANK)
-            nccl.attempts.append(runner.run(pool.within(share=0.35), _PATIENCE))
+        if nccl.can_share or not nccl.spans_mig:
+            _try_sharing(session, nccl)
         nccl.gloo = try_gloo(session, nccl.layout)
     elif not (first.was_disturbed or library_misfits(nccl)):
         Bisection(session, nccl).run()
+
+
+def _try_sharing(session: Session, nccl: Nccl) -> None:
+    """Run the layout as `run --ranks` would."""
+    from gpudoctor.collect.nccl.sharing import Mps, provide_mps, rank_settings
+
+    pool, layout = session.pool, nccl.layout
+    mps = provide_mps(pool, layout) if nccl.shares_devices else Mps()
+    if nccl.shares_devices:
+        nccl.mps = Unavailable("unsupported", mps.missing) if mps.missing else True
+    try:
+        runner = AttemptRunner(
+            session,
+            nccl,
+            list(range(len(layout))),
+            MULTI_RANK if nccl.can_share else OWN_HOSTS,
+            lambda: rank_settings(layout, nccl.can_share, is_whole_job=True) | mps.variables,
+        )
+        nccl.attempts.append(runner.run(pool.within(share=0.5), _PATIENCE))
+    finally:
+        mps.end(pool)
 
 
 def _planned(evidence: Evidence, nccl: Nccl) -> list[Target]:

@@ -9,11 +9,15 @@ from gpudoctor.diagnosis.messages import showing
 from gpudoctor.diagnosis.nccl.attempts import rejected_layout
 from gpudoctor.diagnosis.nccl.failure import NcclFailure
 from gpudoctor.diagnosis.rule import Claim, Claims, Rule
-from gpudoctor.model.nccl import MULTI_RANK, Gloo, Nccl
-from gpudoctor.model.readings import Reading, Unavailable
+from gpudoctor.model.nccl import MULTI_RANK, OWN_HOSTS, Gloo, Nccl
+from gpudoctor.model.readings import NOT_COLLECTED, Reading, Unavailable, got
 from gpudoctor.text.units import list_text
 
 _SETTING = next(f"{name}={value}" for name, value in MULTI_RANK.items())
+WITHOUT_MPS = (
+    "Without MPS the ranks take turns on the GPU, and NCCL is slower than a single rank. gloo is "
+    'then faster: init_process_group(backend="gloo").'
+)
 
 
 def _is_objectionable(nccl: Nccl) -> bool:
@@ -22,28 +26,43 @@ def _is_objectionable(nccl: Nccl) -> bool:
 
 
 def _claim(
-    context: Context, nccl: Nccl, summary: str, uuids: list[str], first_choice: str
+    context: Context, nccl: Nccl, summary: str, uuids: list[str], first_choice: str, is_mig: bool
 ) -> Claim:
     gpus = [ref(target) for uuid in uuids if (target := context.by_uuid(uuid))]
     claim = Claim(summary, gpus, action="fix-job", advice=first_choice)
     if nccl.attempts:
         claim.seen += NcclFailure(context, nccl, nccl.attempts[0]).what_happened[:1]
-    shared = next((a for a in nccl.attempts if a.settings == MULTI_RANK), None)
-    if shared:
-        claim.seen.append(
-            f"With {_SETTING}, it {'worked' if shared.passed else 'failed too'} here."
-        )
-    _offer_gloo(claim, nccl.gloo)
-    if not nccl.can_share:
-        have = f"; this is {nccl.version_text}" if nccl.version else ""
-        claim.advice += f" NCCL 2.30 and later can share a GPU, experimentally{have}."
-    elif not nccl.multi_rank_enabled and (shared is None or shared.passed):
-        claim.advice += f" Or use {nccl.version_text}'s experimental sharing:"
-        claim.commands = [f"export {_SETTING}"]
-    elif nccl.multi_rank_enabled and not nccl.attempts:
+    if nccl.multi_rank_enabled and nccl.can_share and not nccl.attempts:
         claim.severity = "info"
         claim.seen.append(f"{_SETTING} is set, so {nccl.version_text} may accept it.")
+    worked = _tell_of_sharing(claim, nccl)
+    _offer_gloo(claim, nccl.gloo)
+    if is_mig and not nccl.can_share:
+        have = f"; this is {nccl.version_text}" if nccl.version else ""
+        claim.advice += f" NCCL 2.30 and later can run between instances, experimentally{have}."
+    elif worked is not False:
+        listed = context.request.ranks or ["0", "0"]
+        if not is_mig:
+            claim.advice += " One rank with a larger batch is as fast, if the job can have one."
+        claim.advice += f" To {'use the instances' if is_mig else 'share'} with NCCL, start it so:"
+        claim.commands = [
+            f"torchrun --nproc-per-node {len(listed)} --no-python "
+            f"gpudoctor run --ranks {','.join(listed)} -- python train.py"
+        ]
     return claim
+
+
+def _tell_of_sharing(claim: Claim, nccl: Nccl) -> bool | None:
+    """Returns whether the way of `run --ranks` worked, or None if it was not tried."""
+    tried = next((one for one in nccl.attempts if one.settings in (MULTI_RANK, OWN_HOSTS)), None)
+    if tried is None:
+        return None
+    way = _SETTING if tried.settings == MULTI_RANK else "each rank posing as a host"
+    under = " under MPS" if got(nccl.mps) else ""
+    claim.seen.append(f"With {way}, it {'worked' if tried.passed else 'failed too'} here{under}.")
+    if tried.passed and isinstance(nccl.mps, Unavailable) and nccl.mps != NOT_COLLECTED:
+        claim.seen.append(f"MPS was not used: {nccl.mps.why}. {WITHOUT_MPS}")
+    return tried.passed
 
 
 def _offer_gloo(claim: Claim, gloo: Reading[Gloo]) -> None:
@@ -66,7 +85,7 @@ def _logged(context: Context, fault: str, summary: str, advice: str) -> Claims:
         parts = re.fullmatch(r"2\.(\d\d?)\.(\d)", said, re.A)
         nccl = Nccl(version=20000 + 100 * int(parts[1]) + int(parts[2]) if parts else None)
         advice += " `gpudoctor check --ranks 0,1` tries a layout, given each rank's device."
-        claim = _claim(context, nccl, summary, [], advice)
+        claim = _claim(context, nccl, summary, [], advice, fault == "mig-nccl-unsupported")
         claim.seen = list(map(cite, told))
         yield claim
 
@@ -77,8 +96,8 @@ def nccl_duplicate_gpu(context: Context) -> Claims:
 
     What was seen: `--ranks` names a device twice. Above the passive level, NCCL really refused it.
     Why it matters: The job dies with "invalid usage", and the reason shows only under NCCL_DEBUG.
-    What to do: Give each rank its own GPU, or use gloo. From 2.30, NCCL has an experimental setting
-    for sharing. The finding says which of them worked here.
+    What to do: Give each rank its own GPU, use gloo, or start each rank through
+    `gpudoctor run --ranks`. The finding says which of them worked here.
     When this is wrong: A job that does not use NCCL may share a GPU freely.
     Sources: nccl.h; measured with NCCL 2.28.
     """
@@ -92,7 +111,7 @@ def nccl_duplicate_gpu(context: Context) -> Claims:
     for number, uuid in enumerate(nccl.layout):
         ranks[uuid].append(number)
     shared = {uuid: numbers for uuid, numbers in ranks.items() if len(numbers) > 1}
-    claim = _claim(context, nccl, summary, list(shared), advice)
+    claim = _claim(context, nccl, summary, list(shared), advice, nccl.spans_mig)
     places = ((context.by_uuid(uuid), numbers) for uuid, numbers in shared.items())
     claim.seen[:0] = [
         f"Ranks {list_text(n)} are on {target.label}." for target, n in places if target
@@ -107,7 +126,7 @@ def mig_nccl_unsupported(context: Context) -> Claims:
     What was seen: `--ranks` has two or more ranks, and a MIG instance among them. Above the
     passive level, NCCL really failed.
     Why it matters: Through 2.29, NCCL takes two instances of one GPU for duplicates.
-    What to do: Use whole GPUs, or gloo. From 2.30 it may work with the experimental setting.
+    What to do: Use whole GPUs, or gloo. From NCCL 2.30, `gpudoctor run --ranks` may work.
     When this is wrong: Unsupported is not impossible. A layout that really passes is not reported.
     Sources: NVIDIA's MIG user guide.
     """
@@ -116,6 +135,6 @@ def mig_nccl_unsupported(context: Context) -> Claims:
     yield from _logged(context, "mig-nccl-unsupported", summary, advice)
     if nccl and nccl.spans_mig and _is_objectionable(nccl):
         instances = [uuid for uuid in nccl.layout if uuid.startswith("MIG-")]
-        claim = _claim(context, nccl, summary, instances, advice)
+        claim = _claim(context, nccl, summary, instances, advice, is_mig=True)
         claim.confidence = "confirmed" if nccl.attempts else "likely"
         yield claim

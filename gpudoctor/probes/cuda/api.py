@@ -7,7 +7,7 @@ import os
 from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_ubyte, c_uint, c_uint64, c_void_p
 from functools import cache, wraps
 
-from gpudoctor.probes.records import ActiveTest, CudaFailure, Driver, NcclStep
+from gpudoctor.probes.records import ActiveTest, CudaFailure, Driver, MpsClient, NcclStep
 from gpudoctor.workers.server import calling_driver
 
 TYPE_CHECKING = False  # importing `typing` would delay cuInit
@@ -16,12 +16,12 @@ if TYPE_CHECKING:
     from typing import Concatenate, ParamSpec, TypeVar
 
     P = ParamSpec("P")
-    T = TypeVar("T", ActiveTest, Driver, NcclStep)
+    T = TypeVar("T", ActiveTest, Driver, MpsClient, NcclStep)
 
 OUT_OF_MEMORY = 2
 # Attributes of a device.
 KILOHERTZ, MULTIPROCESSOR_COUNT, INTEGRATED, MAJOR, MINOR = 13, 16, 18, 75, 76
-SHARED_PER_MULTIPROCESSOR, SHARED_PER_BLOCK = 81, 97
+SHARED_PER_MULTIPROCESSOR, SHARED_PER_BLOCK, MPS_ENABLED = 81, 97, 133
 _NON_BLOCKING = 1  # a stream that does not wait for the default one
 THREADS_PER_BLOCK = 256  # with 128, starting blocks limits an H200 to 70% of its bandwidth
 

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import ctypes
+from contextlib import suppress
 
 from gpudoctor.probes.cuda.api import (
     INTEGRATED,
+    MPS_ENABLED,
     Context,
+    CudaError,
     ask_int,
     ask_text,
     call,
@@ -15,7 +18,7 @@ from gpudoctor.probes.cuda.api import (
     reports_failure,
 )
 from gpudoctor.probes.libraries import loaded_path
-from gpudoctor.probes.records import ActiveTest, CudaDevice, Driver
+from gpudoctor.probes.records import ActiveTest, CudaDevice, Driver, MpsClient
 
 contexts: dict[int, Context] = {}
 
@@ -39,6 +42,16 @@ def close(test: ActiveTest, ordinal: int) -> None:
     """Give back the context and all its memory, without waiting for the worker's other GPUs."""
     if context := contexts.pop(ordinal, None):
         context.release()
+
+
+@reports_failure
+def join_mps(client: MpsClient) -> None:
+    """Make a context on the first device. Where no daemon answers, CUDA goes on without MPS."""
+    call("cuInit", 0)
+    context = Context(0)
+    with suppress(CudaError):
+        client.joined = bool(ask_int("cuDeviceGetAttribute", MPS_ENABLED, 0))
+    context.release()
 
 
 def _describe(ordinal: int) -> CudaDevice:

@@ -9,8 +9,9 @@ import resource
 import struct
 import sys
 from contextlib import suppress
+from importlib.util import find_spec
 
-from gpudoctor.probes.libraries import loaded_path
+from gpudoctor.probes.libraries import loaded_path, loaded_paths
 from gpudoctor.probes.records import Nccl, Reading, Unavailable
 from gpudoctor.system.procfs import read_text
 from gpudoctor.workers.server import calling
@@ -24,11 +25,16 @@ def locate(nccl: Nccl, import_path: list[str] | None) -> None:
     """Find the libnccl that a job with this import path would load."""
     nccl.multi_rank_enabled = os.environ.get("NCCL_MULTI_RANK_GPU_ENABLE") == "1"
     nccl.bad_interfaces = _unmatched_interfaces()
+    _load(nccl, import_path)
+
+
+def _load(nccl: Nccl, import_path: list[str] | None) -> None:
     folders = import_path or sys.path
     candidates = [f"{folder}/{place}/{_LIBRARY}" for folder in folders for place in _IN_WHEELS]
     # conda keeps it two levels above site-packages.
     candidates += [f"{f}/../../{_LIBRARY}" for f in folders if f.endswith("site-packages")]
-    for candidate in (*filter(os.path.exists, candidates), _LIBRARY):
+    preloaded = loaded_paths(("libnccl.so",))  # LD_PRELOAD comes before torch's own copy
+    for candidate in (*preloaded, *filter(os.path.exists, candidates), _LIBRARY):
         calling("dlopen libnccl")
         with suppress(OSError, AttributeError):
             version = ctypes.c_int()
@@ -36,6 +42,20 @@ def locate(nccl: Nccl, import_path: list[str] | None) -> None:
             found = loaded_path("libnccl.so") if candidate == _LIBRARY else None
             nccl.version, nccl.library = version.value, found or os.path.normpath(candidate)
             return
+
+
+def locate_for_job(nccl: Nccl) -> None:
+    """In the job's own interpreter. Nothing is found for a torch that has NCCL built in."""
+    import subprocess
+
+    spec = find_spec("torch")
+    library = f"{os.path.dirname(spec.origin)}/lib/libtorch_cuda.so" if spec and spec.origin else ""
+    if os.path.exists(library):
+        calling("asking ldd for torch's NCCL")
+        needs = subprocess.run(["ldd", library], capture_output=True, text=True).stdout
+        if "libnccl" not in needs:
+            return
+    _load(nccl, None)
 
 
 def read_settings(nccl: Nccl, addresses: list[str]) -> None:
