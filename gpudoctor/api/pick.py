@@ -113,7 +113,7 @@ def _inherited(wanted: Wanted) -> Lease | None:
     targets = look.evidence.targets
     if len(targets) != wanted.count or any(target.device.uuid not in ours for target in targets):
         return None
-    gpus = [candidate(look, target, wanted, shared_lease=False) for target in targets]
+    gpus = [candidate(look, target, wanted, sharers=[]) for target in targets]
     return Lease(gpus, os.environ.get(_VISIBLE, ""), held=False)
 
 

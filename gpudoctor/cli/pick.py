@@ -47,7 +47,7 @@ _MIG_NOTE = (
 def command(form: str, **given: Any) -> int:
     """Print GPUs that work and are free, for CUDA_VISIBLE_DEVICES.
 
-    It holds them only until it exits. To keep them for a job, use `gpudoctor run --count N`.
+    Other callers are not given them for a minute. `gpudoctor run --count N` keeps them for a job.
     Exits 0 if found, 1 with too few, 2 on wrong usage, and 3 if it could not tell.
     """
     try:
@@ -55,8 +55,10 @@ def command(form: str, **given: Any) -> int:
     except NotEnoughGpusError as shortage:
         tell_shortage(shortage)
         return _FEWER if shortage.certain else _COULD_NOT_TELL
+    from gpudoctor.launch.reservations import keep_choice
     from gpudoctor.report.untested import notice
 
+    keep_choice(picked.report)
     if line := notice(picked.report):
         tell(f"gpudoctor: {line}")
     gpus = [{name: getattr(gpu, name) for name in _SHOWN} for gpu in picked.gpus]

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import islice
 from typing import Literal
 
 from gpudoctor.collect.session import Session, in_parallel
@@ -16,6 +17,7 @@ from gpudoctor.workers.remote import nvml_inventory
 _EXIT_PATIENCE = 4.0  # more, for memory that is still draining, or a process that is still exiting
 _LOCK_PATIENCE = 10.0
 _INTERVAL = 0.1
+_MOST_LEASES = 128  # on one device; anyone can bind any number of names
 
 
 def look(session: Session, target: Target) -> Usage:
@@ -31,7 +33,7 @@ def look(session: Session, target: Target) -> Usage:
         if error_code(target.device.memory) == NVML_GPU_IS_LOST:
             gpu.answered = target.device.memory  # type: ignore[assignment]
     others = (one for one in leases.listed() if one.uuid == target.device.uuid and not one.ours)
-    target.device.leases = list(map(lease_holder, others))
+    target.device.leases = list(map(lease_holder, islice(others, _MOST_LEASES)))
     usage = usage_of(evidence, target)
     if not usage.idle:
         # Where NVML's PIDs are not ours, only a fresh scan shows that the caller has a context.
@@ -44,7 +46,8 @@ def look(session: Session, target: Target) -> Usage:
 
 def lease_holder(lease: leases.Listed) -> LeaseHolder:
     task = process(lease.pid) if lease.pid else None
-    return LeaseHolder(lease.pid, task.name, task.user()) if task else LeaseHolder(lease.pid)
+    name, user = (task.name, task.user()) if task else (None, None)
+    return LeaseHolder(lease.pid, name, user, lease.size)
 
 
 def look_until_settled(session: Session, target: Target) -> Usage:

@@ -99,6 +99,10 @@ def _examine(
         in_parallel(lambda gpu: _examine_gpu(session, gpu, quick), evidence.gpus)
         quick.finish()
     in_parallel(lambda pending: session.finish(pending, evidence.host), host_reads)
+    if evidence.request.jobs:
+        from gpudoctor.collect.claimants import find_claimants
+
+        evidence.claimants = find_claimants(session)
     _look_at_jobs(session, nvml.worker)
     if evidence.request.level == "stress":  # which watches for lines that are new
         session.finish_optional(log, "kernel_log", session.pool.within(30))

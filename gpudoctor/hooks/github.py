@@ -3,12 +3,14 @@
 import os
 import secrets
 import sys
+from functools import lru_cache
 from typing import Any
 
 from gpudoctor.checker import run_check
 from gpudoctor.launch.chooser import Chooser
 from gpudoctor.launch.gate import as_gate, check_until_free
 from gpudoctor.launch.picker import Picker
+from gpudoctor.launch.reservations import keep_choice, leave_leases_to
 from gpudoctor.launch.single_check import first_look
 from gpudoctor.model.errors import NotEnoughGpusError, UsageError
 from gpudoctor.model.report import Report
@@ -19,6 +21,8 @@ from gpudoctor.report.wording import next_step, subject
 from gpudoctor.settings.pick import build_wanted
 from gpudoctor.settings.quantities import parse_wait
 from gpudoctor.settings.request import build_request
+from gpudoctor.system import leases
+from gpudoctor.system.procfs import process
 from gpudoctor.text.terminal import escape_control
 
 
@@ -40,16 +44,39 @@ def _options() -> dict[str, Any]:
     return {name: value for name, value in given.items() if value is not None}
 
 
+def _log_once(why: str, _: float) -> None:
+    _log(f"Waiting: {why}")
+
+
+@lru_cache(maxsize=1)
+def _log(line: str) -> None:
+    print(line, flush=True)
+
+
+def _keep_leases_for_the_job(report: Report) -> None:
+    """The runner starts a worker for each job. A job's own container has none, but ends with it."""
+    me = process(os.getpid())
+    above = list(filter(None, map(process, me.ancestors() if me else [])))
+    owner = next((task.pid for task in above if task.name == "Runner.Worker"), None)
+    if owner is None and report.evidence.host.container and all(task.pid != 1 for task in above):
+        owner = 1
+    if owner is None:
+        keep_choice(report)
+    else:
+        leave_leases_to(owner)
+        _append("GITHUB_ENV", f"{leases.HOLDER_VARIABLE}={leases.identity(owner)}\n")
+
+
 def _gate() -> tuple[Report, str, str | None]:
     """The report, the picked GPUs, and why there were too few."""
     count, wait, min_free = _input("count"), _input("wait"), _input("min_free")
     if count is None:
         request = as_gate(build_request(**_options(), min_free=min_free))
-        return check_until_free(request, parse_wait(wait), lambda *_: None), "", None
+        return check_until_free(request, parse_wait(wait), _log_once), "", None
     wanted = build_wanted(count, build_request(**_options()), min_free, False, False, wait)
     look = run_check(first_look(wanted))
     try:
-        picked = Picker(wanted, Chooser()).pick(look)
+        picked = Picker(wanted, Chooser(), adds=True).pick(look, _log_once)
     except NotEnoughGpusError as shortage:
         return run_check(wanted.look) if wanted.wait else look, "", str(shortage)
     return picked.report, picked.visible, None
@@ -71,6 +98,8 @@ def main() -> int:
     except UsageError as error:
         _annotate("error", "gpudoctor", str(error))
         return 2
+    if leases.descriptors():
+        _keep_leases_for_the_job(report)
     token = secrets.token_hex()  # a process's name must not be taken for a command
     print(f"::stop-commands::{token}\n{render_table(report)}::{token}::")
     summary, verdict = markdown.render(report), report.verdict

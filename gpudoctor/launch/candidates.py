@@ -4,27 +4,39 @@ from typing import NamedTuple
 
 from gpudoctor.diagnosis.context import ref
 from gpudoctor.diagnosis.engine.verdict import findings_against
+from gpudoctor.diagnosis.occupancy.promises import Room, room_on
 from gpudoctor.diagnosis.occupancy.usage import CONTEXT_SIZE, Usage, usage_of
 from gpudoctor.launch.chooser import Candidate
-from gpudoctor.model.gpu import COMPUTE_EXCLUSIVE, Target
+from gpudoctor.model.gpu import COMPUTE_EXCLUSIVE, LeaseHolder, Target
 from gpudoctor.model.readings import got
 from gpudoctor.model.report import Finding, Report, Verdict
 from gpudoctor.settings.pick import Wanted
 from gpudoctor.text.units import list_text, size_text
 
+# What may end with someone's job, and how a waiter names it.
+WAITING_HELPS = {
+    "gpu-occupied": "in use",
+    "exclusive-mode-busy": "in use",
+    "ghost-memory": "a dead job's memory is still held",
+}
+_UNREAD = "could not be checked"
+
 
 class Refusal(NamedTuple):
     why: str
+    brief: str  # a few words that stay the same from look to look
     certain: bool = True
+    lasting: bool = False  # no job's end will change it
 
 
 def refusal_for(finding: Finding) -> Refusal:
-    return Refusal(f"{finding.id}: {finding.summary}")
+    brief = WAITING_HELPS.get(finding.id)
+    return Refusal(f"{finding.id}: {finding.summary}", brief or "faulty", lasting=brief is None)
 
 
 def gap_of(report: Report) -> Refusal:
     gap = next((gap for gap in report.not_checked if gap.essential), None)
-    return Refusal(f"could not tell: {gap}" if gap else "could not tell", False)
+    return Refusal(f"could not tell: {gap}" if gap else "could not tell", _UNREAD, False)
 
 
 def fault_of(report: Report, target: Target) -> Refusal | None:
@@ -49,35 +61,35 @@ def doubt_about_use(report: Report, target: Target, wanted: Wanted) -> Refusal |
         return None
     if target.gpu.shares_system_memory and got(target.device.memory) is not None:
         return None  # a Jetson lists no process, and its one GPU is always shared
-    return Refusal("could not tell: neither its processes nor its memory show if it is free", False)
+    why = "could not tell: neither its processes nor its memory show if it is free"
+    return Refusal(why, _UNREAD, certain=False)
 
 
-def candidate(report: Report, target: Target, wanted: Wanted, shared_lease: bool) -> Candidate:
+def candidate(
+    report: Report, target: Target, wanted: Wanted, sharers: list[LeaseHolder]
+) -> Candidate:
+    """`sharers` hold leases that let this job in. They may be newer than the report."""
     gpu, memory = target.gpu, got(target.device.memory)
     usage = usage_of(report.evidence, target)
-    # Another gpudoctor's test has all the memory, but only for a moment.
-    testing = (
-        usage.unexplained + sum(one.memory or 0 for one in usage.testers) if usage.testers else 0
-    )
-    free = min(memory.total, memory.free + testing) if memory else None
+    room = room_on(target, usage, sharers)
     distances = {
         other.uuid: distance
         for other in report.evidence.gpus
         for distance in (gpu.distances.get(str(other.index)), other.distances.get(str(gpu.index)))
         if other.uuid and distance is not None
     }
-    busy = usage.in_use or usage.ghostly or shared_lease or not usage.known
+    busy = usage.in_use or usage.ghostly or bool(sharers) or not usage.known
     return Candidate(
         index=gpu.index,
         uuid=target.device.uuid or "",
         name=target.device.name or "",
         is_mig=target.instance is not None,
-        free_bytes=free,
+        free_bytes=room.free if room else None,
         total_bytes=memory.total if memory else None,
         utilisation=got(gpu.utilisation),
         busy=busy,
         degraded=_verdict(report, target) == "degraded",
-        unsuitable=_unsuitable(target, usage, free, wanted),
+        unsuitable=_unsuitable(target, usage, room, wanted),
         distances=distances,
     )
 
@@ -92,7 +104,7 @@ def _is_unwanted_mig(target: Target, wanted: Wanted) -> bool:
     return target.instance is not None and wanted.count > 1 and not wanted.mig
 
 
-def _unsuitable(target: Target, usage: Usage, free: int | None, wanted: Wanted) -> str | None:
+def _unsuitable(target: Target, usage: Usage, room: Room | None, wanted: Wanted) -> str | None:
     if _is_unwanted_mig(target, wanted):
         return "a MIG instance; several are picked only under --mig"
     if usage.in_use or usage.ghostly:
@@ -102,11 +114,13 @@ def _unsuitable(target: Target, usage: Usage, free: int | None, wanted: Wanted) 
             return taken
         if got(target.gpu.compute_mode) == COMPUTE_EXCLUSIVE:
             return f"in exclusive mode, and {taken}"
-        if free is not None and free < 2 * CONTEXT_SIZE:
-            return f"only {size_text(free)} is free, too little to share; {taken}"
-    if wanted.min_free and (free or 0) < wanted.min_free:
-        has = "its free memory is unknown" if free is None else f"{size_text(free)} is free"
+        if room and room.free < 2 * CONTEXT_SIZE:
+            return f"only {room}, too little to share; {taken}"
+    if wanted.min_free and (room is None or room.free < wanted.min_free):
+        has = room or "its free memory is unknown"
         return f"{has}, but --min-free is {size_text(wanted.min_free)}"
+    if room and room.promised and room.free < 2 * CONTEXT_SIZE and not wanted.min_free:
+        return f"only {room}, too little to share"
     return None
 
 

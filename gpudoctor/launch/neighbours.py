@@ -2,11 +2,13 @@
 
 import os
 
+from gpudoctor.diagnosis.occupancy.promises import room_on
 from gpudoctor.diagnosis.occupancy.usage import usage_of
 from gpudoctor.model.report import Report
+from gpudoctor.system import leases
 from gpudoctor.system.procfs import process
 from gpudoctor.system.rank_env import local_rank
-from gpudoctor.text.units import list_text
+from gpudoctor.text.units import list_text, size_text
 
 
 def neighbours_line(report: Report, uuids: set[str] | None = None) -> str | None:
@@ -32,4 +34,9 @@ def neighbours_line(report: Report, uuids: set[str] | None = None) -> str | None
     if not shared:
         return None
     places = list_text(target.label for target in shared)
-    return f"starting on {places}, beside {list_text(dict.fromkeys(others), most=3)}."
+    line = f"starting on {places}, beside {list_text(dict.fromkeys(others), most=3)}."
+    rooms = (room_on(one, usage_of(report.evidence, one), one.device.leases) for one in shared)
+    left = [room.free for room in rooms if room and room.promised]
+    if left and not any(lease.size for lease in leases.listed() if lease.pid == os.getpid()):
+        line += f" After the memory promised to others, {size_text(min(left))} is left for it."
+    return line

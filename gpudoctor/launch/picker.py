@@ -1,43 +1,33 @@
 """Look at every GPU, choose some, lease them, and test only those; again if one fails."""
 
-import random
+import os
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from gpudoctor.checker import run_check
-from gpudoctor.collect.occupancy import lease_holder, lock_name
-from gpudoctor.launch.candidates import (
-    Refusal,
-    candidate,
-    could_ever_serve,
-    doubt_about_use,
-    fault_of,
-    fault_of_the_node,
-    gap_of,
-    refusal_for,
-)
+from gpudoctor.collect.occupancy import lock_name
+from gpudoctor.launch.candidates import Refusal, could_ever_serve, fault_of, gap_of, refusal_for
 from gpudoctor.launch.chooser import Candidate, Chooser
+from gpudoctor.launch.offers import Offers
+from gpudoctor.launch.reservations import RACES, give_way, sizes_for
 from gpudoctor.launch.single_check import has_tested
 from gpudoctor.model.errors import NotEnoughGpusError, UsageError
-from gpudoctor.model.gpu import Target
 from gpudoctor.model.report import Report, exit_code
 from gpudoctor.settings.pick import Wanted
 from gpudoctor.system import leases
 from gpudoctor.system.gpu_lock import gpu_locks
-from gpudoctor.text.terminal import escape_control
-from gpudoctor.text.units import count_text
+from gpudoctor.system.waiters import Place
 
 # Given some GPUs, says by UUID why the workload does not fit on those that it does not.
 Trial = Callable[[Sequence[Candidate]], dict[str, str]]
 Waiting = Callable[[str, float], None]  # why, and the seconds left
 
-_LOOK_EVERY = 2.0
+_LOOK_EVERY, _LOOK_AT_LEAST_EVERY = 2.0, 30.0
 _POLL = 0.1
 _RETRY_FAILED = 60.0  # a GPU that failed a test is not loaded again sooner
-_LEASE_TRIES = 50
 
 
 class Picked(NamedTuple):
@@ -47,35 +37,58 @@ class Picked(NamedTuple):
 
 
 class Picker:
-    def __init__(self, wanted: Wanted, chooser: Chooser, trial: Trial | None = None) -> None:
-        self._wanted, self._chooser, self._trial = wanted, chooser, trial
+    def __init__(
+        self, wanted: Wanted, chooser: Chooser, trial: Trial | None = None, adds: bool = False
+    ) -> None:
+        """A job divides up the GPUs that it has leased, unless it `adds` to them."""
+        self._wanted, self._chooser, self._trial, self._adds = wanted, chooser, trial, adds
         self._failed: dict[str, tuple[Refusal, float]] = {}  # by UUID, with until when
         self._fits: set[str] = set()
         self._indices_mislead = False
+        self._place = Place(wanted.came, wanted.count, wanted.min_free or 0)
 
     def pick(self, look: Report, waiting: Waiting = lambda *_: None) -> Picked:
         wanted = self._wanted
-        until, before = time.monotonic() + wanted.wait, leases.listed()
-        while True:
-            began = time.monotonic()
-            self._failed = {uuid: one for uuid, one in self._failed.items() if one[1] > began}
-            try:
-                return self._pick_from(look)
-            except NotEnoughGpusError as shortage:
-                if _has_a_ghost_that_may_leave(look) and time.monotonic() >= until:
-                    look = run_check(replace(wanted.look, outwaits_keepers=True))
-                    continue
-                if time.monotonic() >= until or self._is_hopeless(look):
-                    raise
-                why = shortage.summary
-            again = min(until, time.monotonic() + _LOOK_EVERY)
-            while time.monotonic() < again:
-                waiting(why, until - time.monotonic())
-                time.sleep(_POLL)
-                if set(before) - set(leases.listed()):
-                    break
-            before = leases.listed()  # first, so that a job that ends during the look is noticed
-            look = run_check(wanted.look)
+        until, claims = time.monotonic() + wanted.wait, self._claims()
+        with self._place:
+            while True:
+                began = time.monotonic()
+                self._failed = {uuid: one for uuid, one in self._failed.items() if one[1] > began}
+                try:
+                    return self._pick_from(look)
+                except NotEnoughGpusError:
+                    if _has_a_ghost_that_may_leave(look) and time.monotonic() >= until:
+                        look = run_check(replace(wanted.look, outwaits_keepers=True))
+                        continue
+                    if time.monotonic() >= until or self._is_hopeless(look):
+                        raise
+                self._wait_to_look(look, claims, until, waiting)
+                claims = self._claims()  # first, so that a job that ends during the look is noticed
+                look = run_check(wanted.look)
+
+    def _claims(self) -> set[object]:
+        return {*leases.listed(with_choices=True), *self._place.ahead()}
+
+    def _wait_to_look(
+        self, look: Report, claims: set[object], until: float, waiting: Waiting
+    ) -> None:
+        """A long queue leaves the driver alone: only those whose turn may have come look."""
+        began, offers, one_has_ended = time.monotonic(), self._offers(look), False
+        self._place.want(offers.worth_waiting_for)
+        while (now := time.monotonic()) < min(until, began + _LOOK_AT_LEAST_EVERY):
+            waiting(offers.waiting_text(), until - now)
+            time.sleep(_POLL)
+            if (present := self._claims()) != claims:
+                one_has_ended |= bool(claims - present)
+                claims, offers = present, self._offers(look)
+            is_due = one_has_ended or now >= began + _LOOK_EVERY
+            if is_due and not offers.are_promised_to_others:
+                break
+
+    def _offers(self, look: Report, taken: Iterable[str] = ()) -> Offers:
+        failed = {uuid: refusal for uuid, (refusal, _) in self._failed.items()}
+        ahead = self._place.ahead()
+        return Offers(look, self._wanted, self._chooser, failed, ahead, frozenset(taken))
 
     def _is_hopeless(self, look: Report) -> bool:
         """Whether no job's end could help."""
@@ -83,16 +96,18 @@ class Picker:
         return possible < self._wanted.count and look.verdict != "unknown"
 
     def _pick_from(self, look: Report) -> Picked:
-        wanted, lost_races = self._wanted, 0
+        lost_races = 0
         while True:
             chosen = self._choose(look)
             uuids = [gpu.uuid for gpu in chosen]
-            if not leases.take(uuids, wanted.allow_shared):
+            if not self._lease(look, uuids):
                 lost_races += 1
-                if lost_races > _LEASE_TRIES:
-                    self._fail(dict.fromkeys(uuids, Refusal("leased to another job")), 0)
-                time.sleep(random.SystemRandom().uniform(0, 0.02))
+                if lost_races > RACES:
+                    lost = Refusal("leased to another job", "leased to another job")
+                    self._fail(dict.fromkeys(uuids, lost), 0)
+                give_way()
                 continue
+            self._place.want([])  # the leases now keep what it needs
             picked = None
             try:
                 picked = self._prove(look, chosen)
@@ -102,32 +117,29 @@ class Picker:
             if picked:
                 return picked
 
+    def _lease(self, look: Report, uuids: list[str]) -> bool:
+        wanted = self._wanted
+        if not leases.take(
+            uuids, wanted.allow_shared, sizes_for(os.getpid(), look, wanted.min_free)
+        ):
+            return False
+        is_clear = False
+        try:  # a rival may have been promised the same memory at the same moment
+            is_clear = set(uuids) <= {gpu.uuid for gpu in self._offers(look, uuids).eligible}
+        finally:
+            if not is_clear:
+                leases.release(uuids)
+        return is_clear
+
     def _choose(self, look: Report) -> list[Candidate]:
-        wanted, chooser = self._wanted, self._chooser
-        taken = leases.obstacles(wanted.allow_shared)
-        sharing = {lease.uuid for lease in leases.listed() if not lease.ours}
-        refusals: dict[str, Refusal] = {}
-        eligible = []
-        for gpu in look.evidence.gpus:
-            for target in gpu.targets or [Target(gpu, gpu)]:
-                uuid = target.device.uuid or ""
-                offer = candidate(look, target, wanted, shared_lease=uuid in sharing)
-                if fault := fault_of(look, target):
-                    refusals[target.label] = fault
-                elif uuid in taken:
-                    refusals[target.label] = Refusal(f"leased to {lease_holder(taken[uuid]).label}")
-                elif uuid in self._failed:
-                    refusals[target.label] = self._failed[uuid][0]
-                elif not gpu.targets:
-                    refusals[target.label] = Refusal("MIG is on, and it has no instance")
-                elif doubt := doubt_about_use(look, target, wanted):
-                    refusals[target.label] = doubt
-                elif not chooser.eligible(offer):
-                    refusals[target.label] = Refusal(offer.unsuitable or "the chooser ruled it out")
-                else:
-                    eligible.append(offer)
-        if len(eligible) < wanted.count or fault_of_the_node(look):
-            raise _shortage(look, wanted.count, len(eligible), refusals)
+        wanted, chooser, offers = self._wanted, self._chooser, self._offers(look)
+        if not offers.are_enough:
+            raise offers.shortage()
+        sharing = {lease.uuid for lease in offers.leases if not lease.ours}
+        # A caller that picks again probably has another job in mind.
+        had = {one.uuid for one in offers.leases if one.ours and (one.picked_at or self._adds)}
+        new = [gpu for gpu in offers.eligible if gpu.uuid not in had]
+        eligible = new if len(new) >= wanted.count else offers.eligible
         eligible.sort(key=lambda gpu: -((gpu.free_bytes or 0) >> 26))  # to 64 MiB, for ties
         eligible = _independent_first(look, eligible, sharing)
         chosen = list(chooser.choose(sorted(eligible, key=chooser.rank), wanted.count))
@@ -154,12 +166,16 @@ class Picker:
         if not self._failed.keys().isdisjoint(uuids):
             return None
         if not (self._wanted.check.active or self._outwait_tests(look, uuids)):
-            self._fail(dict.fromkeys(uuids, Refusal("another gpudoctor is testing it")), 0)
+            tested = Refusal("another gpudoctor is testing it", "being tested")
+            self._fail(dict.fromkeys(uuids, tested), 0)
             return None
         untried = [gpu for gpu in chosen if gpu.uuid not in self._fits]
         misfits = self._trial(untried) if self._trial and untried else {}
         self._fits |= set(uuids) - set(misfits)
-        self._fail({uuid: Refusal(why) for uuid, why in misfits.items()}, _RETRY_FAILED)
+        unfit = {
+            uuid: Refusal(why, "failed the trial", lasting=True) for uuid, why in misfits.items()
+        }
+        self._fail(unfit, _RETRY_FAILED)
         return None if misfits else Picked(chosen, visible, report)
 
     def _check(self, chosen: list[Candidate], visible: str) -> Report:
@@ -176,12 +192,13 @@ class Picker:
         fails = exit_code(report.verdict, report.findings, report.evidence.request)
         if not faults and (fails or set(uuids) - set(tested)):  # NCCL, the driver or the node
             faults = dict.fromkeys(uuids, refusal_for(causes[0]) if causes else gap_of(report))
-        self._fail({uuid: faults[uuid] for uuid in uuids if uuid in faults}, _RETRY_FAILED)
+        for uuid in faults.keys() & uuids:  # nobody else need wait for it until it is tried again
+            self._fail({uuid: faults[uuid]._replace(lasting=True)}, _RETRY_FAILED)
         for uuid in (tested.keys() & uuids) - faults.keys():
             test = tested[uuid].device.test
             if test.plan in ("skip", "tiny") or (test.displaced and not self._wanted.allow_shared):
-                overtaken = Refusal(f"could not be tested: {test.why or 'a job has just started'}")
-                self._fail({uuid: overtaken}, 0)
+                overtaken = f"could not be tested: {test.why or 'a job has just started'}"
+                self._fail({uuid: Refusal(overtaken, "in use")}, 0)
 
     def _outwait_tests(self, look: Report, uuids: list[str]) -> bool:
         """Wait for tests that began before our lease, since they hold the memory."""
@@ -210,23 +227,3 @@ def _independent_first(look: Report, offers: list[Candidate], leased: set[str]) 
 def _has_a_ghost_that_may_leave(look: Report) -> bool:
     has_one = any(found.id == "ghost-memory" for found in look.causes)
     return has_one and not look.evidence.request.outwaits_keepers
-
-
-def _shortage(
-    look: Report, count: int, usable: int, refusals: dict[str, Refusal]
-) -> NotEnoughGpusError:
-    summary = (
-        f"{count_text(count, 'GPU')} wanted, but {f'only {usable}' if usable else 'none'} free"
-    )
-    if not refusals and look.gpus:
-        summary = f"{count_text(count, 'GPU')} wanted, but only {usable} here"
-    elif refusals and usable + len(refusals) < count:
-        summary += f" of the {usable + len(refusals)} here"
-    unknown = sum(not refusal.certain for refusal in refusals.values())
-    if (fault := fault_of_the_node(look)) or not look.gpus:
-        fault = fault or next((refusal_for(one) for one in look.causes if one.is_error), None)
-        summary = f"{count_text(count, 'GPU')} wanted, but none usable"
-        refusals = {"this machine": fault or gap_of(look), **refusals}
-        usable, unknown = 0, 0 if fault else count
-    reasons = {label: escape_control(refusal.why) for label, refusal in refusals.items()}
-    return NotEnoughGpusError(summary, reasons, certain=usable + unknown < count)

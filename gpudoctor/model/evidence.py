@@ -7,7 +7,7 @@ from gpudoctor.model.distributed import DistributedEvidence
 from gpudoctor.model.gpu import Gpu, Target
 from gpudoctor.model.history import History
 from gpudoctor.model.host import Host
-from gpudoctor.model.jobs import LiveJob
+from gpudoctor.model.jobs import Claimant, LiveJob
 from gpudoctor.model.logs import LogEvidence
 from gpudoctor.model.nccl import Nccl, PeerCopy
 from gpudoctor.model.readings import Reading, got, reading
@@ -121,6 +121,7 @@ class Evidence:
     watch: WatchEvidence | None = None
     job: DistributedEvidence | None = None
     jobs: list[LiveJob] = field(default_factory=list)  # a check looks only at neglected ones
+    claimants: list[Claimant] = field(default_factory=list)  # only under `jobs`
     history: Reading[History] = reading("history")
     # The GPU tests that its version had, so that a later one does not count as missing.
     known_tests: list[str] = field(default_factory=lambda: list(_FIRST_GPU_TESTS))

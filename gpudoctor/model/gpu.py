@@ -81,6 +81,7 @@ class LeaseHolder:
     pid: int | None  # None in another PID namespace
     name: str | None = None
     user: str | None = None
+    size: int = 0  # the bytes that its job has been promised there
 
     @property
     def label(self) -> str:

@@ -7,7 +7,7 @@ from gpudoctor.model.collectives import Standing
 from gpudoctor.model.gpu import DATA_WORKER
 from gpudoctor.model.record import record
 
-JobState = Literal["running", "idle", "stopped", "orphaned", "hung"]
+JobState = Literal["running", "idle", "stopped", "orphaned", "hung", "waiting", "leased"]
 Doing = Literal["", "loading", "compiling", "saving"]
 # What a dead launcher has left. Those of torchrun are lost even while they train.
 Orphans = Literal["", "ranks", "torchrun", "engine"]
@@ -26,6 +26,23 @@ class Job:
     slurm_job: str | None = None
     notebook: bool = False
     utilisation: int | None = None  # per cent of its GPUs
+    place: int | None = None  # in the queue, from 1
+
+
+@record
+class Claimant:
+    """A job that is on no GPU: it waits for some, or has a lease on them."""
+
+    pid: int | None  # None in another PID namespace
+    gpus: list[int]  # for a waiter, all that could serve it
+    size: int  # the bytes that it wants on each
+    wanted: int = 0  # these two are a waiter's
+    place: int | None = None
+    name: str = "?"
+    user: str = "?"
+    seconds: float = 0.0
+    container: str | None = None
+    slurm_job: str | None = None
 
 
 @record

@@ -1,7 +1,8 @@
 """The options of `pick`, as the command and the function share them."""
 
 import re
-from dataclasses import dataclass, replace
+import time
+from dataclasses import dataclass, field, replace
 
 from gpudoctor.model.errors import UsageError
 from gpudoctor.model.request import Request
@@ -18,6 +19,7 @@ class Wanted:
     allow_shared: bool = False
     mig: bool = False
     wait: float = 0.0
+    came: float = field(default_factory=time.monotonic)  # which gives its place in the queue
 
     @property
     def look(self) -> Request:

@@ -34,6 +34,11 @@ def count_text(count: int, noun: str) -> str:
     return f"{count:,} {plural(noun, count)}"
 
 
+def ordinal_text(number: int) -> str:
+    ending = {1: "st", 2: "nd", 3: "rd"}.get(0 if number % 100 in (11, 12, 13) else number % 10)
+    return f"{number}{ending or 'th'}"
+
+
 def list_text(items: Iterable[object], most: int = 8) -> str:
     words = [str(item) for item in items]
     if len(words) > most:

@@ -10,6 +10,7 @@ from gpudoctor.collect.jobs import Held, JobLook, StackOf
 from gpudoctor.diagnosis.engine.verdict import diagnose
 from gpudoctor.diagnosis.jobs.state import is_busy_alone, most_often_behind, trouble_of
 from gpudoctor.diagnosis.jobs.watch import growth_text
+from gpudoctor.diagnosis.occupancy.usage import is_only_a_server
 from gpudoctor.model.jobs import LiveJob
 from gpudoctor.model.watch import Growth
 from gpudoctor.text.terminal import wrap
@@ -85,7 +86,8 @@ class Alerts:
             if (latest := device.latest) is None:
                 continue
             for pid, size in latest.held.items():
-                if (known := device.processes.get(pid)) and known.client.job:
+                known = device.processes.get(pid)
+                if known and known.client.job and not is_only_a_server(known.client, size):
                     held.setdefault(pid, {})[device.target.gpu.index] = size
         return held
 

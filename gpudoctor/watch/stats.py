@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from gpudoctor.diagnosis.driver.visible_devices import uuid_digits
+from gpudoctor.diagnosis.occupancy.usage import is_only_a_server
 from gpudoctor.model.gpu import Client, Gpu, Memory, Target
 from gpudoctor.model.watch import GpuUse, ProcessUse
 
@@ -71,11 +72,16 @@ class DeviceStats:
 
     def add(self, sample: Sample) -> None:
         before = self.latest.held if self.latest else {}
+        known = (self.processes[pid].client for pid in sample.held if pid in self.processes)
+        # The driver charges the load of an MPS server's clients to the server.
+        unlisted_load = None if any(client.is_mps_server for client in known) else 0
         for pid, size in sample.held.items():
             if stats := self.processes.get(pid):
                 stats.memory.add(size)
                 stats.last.append((sample.time, size))
-                stats.load.add(None if sample.loads is None else sample.loads.get(pid, 0))
+                stats.load.add(
+                    None if sample.loads is None else sample.loads.get(pid, unlisted_load)
+                )
                 if stats.first_steady is None and size == before.get(pid):
                     stats.first_steady = size
         self._memory.add(sample.used if sample.memory or sample.held else None)
@@ -122,6 +128,7 @@ class DeviceStats:
                 mean_utilisation=stats.load.mean,
             )
             for pid, stats in list(self.processes.items())
+            if not is_only_a_server(stats.client, stats.memory.peak)
         ]
 
     def job_clients(self) -> list[Client]:

@@ -16,13 +16,14 @@ from tests.benchmarks.many import hosts, merging
 from tests.benchmarks.node import node, year
 from tests.benchmarks.quick import quick, scaling
 from tests.benchmarks.repair import repair
+from tests.benchmarks.sharing import sharing
 from tests.benchmarks.watching import watch, week
 from tests.support.driving import ROOT, Driver, clean_environment
 
 BENCHMARKS = {
     benchmark.__name__: benchmark
     for benchmark in (
-        *(quick, scaling, deadline, repair, nccl, full, bare, frameworks, launch, gate),
+        *(quick, scaling, deadline, repair, nccl, full, bare, frameworks, launch, gate, sharing),
         *(logs, jobs, ranks, watch, week, merging, hosts, node, year),
     )
 }

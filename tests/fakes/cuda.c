@@ -125,6 +125,14 @@ CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice device)
     return 0;
 }
 
+/* tests/support/mps_control.py has this file for as long as its daemon runs. */
+static int under_mps(void)
+{
+    char path[4096];
+    snprintf(path, sizeof path, "%s/running", getenv("CUDA_MPS_PIPE_DIRECTORY") ?: "/nowhere");
+    return !access(path, F_OK);
+}
+
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device)
 {
     int unit = devices[device].unit;
@@ -136,6 +144,7 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: *value = setting(GPU_OF(unit), "capability", 90) % 10; break;
     case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR: *value = 96 << 10; break;
     case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: *value = 95 << 10; break;
+    case CU_DEVICE_ATTRIBUTE_MPS_ENABLED: *value = under_mps(); break;
     default: return CUDA_ERROR_INVALID_VALUE;
     }
     return 0;
@@ -151,6 +160,7 @@ static CUresult charge(CUcontext context, long long bytes)
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext *found, CUdevice device)
 {
+    if (under_mps() && setting(NODE, "broken_mps", 0)) return CUDA_ERROR_MPS_CONNECTION_FAILED;
     CUcontext context = *found = &devices[device];
     struct context other;
     char node[32];

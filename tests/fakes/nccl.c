@@ -59,18 +59,21 @@ static ncclResult_t warn(ncclResult_t code, const char *message)
 ncclResult_t ncclCommInitRank(ncclComm_t *made, int count, ncclUniqueId id, int rank)
 {
     ncclComm_t comm = *made = calloc(1, sizeof *comm);
-    int duplicate = 0;
+    int duplicate = 0, hosts_differ = 0;
     *comm = (struct ncclComm){.rank = rank, .count = count, .unit = FROM_CUDA(int (*)(void), "fake_unit")()};
     ENTER(comm->unit);
     snprintf(comm->id, sizeof comm->id, "%.20s", id.internal + 100);
     if (!*comm->id || strcmp(getenv("NCCL_SOCKET_IFNAME"), "lo")) return ncclInvalidArgument;
-    post(comm, &comm->unit, sizeof comm->unit);
-    for (int other = 0, unit; other < count; other++) {
-        fetch(comm, other, &unit, sizeof unit);
-        duplicate |= comm->gpus >> GPU_OF(unit) & 1;
-        comm->gpus |= 1 << GPU_OF(unit);
+    struct { int unit; char host[32]; } me = {comm->unit}, peer;
+    snprintf(me.host, sizeof me.host, "%s", getenv("NCCL_HOSTID") ?: "");
+    post(comm, &me, sizeof me);
+    for (int other = 0; other < count; other++) {
+        fetch(comm, other, &peer, sizeof peer);
+        duplicate |= comm->gpus >> GPU_OF(peer.unit) & 1;
+        hosts_differ |= strcmp(peer.host, me.host);
+        comm->gpus |= 1 << GPU_OF(peer.unit);
     }
-    if (duplicate && !(setting(NODE, "nccl_version", 0) >= 23000 && getenv("NCCL_MULTI_RANK_GPU_ENABLE")))
+    if (duplicate && !hosts_differ && !(setting(NODE, "nccl_version", 0) >= 23000 && getenv("NCCL_MULTI_RANK_GPU_ENABLE")))
         return warn(ncclInvalidUsage, "Duplicate GPU detected");
     while (suffers(comm, "hang_join")) usleep(50000);
     return suffers(comm, "error") ? warn(ncclSystemError, text_setting(NODE, "nccl_message")) : 0;

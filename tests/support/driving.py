@@ -146,6 +146,7 @@ def clean_environment():
         "NO_COLOR",
         "RANK",
         "LOCAL_RANK",
+        "CUDA_MPS_",
     )
     kept = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
     paths = [str(ROOT), *filter(None, [kept.get("PYTHONPATH")])]

@@ -4,6 +4,7 @@ import secrets
 import shutil
 import sys
 import time
+from pathlib import Path
 
 from tests.support.driving import ROOT, Driver, clean_environment, wait_until
 
@@ -128,6 +129,16 @@ class Machine(Driver):
         self.install("libnccl.so.2")
         self.set(nccl_bad=sum(1 << index for index in bad))
         self.set(**{f"nccl_{name}": value for name, value in settings.items()})
+
+    def mps(self):
+        script = ROOT / "tests/support/mps_control.py"
+        self.program("nvidia-cuda-mps-control", f'exec {sys.executable} -S {script} "$@"')
+
+    def mps_daemons(self):
+        """(PID, folder, GPUs) of each that was started."""
+        log = self.folder / "daemons"
+        lines = (line.split() for line in (log.read_text() if log.exists() else "").splitlines())
+        return [(int(pid), Path(folder), gpus.split(",")) for pid, folder, gpus in lines]
 
     def torch(self, **settings):
         """Put the fake torch on the path. Returns the options that name its interpreter."""

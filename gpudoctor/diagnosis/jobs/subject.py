@@ -6,7 +6,7 @@ from gpudoctor.diagnosis.jobs.endings import job_ending, killed_a_job
 from gpudoctor.diagnosis.jobs.state import is_undecided, state_of, utilisation_of
 from gpudoctor.diagnosis.jobs.watch import watch_figures, watch_gaps
 from gpudoctor.diagnosis.subject import Gap, Gaps, Subject
-from gpudoctor.model.jobs import Job, LiveJob
+from gpudoctor.model.jobs import Claimant, Job, LiveJob
 from gpudoctor.model.readings import Unavailable, got
 from gpudoctor.model.report import Report
 from gpudoctor.text.units import duration_text
@@ -19,6 +19,7 @@ def _describe(context: Context, report: Report) -> None:
             report.watch.nan_loss = job_failure.nan_loss_text(context, watch.figures)
     if context.request.jobs:
         report.jobs = list(map(_row, context.evidence.jobs))
+        report.jobs += map(_claimants_row, context.evidence.claimants)
 
 
 def _row(job: LiveJob) -> Job:
@@ -34,6 +35,21 @@ def _row(job: LiveJob) -> Job:
         slurm_job=job.slurm_job,
         notebook=job.notebook,
         utilisation=utilisation_of(job),
+    )
+
+
+def _claimants_row(job: Claimant) -> Job:
+    return Job(
+        pids=[job.pid] if job.pid else [],
+        name=job.name,
+        user=job.user,
+        gpus=job.gpus,
+        bytes=0,
+        seconds=job.seconds,
+        state="waiting" if job.place else "leased",
+        container=job.container,
+        slurm_job=job.slurm_job,
+        place=job.place,
     )
 
 

@@ -40,11 +40,12 @@ def _claim(
     if is_mig and not nccl.can_share:
         have = f"; this is {nccl.version_text}" if nccl.version else ""
         claim.advice += f" NCCL 2.30 and later can run between instances, experimentally{have}."
+    elif not (listed := context.request.ranks):
+        claim.advice += " To share on purpose, start each rank through `gpudoctor run --ranks`."
     elif worked is not False:
-        listed = context.request.ranks or ["0", "0"]
         if not is_mig:
-            claim.advice += " One rank with a larger batch is as fast, if the job can have one."
-        claim.advice += f" To {'use the instances' if is_mig else 'share'} with NCCL, start it so:"
+            claim.advice += " One rank with a larger batch does as well as several, if that suits."
+        claim.advice += " To keep this layout with NCCL, start the job like this:"
         claim.commands = [
             f"torchrun --nproc-per-node {len(listed)} --no-python "
             f"gpudoctor run --ranks {','.join(listed)} -- python train.py"

@@ -1,6 +1,6 @@
 """Rules about one GPU that is fuller than the rest of its job's."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from gpudoctor.diagnosis.citation import cite
 from gpudoctor.diagnosis.context import Context, ref
@@ -126,7 +126,11 @@ def memory_imbalance(context: Context) -> Claims:
     """
     everyone = processes(context)
     for members, held in jobs_across_gpus(everyone, strays(everyone)):
-        if heavy := _heaviest(held):
+        homes = Counter(home for home, _ in {(one.home, one.client.rank) for one in members})
+        is_planned = len(set(homes.values())) > 1 and all(
+            one.client.rank is not None for one in members
+        )
+        if not is_planned and (heavy := _heaviest(held)):  # as under --ranks 0,0,1
             claim = _imbalance_claim(members, held, *heavy)
             claim.seen += _difference(context, heavy[0], held)
             yield claim

@@ -7,6 +7,7 @@ from gpudoctor.diagnosis.jobs.watch import neighbours
 from gpudoctor.diagnosis.messages import showing
 from gpudoctor.diagnosis.occupancy.allocations import PREALLOCATION, blamed, working
 from gpudoctor.diagnosis.occupancy.ghost_memory import is_pasted_ghost
+from gpudoctor.diagnosis.occupancy.promises import room_on
 from gpudoctor.diagnosis.occupancy.usage import CONTEXT_SIZE, Usage
 from gpudoctor.diagnosis.rule import Claim, Claims, Remedy, Rule
 from gpudoctor.model.gpu import COMPUTE_EXCLUSIVE, Target
@@ -15,13 +16,10 @@ from gpudoctor.text.units import GIB, list_text, size_text
 
 
 def shortfall_of(context: Context, target: Target, usage: Usage) -> str | None:
-    memory, wanted = got(target.device.memory), context.request.min_free
-    if memory is None or wanted is None:
+    room, wanted = room_on(target, usage, target.device.leases), context.request.min_free
+    if room is None or wanted is None or room.free >= wanted:
         return None
-    free = memory.free + sum(tester.memory or 0 for tester in usage.testers)
-    if free >= wanted:
-        return None
-    return f"{size_text(free)} is free, but --min-free is {size_text(wanted)}"
+    return f"{room}, but --min-free is {size_text(wanted)}"
 
 
 def _users(target: Target, usage: Usage) -> str:
@@ -58,6 +56,7 @@ def _stops_a_job(claim: Claim) -> None:
 def _is_in_the_table(context: Context, usage: Usage, claim: Claim) -> bool:
     listed = {one.pid for job in context.evidence.jobs for one in job.members}
     is_listed = bool(usage.jobs) and all(client.pid in listed for client in usage.jobs)
+    is_listed |= not usage.in_use  # it is only leased
     return context.request.jobs and is_listed and usage.unexplained < GIB and not claim.severity
 
 
@@ -122,6 +121,8 @@ def gpu_occupied(context: Context) -> Claims:
     for target, usage in context.usages.items():
         if usage.occupied and not is_pasted_ghost(context, target, usage):
             memory, summary = got(target.device.memory), "A job is using the GPU."
+            if not usage.in_use:
+                summary = "The GPU is leased to a job that has no process on it at present."
             full = memory is not None and memory.free < CONTEXT_SIZE
             if full:
                 summary = "A job has filled the GPU: there is no room for another CUDA context."

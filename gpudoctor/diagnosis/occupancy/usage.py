@@ -101,9 +101,14 @@ def _callers_entry(evidence: Evidence, target: Target) -> Client | None:
     return None
 
 
+def is_only_a_server(client: Client, memory: int | None) -> bool:
+    """An MPS server is no job, unless it is charged for clients that are not listed."""
+    return client.is_mps_server and (memory or 0) <= _IDLE_MPS_SERVER
+
+
 def _count(usage: Usage, client: Client, dead: bool, has_display: bool) -> None:
     usage.mps |= client.kind == "mps" or client.is_mps_server
-    if client.is_mps_server and (client.memory or 0) <= _IDLE_MPS_SERVER:
+    if is_only_a_server(client, client.memory):
         return
     if client.is_gpudoctor:
         usage.testers.append(client)

@@ -36,6 +36,14 @@ def describe(reply: JobList, pids: list[int]) -> None:
     reply.jobs = [_job(chains, children, set(pids)) for chains in jobs.values()]
 
 
+def identify(reply: JobList, pids: list[int]) -> None:
+    """Each process as a job of its own."""
+    calling("looking up jobs")
+    reply.jobs = [
+        _job([[task]], defaultdict(list), set()) for task in filter(None, map(process, pids))
+    ]
+
+
 def _kinship(first: Task) -> object:
     """What groups processes into a job. Orphans have no launcher, so their surroundings do."""
     if not orphan_kind(first):
@@ -109,9 +117,18 @@ def _member(task: Task, serves: int | None) -> Member:
 
 def _script(task: Task) -> str:
     """The file or module that Python runs, and none of its arguments. Empty if there is none."""
-    program, *words = arguments(task)
+    words = arguments(task)
+    name = _script_in(words, task.name)
+    if name == "gpudoctor" and "--" in words[:-1]:  # a `run` that has not become its command yet
+        command = words[words.index("--") + 1 :]
+        return _script_in(command, os.path.basename(command[0])[:80])
+    return name
+
+
+def _script_in(command: list[str], program_name: str) -> str:
+    program, *words = command
     if not re.fullmatch(r"(?:\S*/)?python[\d.]*t?", program):
-        return task.name
+        return program_name
     rest = iter(words)
     for word in rest:
         if word == "-" or re.match(r"-[bBdEiIOPqsSuvx]*c", word):

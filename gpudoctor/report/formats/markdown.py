@@ -54,7 +54,7 @@ def render(report: Report) -> str:
         for label, _, device in devices(report)
     ]
     if report.jobs:
-        blocks += [table(*jobs.table(report)), *map(escape, jobs.sentences(report.jobs))]
+        blocks += [table(*jobs.table(report)), *map(escape, jobs.sentences(report))]
     elif rows and not report.evidence.request.jobs:
         blocks.append(table(["Device", "Name", "Passed", "Memory verified", "Verdict"], rows))
     if report.watch:

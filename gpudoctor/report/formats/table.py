@@ -59,7 +59,7 @@ def _healing(report: Report) -> list[str]:
 
 def _jobs(report: Report) -> list[list[str]]:
     headers, rows = jobs.table(report)
-    return [columns(rows, headers) if rows else [], wrap_each(jobs.sentences(report.jobs))]
+    return [columns(rows, headers) if rows else [], wrap_each(jobs.sentences(report))]
 
 
 def _watched(report: Report, figures: Watched) -> list[list[str]]:

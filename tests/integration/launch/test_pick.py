@@ -26,8 +26,8 @@ def test_only_as_many_are_tested_as_are_needed(machine):
     machine.gpus(4)
     assert picked(machine, "--level", "passive") == "0"
     assert loaded(machine) == set()
-    assert picked(machine, "--count", 2) == "0,1"
-    assert loaded(machine) == {0, 1}
+    assert picked(machine, "--count", 2) == "1,2"  # the first choice is kept
+    assert loaded(machine) == {1, 2}
 
 
 @slow
@@ -62,7 +62,7 @@ def test_different_models_get_uuids_unless_cuda_counts_by_bus(machine):
     machine.set(1, name="Another GPU")
     assert picked(machine, "--level", "passive") == machine.uuid(0)
     machine.env["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
-    assert picked(machine, "--level", "passive") == "0"
+    assert picked(machine, "--level", "passive") == "1"
 
 
 @slow

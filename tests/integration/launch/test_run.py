@@ -85,7 +85,7 @@ def test_the_gate(machine, arrange, options, code):
 def test_the_gate_can_wait_for_a_job_to_end(machine):
     machine.job()
     waiting = machine.start("run", "--require-idle", "--wait", "5m", "/bin/true")
-    assert "gpu-occupied" in waiting.stderr.readline()
+    assert "1st in the queue for 1 GPU (GPU 0: in use)" in waiting.stderr.readline()
     machine.end_jobs()
     assert machine.finish(waiting).code == 0
 

@@ -66,6 +66,12 @@ def test_balanced_ranks_with_workers_of_their_own(machine):
 
 
 @slow
+@spares("stray-context", "memory-imbalance", **BUSY)
+def test_two_ranks_on_one_gpu_and_one_on_another(machine):
+    return launch(machine, "0:3000", "0:3000", "1:3000", gpus=2)
+
+
+@slow
 @spares("memory-imbalance", **BUSY)
 def test_a_larger_card_that_holds_more(machine):
     machine.set(0, total=40 * GIB)

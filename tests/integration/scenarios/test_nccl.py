@@ -5,6 +5,7 @@ import struct
 import pytest
 
 from tests.support.machine import FAKES
+from tests.support.driving import is_running
 from tests.support.scenario import fires, spares
 
 slow = pytest.mark.slow
@@ -184,7 +185,8 @@ def test_a_layout_is_judged_without_a_context_in_the_jobs_ordinals(machine):
     machine.env["CUDA_VISIBLE_DEVICES"] = "3,1"
     run = machine.check("--level", "passive", "--ranks", f"0,{machine.uuid(3)},1")
     assert blamed(run, "nccl-duplicate-gpu") == [3]
-    assert "this is NCCL 2.28.9" in run.says("nccl-duplicate-gpu")
+    line = f"--nproc-per-node 3 --no-python gpudoctor run --ranks 0,{machine.uuid(3)},1 -- "
+    assert line in run.says("nccl-duplicate-gpu") and "larger batch" in run.says("nccl-duplicate-gpu")
     assert not machine.calls("cuDevicePrimaryCtxRetain")
     return run
 
@@ -203,7 +205,25 @@ def test_a_new_nccl_can_share(machine):
     run = machine.check("--ranks", "0,0,1,1")
     assert "With NCCL_MULTI_RANK_GPU_ENABLE=1, it worked here." in run.says("nccl-duplicate-gpu")
     assert "gloo was not tried: torch is not installed" in run.says("nccl-duplicate-gpu")
+    assert "MPS was not used: nvidia-cuda-mps-control was not" in run.says("nccl-duplicate-gpu")
     return run
+
+
+@slow
+def test_an_old_nccl_shares_under_mps_which_then_ends(machine):
+    machine.nccl(gpus=1)
+    machine.mps()
+    said = machine.check("--ranks", "0,0").says("nccl-duplicate-gpu")
+    assert "With each rank posing as a host, it worked here under MPS." in said
+    ((pid, folder, _),) = machine.mps_daemons()
+    assert not is_running(pid) and not folder.exists()
+
+
+@slow
+def test_a_way_that_failed_is_not_advised(machine):
+    machine.nccl(gpus=1, bad=[0], fault="error", message="Transport failed")
+    said = machine.check("--ranks", "0,0").says("nccl-duplicate-gpu")
+    assert "it failed too here" in said and "torchrun" not in said
 
 
 @slow

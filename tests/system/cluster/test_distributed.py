@@ -29,6 +29,11 @@ def check(bed, require):
     return bed.on_its_node("check", "$SLURMD_NODENAME", CHECK)
 
 
+@pytest.fixture(scope="module")
+def slurm(bed, check):
+    bed.start_slurm()
+
+
 def torchrun(bed, script, ranks):
     """Two agents. Returns the report, and each rank's exit code."""
     codes, agents = bed.folder / "codes", []
@@ -74,10 +79,17 @@ def test_a_slow_rank_is_found_by_pairing(bed, check):
     assert found["summary"].startswith("Rank 2 on b") and codes == ["0"] * 4
 
 
-def test_under_srun_a_rank_that_fails_its_own_check_fails_every_rank(bed, check):
-    bed.start_slurm()
+def test_under_srun_a_rank_that_fails_its_own_check_fails_every_rank(bed, check, slurm):
     bed.nodes["b"].set(0, corrupt_offset=4096)
     script = f"{check} --timeout 200; echo $? >> {bed.folder}/srun-codes"
     report = json.loads(bed.run("srun", "-N2", "env", "MASTER_ADDR=127.0.0.1", "sh", "-c", script))
     assert [(f["id"], f["hosts"]) for f in report["findings"]] == [("memory-corruption", "b")]
     assert (bed.folder / "srun-codes").read_text().split() == ["1", "1"]
+
+
+def test_under_srun_the_ranks_of_each_node_share_a_gpu(bed, slurm):
+    run = bed.on_its_node("run", "$SLURMD_NODENAME", "-m gpudoctor run --timeout 100")
+    script = "echo $SLURM_PROCID $SLURM_LOCALID $GPUDOCTOR_LOCAL_RANK $CUDA_VISIBLE_DEVICES"
+    said = bed.run("srun", "-N2", "-n4", run, "--ranks", "1,1", "--", "sh", "-c", script)
+    expected = [f"{rank} 0 {rank % 2} {bed.nodes[node].uuid(1)}" for rank, node in enumerate("aabb")]
+    assert sorted(said.splitlines()) == expected
