@@ -10,7 +10,11 @@ EXAMPLES = {
     "check": ["check", "check --level full --gpu 0", "check --lenient --report json:report.json"],
     "fix": ["fix", "fix --reset-uvm --dry-run", "fix --heal-on-resume"],
     "pick": ["pick --count 2", "pick --min-free 20G --wait 10m"],
-    "run": ["run -- python train.py", "run --count 2 --wait 10m -- torchrun train.py", "run --count 1 --allow-shared --min-free 20G -- python train.py"],
+    "run": [
+        "run -- python train.py",
+        "run --count 2 --wait 10m -- torchrun train.py",
+        "run --count 1 --allow-shared --min-free 20G -- python train.py",
+    ],
     "explain": ["explain train.log", "explain report.json dmesg.txt"],
     "jobs": ["jobs", "jobs --duration 3m", "jobs --gpu 0 --format json"],
     "watch": ["watch --duration 1m", "watch --trace -- torchrun train.py"],

@@ -4,8 +4,8 @@ import struct
 
 import pytest
 
-from tests.support.machine import FAKES
 from tests.support.driving import is_running
+from tests.support.machine import FAKES
 from tests.support.scenario import fires, spares
 
 slow = pytest.mark.slow
@@ -186,7 +186,8 @@ def test_a_layout_is_judged_without_a_context_in_the_jobs_ordinals(machine):
     run = machine.check("--level", "passive", "--ranks", f"0,{machine.uuid(3)},1")
     assert blamed(run, "nccl-duplicate-gpu") == [3]
     line = f"--nproc-per-node 3 --no-python gpudoctor run --ranks 0,{machine.uuid(3)},1 -- "
-    assert line in run.says("nccl-duplicate-gpu") and "larger batch" in run.says("nccl-duplicate-gpu")
+    said = run.says("nccl-duplicate-gpu")
+    assert line in said and "larger batch" in said
     assert not machine.calls("cuDevicePrimaryCtxRetain")
     return run
 

@@ -91,5 +91,7 @@ def test_under_srun_the_ranks_of_each_node_share_a_gpu(bed, slurm):
     run = bed.on_its_node("run", "$SLURMD_NODENAME", "-m gpudoctor run --timeout 100")
     script = "echo $SLURM_PROCID $SLURM_LOCALID $GPUDOCTOR_LOCAL_RANK $CUDA_VISIBLE_DEVICES"
     said = bed.run("srun", "-N2", "-n4", run, "--ranks", "1,1", "--", "sh", "-c", script)
-    expected = [f"{rank} 0 {rank % 2} {bed.nodes[node].uuid(1)}" for rank, node in enumerate("aabb")]
+    expected = [
+        f"{rank} 0 {rank % 2} {bed.nodes[node].uuid(1)}" for rank, node in enumerate("aabb")
+    ]
     assert sorted(said.splitlines()) == expected
