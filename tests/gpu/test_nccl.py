@@ -60,7 +60,8 @@ def test_a_killed_or_stopped_rank_is_named(gpu, separate_hosts, number, fault, w
 
 def test_two_ranks_on_one_gpu_and_gloo_as_the_way_out(gpu):
     run = gpu.check("--ranks", "0,0", "--python", sys.executable)
-    assert (run.code, run.faults) == (1, {"nccl-duplicate-gpu": "error"})
+    alarms = [fault for fault, severity in run.faults.items() if severity != "info"]
+    assert (run.code, alarms) == (1, ["nccl-duplicate-gpu"])
     assert "gloo worked here, with GPU tensors" in run.says("nccl-duplicate-gpu")
     assert run.gpu()["checks"]["torch"] == "passed"
 

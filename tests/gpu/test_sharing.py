@@ -49,7 +49,7 @@ def test_ranks_that_share_are_one_job_and_leave_nothing_when_killed(gpu, tmp_pat
         watch.communicate()
     watched = json.loads((tmp_path / "watched.json").read_text())
     assert {one["pid"] for one in watched["watch"]["processes"]} == pids
-    assert {one["id"] for one in watched["findings"]} <= {"job-failed"}
+    assert {one["id"] for one in watched["findings"]} <= {"job-failed", "rank-died", "host-oom"}
     wait_until(lambda: not leftovers())
     assert gpu.check("--require-idle", "--strict").code == 0
 

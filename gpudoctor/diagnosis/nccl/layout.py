@@ -15,7 +15,7 @@ from gpudoctor.text.units import list_text
 
 _SETTING = next(f"{name}={value}" for name, value in MULTI_RANK.items())
 WITHOUT_MPS = (
-    "Without MPS the ranks take turns on the GPU, and NCCL is slower than a single rank. gloo is "
+    "Without MPS the ranks take turns on the GPU, and NCCL is no faster than one rank. gloo is "
     'then faster: init_process_group(backend="gloo").'
 )
 
