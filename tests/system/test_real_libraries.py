@@ -34,7 +34,8 @@ def test_gloo_runs_the_layout_that_nccl_refuses(machine, job_python):
 def test_the_real_libnccl_is_found_in_its_wheel(machine):
     machine.env["PYTHONPATH"] += f":{ROOT}/build/nvidia"
     run = machine.check("--level", "passive", "--ranks", "0,0")
-    assert "NCCL 2.32.7's experimental sharing" in run.says("nccl-duplicate-gpu")
+    nccl = run.report["evidence"]["nccl"]
+    assert nccl["version"] == 23207 and nccl["library"].startswith(f"{ROOT}/build/nvidia")
 
 
 def test_the_cpu_wheels_of_jax_and_onnx_runtime_are_named(require, machine):
