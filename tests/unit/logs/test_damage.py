@@ -59,6 +59,7 @@ def essence(text):
     return [(f.key, f.severity, f.confidence, f.summary, f.commands, f.caused_by) for f in findings]
 
 
+@pytest.mark.slow
 @settings(max_examples=500)
 @given(
     TEXTS,
