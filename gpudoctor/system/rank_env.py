@@ -8,6 +8,8 @@ LOCAL_RANK_VARIABLES = ("LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRA
 _NAMES_OF_A_JOB = (
     *("TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT", "MASTER_ADDR", "MASTER_PORT"),
     *("SLURM_JOB_ID", "SLURM_STEP_ID", "PMIX_NAMESPACE"),
+    # One host can be several nodes of a job, with a slurmd or a torchrun for each.
+    *("SLURM_NODEID", "GROUP_RANK"),
 )
 
 
@@ -48,7 +50,7 @@ def world_size() -> int | None:
 
 
 def job_name() -> str:
-    """The same for every rank of this job on this machine."""
+    """The same for every rank of this job on this node."""
     # MPICH gives its job no name.
     parent = os.getppid() if "MPI_LOCALRANKID" in os.environ else None
     return repr([parent, *map(os.environ.get, _NAMES_OF_A_JOB)])

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 
+import psutil
 import pytest
 
 from tests.support.driving import is_running, wait_until
@@ -35,7 +36,7 @@ LAUNCHERS = {
 class Ranks:
     def __init__(self, machine, listed, *options, launcher="torchrun", command=PYTHON, **how):
         """`n` is the launcher's number of ranks, `only` those that start, `own` their variables."""
-        count, job = how.get("n", len(listed.split(","))), secrets.token_hex(4)
+        count, job = how.get("n", len(listed.split(","))), how.get("job", secrets.token_hex(4))
         self.machine, self.processes = machine, []
         for rank in how.get("only", range(count)):
             words = LAUNCHERS[launcher].format(rank=rank, n=count, job=job).split()
@@ -62,6 +63,12 @@ class Ranks:
 
 def column(environments, name):
     return [variables.get(name) for variables in environments]
+
+
+def awaits_ranks(pid):
+    return any(
+        "gpudoctor/ranks" in one.laddr for one in psutil.Process(pid).net_connections("unix")
+    )
 
 
 def has_gone(daemon):
@@ -223,6 +230,25 @@ def test_two_jobs_at_once_do_not_meet(machine):
     assert [len(one) for one in pipes] == [1, 1] and pipes[0] != pipes[1]
     for job in jobs:
         job.finish()
+
+
+@slow
+@pytest.mark.parametrize("launcher,name", [("srun", "SLURM_NODEID"), ("torchrun", "GROUP_RANK")])
+def test_two_nodes_of_one_job_on_one_host_do_not_meet(machine, launcher, name):
+    machine.gpus(2)
+    job = secrets.token_hex(4)
+
+    def start(node, only):
+        how = {"launcher": launcher, "job": job, "only": only, "own": lambda _: {name: node}}
+        return Ranks(machine, f"{node},{node}", **how)
+
+    # Each node's first rank listens before any other comes.
+    first = [start(node, [0]) for node in "01"]
+    wait_until(lambda: all(awaits_ranks(ranks.processes[0].pid) for ranks in first))
+    second = [start(node, [1]) for node in "01"]
+    devices = [column(ranks.environments(), "CUDA_VISIBLE_DEVICES") for ranks in first + second]
+    assert devices == [[machine.uuid(0)], [machine.uuid(1)]] * 2
+    assert {run.code for ranks in first + second for run in ranks.finish()} == {0}
 
 
 @slow
