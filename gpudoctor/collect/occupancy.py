@@ -45,9 +45,13 @@ def look(session: Session, target: Target) -> Usage:
 
 
 def lease_holder(lease: leases.Listed) -> LeaseHolder:
-    task = process(lease.pid) if lease.pid else None
+    return named_holder(lease.pid, lease.size)
+
+
+def named_holder(pid: int | None, size: int = 0) -> LeaseHolder:
+    task = process(pid) if pid else None
     name, user = (task.name, task.user()) if task else (None, None)
-    return LeaseHolder(lease.pid, name, user, lease.size)
+    return LeaseHolder(pid, name, user, size)
 
 
 def look_until_settled(session: Session, target: Target) -> Usage:

@@ -37,6 +37,6 @@ def neighbours_line(report: Report, uuids: set[str] | None = None) -> str | None
     line = f"starting on {places}, beside {list_text(dict.fromkeys(others), most=3)}."
     rooms = (room_on(one, usage_of(report.evidence, one), one.device.leases) for one in shared)
     left = [room.free for room in rooms if room and room.promised]
-    if left and not any(lease.size for lease in leases.listed() if lease.pid == os.getpid()):
+    if left and not any(lease.size for lease in leases.own()):
         line += f" After the memory promised to others, {size_text(min(left))} is left for it."
     return line

@@ -5,7 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Mapping
 
-from gpudoctor.collect.occupancy import lease_holder
+from gpudoctor.collect.occupancy import lease_holder, named_holder
 from gpudoctor.launch.candidates import (
     Refusal,
     candidate,
@@ -140,6 +140,6 @@ def _leased(lease: leases.Listed) -> Refusal:
 
 
 def _kept_for(waiter: Waiter) -> Refusal:
-    who = lease_holder(leases.Listed("", False, waiter.pid, False)).label
+    who = named_holder(waiter.pid).label
     needs = f"has waited {duration_text(waiter.seconds)} for {count_text(waiter.wanted, 'GPU')}"
     return Refusal(f"kept for {who}, which {needs}", "kept for an earlier request")

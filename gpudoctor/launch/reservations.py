@@ -56,7 +56,7 @@ def keep_choice(report: Report) -> None:
     if os.getpid() == 1:  # nothing outlives it
         return
     caller = _caller()
-    sized = {one.uuid: one.size for one in leases.listed() if one.pid == os.getpid() and one.size}
+    sized = {one.uuid: one.size for one in leases.own() if one.size}
     sizes = {
         uuid: sized[uuid] + held_by(caller, target)
         for target in report.evidence.targets

@@ -1,6 +1,6 @@
 """The jobs, as rows and sentences that any format can use."""
 
-from gpudoctor.model.jobs import Claimant
+from gpudoctor.model.jobs import Claimant, Job
 from gpudoctor.model.report import Report
 from gpudoctor.report.watched import Table, per_cent
 from gpudoctor.text.units import count_text, duration_text, ordinal_text, size_text
@@ -22,11 +22,7 @@ def table(report: Report) -> Table:
             _cut(job.name) + (f" x{count}" if count > 1 else ""),
             f"Slurm {job.slurm_job}" if job.slurm_job else job.container or "",
             _spans(job.gpus),
-            size_text(job.bytes)
-            if job.bytes
-            else "none"
-            if job.state in ("waiting", "leased")
-            else "?",
+            _memory(job),
             "" if job.utilisation is None else per_cent(job.utilisation),
             duration_text(job.seconds),
             job.state,
@@ -42,6 +38,12 @@ def table(report: Report) -> Table:
 
 def _cut(name: str) -> str:
     return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 3]}..."
+
+
+def _memory(job: Job) -> str:
+    if job.bytes:
+        return size_text(job.bytes)
+    return "none" if job.state in ("waiting", "leased") else "?"
 
 
 def _spans(numbers: list[int]) -> str:

@@ -72,6 +72,11 @@ def listed(with_choices: bool = False) -> list[Listed]:
     return found
 
 
+def own() -> list[Listed]:
+    """Those in the name of this very process, and not of its job."""
+    return [lease for lease in listed() if lease.pid == os.getpid()]
+
+
 def _family() -> set[str]:
     me = process(os.getpid())
     pids = [me.pid, *me.ancestors()] if me else [os.getpid()]
@@ -122,8 +127,8 @@ def _names(uuid: str, shared: bool, holder: str, size: int) -> list[str]:
 
 def copies_for(pid: int) -> list[socket.socket]:
     """This process's leases in the name of that one, where it has none yet."""
-    own = [one for one in listed() if one.pid == os.getpid()]
-    names = (name for one in own for name in _names(one.uuid, one.shared, identity(pid), one.size))
+    holder = identity(pid)
+    names = (name for one in own() for name in _names(one.uuid, one.shared, holder, one.size))
     return list(filter(None, map(bind, names)))
 
 
@@ -132,8 +137,7 @@ def choices_for(pid: int, sizes: Mapping[str, int]) -> list[socket.socket]:
     names = (
         f"pick/{one.uuid}/{'shared' if one.shared else 'sole'}/{identity(pid)}"
         f"/{mebibytes(sizes.get(one.uuid, 0))}/{int(time.monotonic() * 1000)}"
-        for one in listed()
-        if one.pid == os.getpid()
+        for one in own()
     )
     return list(filter(None, map(bind, names)))
 
