@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING
 
 from gpudoctor.collect import collect
 from gpudoctor.model.request import Progress, Request
+from gpudoctor.system.state import record_files
 
 if TYPE_CHECKING:
+    from gpudoctor.history.record_file import RecordFile
     from gpudoctor.model.evidence import Evidence
     from gpudoctor.model.report import Report
 
@@ -18,6 +20,8 @@ def run_check(
     meanwhile: Callable[[], object] = lambda: None,
     progress: Progress = lambda *_: None,
 ) -> "Report":
+    files: list[RecordFile] = []
+
     def prepare() -> None:
         # The rules take as long to import as the driver takes to start, so do both at once.
         import_module("gpudoctor.diagnosis.engine.verdict")
@@ -25,6 +29,8 @@ def run_check(
             import_module("gpudoctor.diagnosis.history.sightings")
             with suppress(ImportError):
                 import_module("gpudoctor.history.update")
+        if paths := record_files(request.history):
+            files.extend(map(import_module("gpudoctor.history.standing").RecordFile, paths))
         meanwhile()
 
     evidence = collect(request, prepare, progress)
@@ -32,7 +38,14 @@ def run_check(
 
     if request.history:
         add_history(evidence, request.history)
-    return diagnose(evidence)
+    report = diagnose(evidence)
+    if files:
+        from gpudoctor.history.standing import earlier_tests
+
+        evidence.earlier_tests = earlier = earlier_tests(files, report)
+        if earlier.problems or any(gpu.failed for gpu in earlier.gpus):
+            return diagnose(evidence)
+    return report
 
 
 def add_history(evidence: "Evidence", path: str) -> None:

@@ -4,7 +4,7 @@ FROM python:3.12-slim
 COPY setup.cfg pyproject.toml README.md /src/
 COPY gpudoctor /src/gpudoctor
 # NCCL is for the test between GPUs. This build runs on any driver from R525 on.
-RUN pip install --no-cache-dir /src nvidia-nccl-cu12 && rm -r /src
+RUN pip install --no-cache-dir '/src[prometheus]' nvidia-nccl-cu12 && rm -r /src
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
 USER 65534
 ENTRYPOINT ["gpudoctor"]

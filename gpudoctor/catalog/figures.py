@@ -20,10 +20,11 @@ class Figure(NamedTuple):
 FIGURES = {
     "memory_rate": Figure("memory bandwidth", "B/s", 0.85),
     "march_rate": Figure("March C- rate", "B/s", 0.85),
-    # These three also depend on the host, and vary more from run to run.
+    # These four also depend on the host, and vary more from run to run.
     "to_device_rate": Figure("copy rate to the GPU", "B/s", 0.7),
     "from_device_rate": Figure("copy rate from the GPU", "B/s", 0.7),
     "nccl_bus_rate": Figure("NCCL bus bandwidth", "B/s", 0.7),
+    "network_bus_rate": Figure("bus bandwidth between hosts", "B/s", 0.7),  # of --distributed
     "tensor_rate": Figure("tensor-core rate", "op/s", 0.85),
     "fp8_rate": Figure("fp8 rate", "op/s", 0.85),
     "peak_power": Figure("peak power", " W", 0.85),

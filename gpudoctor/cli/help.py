@@ -21,7 +21,7 @@ EXAMPLES = {
     "fleet": ["fleet --hosts 'gpu[01-16]'", "fleet --slurm -- --level full", "fleet reports/"],
     "policy": ["policy", "policy --level full > policy.toml"],
     "history": ["history --history gpus.db", "history --clear 3"],
-    "hook": ["hook slurm", "hook slurm --gres-order minor --shared-gpus"],
+    "hook": ["hook slurm --dry-run", "hook slurm --shared-gpus", "hook kubernetes --taint"],
     "faults": ["faults", "faults ghost-memory", "faults 79"],
 }
 

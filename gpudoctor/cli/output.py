@@ -14,6 +14,7 @@ from gpudoctor.cli.options import bundle
 from gpudoctor.model.errors import UsageError
 from gpudoctor.report import formats
 from gpudoctor.system.files import check_writable, would_replace, write_file
+from gpudoctor.system.state import record_files
 from gpudoctor.text.terminal import escape_control
 
 if TYPE_CHECKING:
@@ -92,6 +93,8 @@ class Output:
 
     def spare_the_files_of(self, request: "Request") -> None:
         self.spare("the history", request.history)
+        for path in record_files(request.history):
+            self.spare("the record of failed tests", path)
         self.spare("the policy", request.policy.path if request.policy else None)
         self.spare("the interpreter", request.python)
 

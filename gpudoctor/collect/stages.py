@@ -45,6 +45,7 @@ def run_stages(
     evidence.abandoned = list(map(describe, started.abandoned))
     session = Session(pool, evidence, started.host)
     session.try_finish(started.host_probes["surroundings"], evidence.host)
+    evidence.host.node_agent = request.node_agent
     log = session.start_log()
     session.begin_holder_scan()
     node = NodeLook(session)

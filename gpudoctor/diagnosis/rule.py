@@ -31,7 +31,8 @@ class Claim:
     facts: Facts = field(default_factory=dict)  # those of the first line that it cites are added
     ranks: list[int] = field(default_factory=list)
     subject: str | None = None
-    is_beyond_testing: bool = False  # as in a Finding
+    is_beyond_testing: bool = False  # as in a Finding, like the next
+    standing: bool = False
     # For a claim about a running job: whether a fault of the machine has reached that job.
     was_hit_by: Callable[[Finding], bool] | None = None
 

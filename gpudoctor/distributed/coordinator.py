@@ -16,6 +16,7 @@ from gpudoctor.distributed.store import Store, StoreLost
 from gpudoctor.fleet.job import report_on_job
 from gpudoctor.fleet.node_report import host_name, parse_node
 from gpudoctor.model.distributed import (
+    LARGE_BYTES,
     REDUCED_BYTES,
     Backend,
     DistributedEvidence,
@@ -55,6 +56,7 @@ class Order:
     backend: Backend = "nccl"
     seconds: float = 0.0
     exit_code: int | None = None
+    large: int = 0  # bytes
 
 
 class Coordinator:
@@ -121,8 +123,8 @@ class Coordinator:
     def _obey(self, number: int, order: Order) -> None:
         rank = self._env.rank
         for group in (group for group in order.groups if rank in group):
-            name, size = f"group/{number}/{group[0]}", REDUCED_BYTES[order.backend]
-            result = self._store.run(order.backend, name, group, size, order.seconds)
+            name, sizes = f"group/{number}/{group[0]}", (REDUCED_BYTES[order.backend], order.large)
+            result = self._store.run(order.backend, name, group, sizes, order.seconds)
             self._store.await_runner(self._pool.now() + 0.7 * _TO_RECOVER * self._request.timeout)
             self._store.publish(f"result/{number}/{rank}", result)
 
@@ -174,6 +176,8 @@ class Coordinator:
     def _round(self, groups: list[list[int]], share: float) -> Round:
         number, timeout = len(self._job.rounds), self._request.timeout
         order = Order(groups, self._job.backend, share * timeout)
+        if number == 0 and self._request.deep:
+            order.large = LARGE_BYTES[order.backend]
         until = min(self._pool.deadline, self._pool.now() + (share + _TO_RECOVER) * timeout)
         self._store.publish(f"order/{number}", order)
         self._obey(number, order)

@@ -79,7 +79,7 @@ class Store:
             time.sleep(_POLL * max(1, self._env.ranks / 128))  # one store serves them all
 
     def run(
-        self, backend: str, name: str, members: list[int], size: int, seconds: float
+        self, backend: str, name: str, members: list[int], sizes: tuple[int, int], seconds: float
     ) -> RankResult:
         worker, until, env = self._runner.worker, self._pool.now() + seconds, self._env
         pending: PendingCall[Any] = self._runner
@@ -89,7 +89,7 @@ class Store:
         if pending.wait(until) and pending.state == "done":
             self._runner_connected = True
             pending = running = worker.start(
-                torch_collective.run, backend, name, members, env.rank, env.local_rank, size
+                torch_collective.run, backend, name, members, env.rank, env.local_rank, *sizes
             )
             running.wait(until)
             running.read_into(reduced)
@@ -117,7 +117,12 @@ def _finish(pending: PendingCall[T], into: T, until: float) -> T:
 def _result(rank: int, pending: PendingCall[Any], reduced: AllReduce) -> RankResult:
     if reduced.right is not None:
         return RankResult(
-            rank, "passed" if reduced.right else "wrong", "reducing", seconds=reduced.seconds
+            rank,
+            "passed" if reduced.right else "wrong",
+            "reducing",
+            seconds=reduced.seconds,
+            large_bytes=reduced.large_bytes,
+            large_seconds=reduced.large_seconds,
         )
     warnings = [f"NCCL WARN {one}" for one in first_warnings(pending.worker.output())]
     message = "\n".join([*warnings, pending.detail[:1000]]).strip()

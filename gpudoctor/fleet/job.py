@@ -57,6 +57,7 @@ def _nodes(
             findings=earlier.findings + new,
             reason=earlier.reason or check.node.reason,
             gpu_count=len(gpus[host]),
+            gpus=list({gpu.uuid: gpu for gpu in earlier.gpus + check.node.gpus}.values()),
         )
     return nodes
 
@@ -65,6 +66,7 @@ def _collective(job: DistributedEvidence) -> Collective | None:
     if not job.rounds:
         return None
     seconds, size = job.rounds[0].seconds(job.joined), REDUCED_BYTES[job.backend]
-    return Collective(
+    run = Collective(
         job.backend, len(job.ranks), len(job.joined), seconds is not None, seconds, size
     )
+    return replace(run, hosts=job.joined_hosts, bus_rate=job.bus_rate, large_bytes=job.large_bytes)

@@ -5,7 +5,7 @@ import re
 from typing import Any, get_args
 
 from gpudoctor.catalog.figures import FIGURES
-from gpudoctor.model.fleet import Node
+from gpudoctor.model.fleet import Node, NodeGpu
 from gpudoctor.model.report import (
     NO_ERROR,
     Action,
@@ -22,7 +22,7 @@ from gpudoctor.text.decoding import decode_text
 
 LARGEST_ANSWER = 8 << 20
 _MOST_FINDINGS, _MOST_LINES, _LONGEST_TEXT = 64, 8, 500
-_MOST_FACTS, _MOST_RANKS = 16, 4096
+_MOST_FACTS, _MOST_RANKS, _MOST_GPUS = 16, 4096, 64
 _OPENING = re.compile(r'\{\s*"')
 _MOST_TRIES = 32  # a banner may hold braces, or JSON of its own
 
@@ -71,6 +71,7 @@ def parse_node(document: dict[str, Any], host: str | None = None) -> Node:
         memory_rate=_slowest(document, gpus),
         figures=_worst_figures([*gpus, document]),
         untested=sum(map(_was_not_tested, gpus)) or _whole(document.get("untested")) or 0,
+        gpus=list(map(_gpu, gpus[:_MOST_GPUS])),
     )
     # A node's own verdict is accepted only if its findings show nothing worse.
     if node.verdict in NO_ERROR and (
@@ -85,12 +86,19 @@ def parse_node(document: dict[str, Any], host: str | None = None) -> Node:
     return node
 
 
+def _gpu(gpu: dict[str, Any]) -> NodeGpu:
+    figures = {name: float(f"{value:.5g}") for name, value in _worst_figures([gpu]).items()}
+    uuid, serial = _text(gpu.get("uuid")), _text(gpu.get("serial"))
+    verdict = _one_of(gpu.get("verdict"), Verdict, "unknown")
+    return NodeGpu(_whole(gpu.get("index")), uuid, serial, verdict, figures)
+
+
 def _finding(found: dict[str, Any]) -> Finding:
     gpus = [
         GpuRef(
             _whole(gpu.get("index")), *(_text(gpu.get(key)) for key in ("uuid", "pci", "mig_uuid"))
         )
-        for gpu in _objects(found.get("gpus"))[:64]
+        for gpu in _objects(found.get("gpus"))[:_MOST_GPUS]
     ]
     return Finding(
         key=_text(found.get("key")) or "",

@@ -1,1 +1,1 @@
-"""What earlier checks saw, kept in a file if the user asks for one."""
+"""What earlier checks saw, kept in files where the user or a hook asks for it."""

@@ -8,6 +8,7 @@ from gpudoctor.model.record import record
 
 Backend = Literal["nccl", "gloo"]
 REDUCED_BYTES = {"nccl": 16 << 20, "gloo": 1 << 20}
+LARGE_BYTES = {"nccl": 1 << 30, "gloo": 64 << 20}  # at the full level, for the bandwidth
 
 
 @record
@@ -27,6 +28,8 @@ class RankResult:
     step: str = ""
     message: str = ""
     seconds: float | None = None
+    large_bytes: int = 0
+    large_seconds: float | None = None
 
 
 @record
@@ -65,3 +68,21 @@ class DistributedEvidence:
     @property
     def joined(self) -> list[int]:
         return [rank for one in self.rounds[:1] for group in one.groups for rank in group]
+
+    @property
+    def large_bytes(self) -> int:
+        return min((self.rounds[0].result(rank).large_bytes for rank in self.joined), default=0)
+
+    @property
+    def bus_rate(self) -> float | None:
+        """As nccl-tests defines it, so that it does not depend on the number of ranks."""
+        count = len(self.joined)
+        if count < 2 or not self.large_bytes or self.rounds[0].seconds(self.joined) is None:
+            return None
+        slowest = max(self.rounds[0].result(rank).large_seconds or 0 for rank in self.joined)
+        return self.large_bytes / slowest * 2 * (count - 1) / count if slowest > 0 else None
+
+    @property
+    def joined_hosts(self) -> int:
+        hosts = self.hosts
+        return len({hosts.get(rank) for rank in self.joined})

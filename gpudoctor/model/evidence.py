@@ -15,6 +15,7 @@ from gpudoctor.model.record import record
 from gpudoctor.model.request import Request
 from gpudoctor.model.results import CudaFailure
 from gpudoctor.model.software import Media, Software
+from gpudoctor.model.standing import EarlierTests
 from gpudoctor.model.torch_build import TorchBuild
 from gpudoctor.model.watch import WatchEvidence
 
@@ -123,6 +124,7 @@ class Evidence:
     jobs: list[LiveJob] = field(default_factory=list)  # a check looks only at neglected ones
     claimants: list[Claimant] = field(default_factory=list)  # only under `jobs`
     history: Reading[History] = reading("history")
+    earlier_tests: EarlierTests | None = None  # None on a node that keeps no record of them
     # The GPU tests that its version had, so that a later one does not count as missing.
     known_tests: list[str] = field(default_factory=lambda: list(_FIRST_GPU_TESTS))
 

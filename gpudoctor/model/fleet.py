@@ -9,6 +9,17 @@ from gpudoctor.model.request import Request
 
 
 @record
+class NodeGpu:
+    """Its keys are those of a GPU in a node's own report."""
+
+    index: int | None
+    uuid: str | None
+    serial: str | None
+    verdict: Verdict
+    figures: dict[str, float]
+
+
+@record
 class Node:
     host: str
     verdict: Verdict
@@ -25,6 +36,7 @@ class Node:
     level: str | None = None
     untested: int = 0  # GPUs that were only looked at, or did not get all their tests
     figures: dict[str, float] = field(default_factory=dict)  # the worst of its GPUs', for each
+    gpus: list[NodeGpu] = field(default_factory=list)
 
 
 @record
@@ -51,6 +63,9 @@ class Collective:
     passed: bool
     seconds: float | None  # the slowest rank's best all-reduce
     bytes: int
+    hosts: int = 0
+    bus_rate: float | None = None  # at the full level, like the next
+    large_bytes: int = 0
 
 
 @record

@@ -165,6 +165,7 @@ class Host:
     root: bool = False
     container: str | None = None
     slurm_job: bool = False
+    node_agent: bool = False  # its container is meant to have every GPU
     wsl: bool = False
     tegra: bool = False
     initial_pid_namespace: bool = False
@@ -202,7 +203,19 @@ class Host:
     @property
     def confined(self) -> bool:
         """Whether the machine may have GPUs that are rightly hidden from this process."""
-        return self.container is not None or self.slurm_job
+        has_them_all = self.node_agent and not self.hidden_gpus
+        return (self.container is not None and not has_them_all) or self.slurm_job
+
+    @property
+    def hidden_gpus(self) -> int:
+        """How many of the driver's cards have no device node that this container may open."""
+        nodes = (got(self.nodes) or {}).items()
+        usable = sum(
+            path.removeprefix("/dev/nvidia").isdecimal() and not node.refusal
+            for path, node in nodes
+        )
+        cards = sum(card.driver == "nvidia" for card in got(self.pci) or [])
+        return max(0, cards - usable) if self.container else 0
 
     @property
     def owns_the_driver(self) -> bool:

@@ -43,6 +43,8 @@ class AllReduce:
     right: bool | None = None  # None until it has finished
     on_gpu: bool = False
     seconds: float | None = None
+    large_bytes: int = 0
+    large_seconds: float | None = None
 
 
 @record

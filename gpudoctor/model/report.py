@@ -68,9 +68,10 @@ class Finding:
     ranks: list[int] = field(default_factory=list)  # those at fault, not their victims
     subject: str | None = None  # what it is about, where that is no GPU
     of_the_job: bool = False  # its code, software or rank layout is at fault, and not the machine
-    # These two are not saved. Judging a report's evidence again gives them back.
+    # The next two are not saved. Judging a report's evidence again gives them back.
     from_the_kernel: bool = field(default=False, compare=False)  # it quotes the kernel's log
     is_beyond_testing: bool = field(default=False, compare=False)  # so nothing could confirm it
+    standing: bool = False  # an earlier test showed it, and has not passed since
 
     @property
     def is_error(self) -> bool:

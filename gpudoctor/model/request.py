@@ -58,6 +58,7 @@ class Request:
     local_ranks: int = 1
     caller: int | None = None  # set by `gate`: the PID of a process that goes on meanwhile
     caller_waits: bool = False  # its block has ended
+    node_agent: bool = False  # set by `hook kubernetes`, whose pod judges the whole node
     # The rest are set by `fix`.
     find_all_holders: bool = False
     finds_survivors: bool = False  # of a dead rank, which takes a look at every job

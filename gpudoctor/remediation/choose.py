@@ -19,7 +19,8 @@ def smallest_repairs(report: Report) -> Chosen:
         return {name: () for name, repair in REPAIRS.items() if repair.offered_for(report)}
     wanted = {}
     for name, repair in REPAIRS.items():
-        causes = list(filter(repair.cures, root_causes(report)))
+        # A fault that only stands from an earlier test may have gone, so it is not repaired.
+        causes = [one for one in root_causes(report) if repair.cures(one) and not one.standing]
         gpus = {gpu.index for cause in causes for gpu in cause.gpus if gpu.index is not None}
         if gpus if repair.takes_gpus else causes:
             wanted[name] = tuple(sorted(gpus)) if repair.takes_gpus else ()

@@ -1,6 +1,8 @@
 """The archive for a ticket."""
 
+import csv
 import io
+import re
 import subprocess
 import tarfile
 import time
@@ -8,6 +10,7 @@ from collections.abc import Callable
 
 from click import unstyle
 
+from gpudoctor.catalog.figures import FIGURES
 from gpudoctor.model.fleet import FleetReport
 from gpudoctor.model.report import Report
 from gpudoctor.report import formats, ticket
@@ -24,6 +27,7 @@ def pack(report: Report | FleetReport, is_live: bool, redact: Callable[[str], st
     files = {"report.json": formats.render(report, "json")}
     if isinstance(report, FleetReport):
         files["summary.txt"] = unstyle(formats.render(report, "table"))
+        files["gpus.csv"] = _gpus_table(report)
     else:
         files["summary.txt"] = ticket.summary(report)
         files["kernel.txt"] = ticket.kernel_lines(report)
@@ -41,6 +45,20 @@ def pack(report: Report | FleetReport, is_live: bool, redact: Callable[[str], st
             member.size, member.mtime = len(data), int(time.time())
             archive.addfile(member, io.BytesIO(data))
     return packed.getvalue()
+
+
+def _gpus_table(report: FleetReport) -> str:
+    """For a provider's spreadsheet, which would run a cell that began with =."""
+    gpus = [(node, gpu) for node in report.nodes for gpu in node.gpus]
+    names = [name for name in FIGURES if any(name in gpu.figures for _, gpu in gpus)]
+    table = csv.writer(text := io.StringIO())
+    table.writerow(["host", "index", "name", "uuid", "serial", "verdict", *names])
+    for node, gpu in gpus:
+        words = (node.gpu_name, gpu.uuid, gpu.serial)
+        plain = (re.sub(r"[^\w ,.-]|^[ -]", "_", one or "") for one in words)
+        figures = (gpu.figures.get(name) for name in names)
+        table.writerow([node.host, gpu.index, *plain, gpu.verdict, *figures])
+    return text.getvalue()
 
 
 def report_in(data: bytes) -> bytes:

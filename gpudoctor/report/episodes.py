@@ -1,15 +1,40 @@
-"""A history for people: a table of the GPUs, and then the episodes of each part."""
+"""A history as JSON, or for people: a table of the GPUs, and then the episodes of each part."""
 
+import json
 from collections import defaultdict
+from typing import NamedTuple
 
 from gpudoctor.diagnosis.history.episodes import repeats
+from gpudoctor.model.codec import encode
 from gpudoctor.model.history import Episode, KnownGpu
+from gpudoctor.model.standing import GpuRecord
 from gpudoctor.text.terminal import columns, paragraphs, wrap
 
 _SHORT_UUID = len("GPU-01234567")  # enough for --clear
+_OF_AN_EPISODE = ("part", "host", "date", "fault", "summary", "is_error", "cleared")
 
 
-def render_history(gpus: list[KnownGpu], episodes: list[Episode]) -> str:
+class Kept(NamedTuple):
+    gpus: list[KnownGpu]
+    episodes: list[Episode]
+    records: list[GpuRecord]
+
+
+def history_json(kept: Kept) -> str:
+    records, gpus = {one.uuid: one for one in kept.records}, []
+    for gpu in kept.gpus:
+        own = [one for one in kept.episodes if one.part == gpu.uuid]
+        counted = {
+            "episodes": sum(one.counts for one in own),
+            "repeat_offender": bool(repeats(own)),
+        }
+        gpus.append(encode(gpu) | counted | encode(records.get(gpu.uuid, GpuRecord(gpu.uuid))))
+    episodes = [{name: getattr(one, name) for name in _OF_AN_EPISODE} for one in kept.episodes]
+    return json.dumps({"schema_version": 1, "gpus": gpus, "episodes": episodes}, indent=2) + "\n"
+
+
+def render_history(kept: Kept) -> str:
+    gpus, episodes, records = kept
     several_hosts = len({gpu.host for gpu in gpus}) > 1
     names = {gpu.uuid: f"GPU {gpu.index} ({gpu.pci}, {gpu.uuid})" for gpu in gpus if gpu.pci}
     by_part = defaultdict(list)
@@ -19,6 +44,10 @@ def render_history(gpus: list[KnownGpu], episodes: list[Episode]) -> str:
         by_part[f"{name} on {one.host}" if several_hosts else name].append(one)
     blocks = [_table(gpus, episodes, several_hosts)] if gpus else []
     blocks += ([*wrap(part), *_lines(own)] for part, own in by_part.items())
+    for record in records:
+        for failed in record.failed:
+            name = names.get(record.uuid, record.uuid)
+            blocks.append(wrap(f"{name}: {failed.fault} stands from a test at {failed.time}."))
     return paragraphs(blocks or [["Nothing is kept yet."]])
 
 

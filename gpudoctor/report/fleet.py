@@ -6,7 +6,7 @@ from gpudoctor.model.fleet import FleetReport, SharedFinding
 from gpudoctor.model.report import NO_ERROR
 from gpudoctor.report.hosts import fold
 from gpudoctor.report.wording import job_fault_words
-from gpudoctor.text.units import count_text, size_text
+from gpudoctor.text.units import count_text, rate_text, size_text
 
 
 def _untested(report: FleetReport) -> list[str]:
@@ -66,4 +66,8 @@ def remarks(report: FleetReport) -> list[str]:
             f"{run.backend}: barrier and all-reduce {result} on {run.joined} "
             f"of {count_text(run.ranks, 'rank')}{timing}."
         )
+        if run.bus_rate:
+            where = f"between {run.hosts} hosts" if run.hosts > 1 else "on one host"
+            size = size_text(run.large_bytes)
+            lines.append(f"Bus bandwidth {where}: {rate_text(run.bus_rate)}, on {size}.")
     return lines + [f"Not checked: {gap.what} ({gap.why})." for gap in report.not_checked]

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from gpudoctor.model.history import KnownGpu
 from gpudoctor.model.readings import Unavailable, got
 from gpudoctor.model.report import GpuReport, Report
-from gpudoctor.report.episodes import render_history
+from gpudoctor.report.episodes import Kept, render_history
 from gpudoctor.report.wording import subject, title, verdict_words
 from gpudoctor.text.terminal import escape_control, paragraphs, wrap
 from gpudoctor.text.units import cuda_version_text, duration_text
@@ -71,4 +71,5 @@ def past(report: Report) -> str | None:
         for gpu in report.gpus
         if gpu.uuid
     ]
-    return render_history(gpus, history.episodes)
+    earlier = report.evidence.earlier_tests
+    return render_history(Kept(gpus, history.episodes, earlier.gpus if earlier else []))

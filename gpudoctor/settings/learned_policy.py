@@ -29,7 +29,7 @@ def as_policy(report: Report) -> str:
     lines = [
         escape_control(f"# Learned on {report.host} ({names}) at {report.time}."),
         "# Put it in /etc/gpudoctor/policy.toml on each node of this kind.",
-        *("", "[expect]  # fewer, or another version, is a confirmed error", *_expect(context)),
+        *("", "[expect]  # fewer is a confirmed error", *_expect(context)),
         *("", "[floors]  # held against --level full and stress", *_floors(context)),
         *("", '[severity]  # "error", "warning" or "ignore", by fault id'),
         '# pcie-degraded = "error"',
@@ -38,14 +38,13 @@ def as_policy(report: Report) -> str:
 
 
 def _expect(context: Context) -> list[str]:
-    count, branch = gpus_on_the_node(context), context.driver.branch
+    """The driver is left out, or an upgrade would drain each node that it reaches."""
+    count = gpus_on_the_node(context)
     links = [up for gpu in context.gpus if (up := links_up(gpu)) is not None]
     unsure = f"# gpus = {len(context.driver.uuids)}  # a job or a container may not see them all"
     lines = [unsure if count is None else f"gpus = {count}"]
     if min(links, default=0):
         lines.append(f"nvlinks = {min(links)}  # up, on each GPU")
-    if branch:
-        lines.append(f'driver = "{branch}.*"')
     return [*lines, *_rdma(context)]
 
 
@@ -69,4 +68,6 @@ def _floors(context: Context) -> list[str]:
             scale = {"B/s": 9, "op/s": 12}.get(figure.unit, 0)
             floor = f"{figure.margin * measured / 10**scale:.2f}" + (f"e{scale}" if scale else "")
             lines.append(f"{name} = {floor}  # {figure.margin:.0%} of {figure.text(measured)}")
+    if any(line.startswith("nccl_bus_rate") for line in lines):
+        lines.append("network_bus_rate = 0  # between hosts; `check --distributed` measures it")
     return lines or ["# `gpudoctor policy --level full` measures them, on idle GPUs."]

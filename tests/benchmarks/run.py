@@ -6,6 +6,7 @@ import sys
 
 from tabulate import tabulate
 
+from tests.benchmarks.agent import agent, rounds
 from tests.benchmarks.deadline import deadline
 from tests.benchmarks.deep import bare, full, nccl
 from tests.benchmarks.frameworks import frameworks
@@ -24,10 +25,21 @@ BENCHMARKS = {
     benchmark.__name__: benchmark
     for benchmark in (
         *(quick, scaling, deadline, repair, nccl, full, bare, frameworks, launch, gate, sharing),
-        *(logs, jobs, ranks, watch, week, merging, hosts, node, year),
+        *(logs, jobs, ranks, watch, week, merging, hosts, node, year, agent, rounds),
     )
 }
-NEED_NO_GPU = {"scaling", "deadline", "logs", "ranks", "week", "merging", "hosts", "node", "year"}
+NEED_NO_GPU = {
+    "scaling",
+    "deadline",
+    "logs",
+    "ranks",
+    "week",
+    "merging",
+    "hosts",
+    "node",
+    "year",
+    "rounds",
+}
 
 
 def main():

@@ -31,7 +31,7 @@ static const char *const replaced[] = {
     "/etc/os-release", "/etc/default/grub", "/etc/pki/akmods", "/usr/src/akmods", "/var/cache/akmods", "/var/lib/dkms",
     "/var/lib/shim-signed", "/var/lib/dpkg/info", "/var/lib/pacman", "/usr/share/licenses", "/run/nvidia",
     "/etc/cdi", "/var/run/cdi", "/etc/docker", "/etc/container", "/usr/share/containers", "/run/docker", "/run/containerd",
-    "/usr/lib64/libnvidia", "/etc/glvnd", "/usr/share/glvnd", "/etc/vulkan", "/usr/share/vulkan", NULL};
+    "/var/lib/gpudoctor", "/var/lib/kubelet", "/var/log/pods", "/usr/lib64/libnvidia", "/etc/glvnd", "/usr/share/glvnd", "/etc/vulkan", "/usr/share/vulkan", NULL};
 /* Hidden, so that a test of `fix` can only ever find the fakes on its PATH. */
 static const char *const tools[] = {"rmmod", "modprobe", "modinfo", "systemctl", "nvidia-smi", "sudo", "rm",
     "mknod", "mkdir", "chown", "dd", "kill", "find", "update-initramfs", "dracut", "mkinitcpio",
@@ -132,6 +132,10 @@ int open64(const char *path, int flags, ...) __attribute__((alias("open")));
 
 int rename(const char *old, const char *new) { char *from = strdupa(redirect(old)); return REAL(rename)(from, redirect(new)); }
 
+int mkdir(const char *path, mode_t mode) { return REAL(mkdir)(redirect(path), mode); }
+int chmod(const char *path, mode_t mode) { return REAL(chmod)(redirect(path), mode); }
+int unlink(const char *path) { return REAL(unlink)(redirect(path)); }
+
 FILE *fopen64(const char *path, const char *mode) { return REAL(fopen64)(redirect(path), mode); }
 
 static int status_of(const char *path, struct stat *status, int flags)
@@ -149,6 +153,7 @@ static int status_of(const char *path, struct stat *status, int flags)
 }
 
 int stat(const char *path, struct stat *status) { return status_of(path, status, 0); }
+int lstat(const char *path, struct stat *status) { return status_of(path, status, AT_SYMLINK_NOFOLLOW); }
 int stat64(const char *path, struct stat64 *status) { return status_of(path, (void *)status, 0); }
 int lstat64(const char *path, struct stat64 *status) { return status_of(path, (void *)status, AT_SYMLINK_NOFOLLOW); }
 /* Interpreters built against glibc before 2.33 call these instead. */

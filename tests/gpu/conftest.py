@@ -1,13 +1,15 @@
 """Tests for a real, idle GPU. They stage only faults that leave the card and its driver alone."""
 
+import os
 import subprocess
 from pathlib import Path
 
 import pytest
 
-from tests.support.driving import Driver, clean_environment, wait_until
+from tests.support.driving import NO_STATE, Driver, clean_environment, wait_until
 
 HERE = Path(__file__).parent
+os.environ["GPUDOCTOR_STATE"] = NO_STATE  # for the checks that run in this process
 
 
 @pytest.fixture(scope="session")

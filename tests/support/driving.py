@@ -12,6 +12,7 @@ ROOT = Path(__file__).parents[2]
 COMMAND = [os.environ.get("TESTED_PYTHON", sys.executable), "-m", "gpudoctor"]
 RANKS = [sys.executable, "-S", str(ROOT / "tests/support/ranks.py")]
 OLD_KERNEL = [sys.executable, "-S", str(ROOT / "tests/support/old_kernel.py")]
+NO_STATE = "/dev/null/none"  # a fault that a test has planted must never stand on a real node
 MIB, GIB = 1 << 20, 1 << 30
 
 
@@ -139,7 +140,8 @@ def clean_environment():
     ours = (
         "GPUDOCTOR_",
         "SLURM_",
-        "KUBERNETES_",
+        "KUBE",
+        "NODE_NAME",
         "NCCL_",
         "CUDA_VISIBLE",
         "CUDA_DEVICE",
@@ -150,7 +152,7 @@ def clean_environment():
     )
     kept = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
     paths = [str(ROOT), *filter(None, [kept.get("PYTHONPATH")])]
-    return kept | {"PYTHONPATH": os.pathsep.join(paths)}
+    return kept | {"PYTHONPATH": os.pathsep.join(paths), "GPUDOCTOR_STATE": NO_STATE}
 
 
 def is_running(pid):

@@ -27,6 +27,7 @@ class Machine(Driver):
                 "LD_LIBRARY_PATH": str(folder / "lib"),
                 "PATH": str(folder / "bin"),
                 "CUDA_HOME": str(folder),
+                "GPUDOCTOR_STATE": "",
             }
         )
         for library in ("libcuda.so.1", "libnvidia-ml.so.1"):
@@ -43,6 +44,7 @@ class Machine(Driver):
         self.write("/sys/module/nvidia/version", "580.95.05\n")
         self.write("/proc/driver/nvidia/params", "PreserveVideoMemoryAllocations: 0\n")
         (self.root / "run").mkdir()
+        (self.root / "var/lib").mkdir(parents=True)
         self.boot()
         self.link("/proc/self/ns/pid", "pid:[4026531836]")
         self.log("NVRM: loading NVIDIA UNIX Open Kernel Module", age=30 * 86400)

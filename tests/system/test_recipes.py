@@ -107,16 +107,20 @@ def test_a_mounted_file_is_written_in_place(tool, tmp_path, require):
     assert (tmp_path / "outside").read_text().startswith("healthy")
 
 
-def test_what_the_dockerfile_copies_is_enough_to_build_from(tmp_path):
-    for line in (EXAMPLES / "Dockerfile").read_text().splitlines():
-        if line.startswith("COPY"):
-            *sources, target = line.split()[1:]
-            (folder := tmp_path / target.lstrip("/")).mkdir(exist_ok=True)
-            for source in (ROOT / name for name in sources):
-                if source.is_dir():
-                    shutil.copytree(source, folder, dirs_exist_ok=True)
-                else:
-                    shutil.copy(source, folder)
+def test_what_the_dockerfiles_copy_is_enough_to_build_from(tmp_path):
+    ours, charts = (
+        [line for line in file.read_text().splitlines() if line.startswith("COPY")]
+        for file in (EXAMPLES / "Dockerfile", ROOT / "docs/chart/Dockerfile")
+    )
+    assert ours == charts
+    for line in ours:
+        *sources, target = line.split()[1:]
+        (folder := tmp_path / target.lstrip("/")).mkdir(exist_ok=True)
+        for source in (ROOT / name for name in sources):
+            if source.is_dir():
+                shutil.copytree(source, folder, dirs_exist_ok=True)
+            else:
+                shutil.copy(source, folder)
     pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", tmp_path / "site"]
     subprocess.run([*pip, tmp_path / "src"], check=True)
     assert (tmp_path / "site/gpudoctor/probes/cuda/kernels/memory.ptx").exists()
@@ -150,3 +154,42 @@ def test_the_timer_feeds_a_real_node_exporter(tool, outcomes, machine, tmp_path,
             server.kill()
     assert b"node_textfile_scrape_error 0" in page
     assert b'gpudoctor_verdict{verdict="unhealthy"} 1' in page
+
+
+def series(metric, values):
+    return {
+        "series": metric.replace("}", ',job="gpus",instance="n1"}').replace("{,", "{"),
+        "values": values,
+    }
+
+
+ALERTS = {
+    "GpuUnhealthy": ('gpudoctor_verdict{verdict="unhealthy"}', "0 1 0x200", "1x200"),
+    "GpuStateUnknown": ('gpudoctor_verdict{verdict="unknown"}', "0x80 1x9 0x100", "1x200"),
+    "GpuDegraded": ('gpudoctor_verdict{verdict="degraded"}', "0x60 1x100", "1x200"),
+    "GpuFaultyButInService": ("gpudoctor_node_over_cap{}", "0x88 1x100", "1x200"),
+    "GpuCheckStopped": ("gpudoctor_last_run_timestamp_seconds{}", "0+60x200", "0+60x30 1800x170"),
+}
+
+
+def test_each_alert_fires_for_its_fault_and_not_for_a_blip(tool, tmp_path):
+    def case(alert, metric, values, fires, up="1x200"):
+        firing = f'count(ALERTS{{alertname="{alert}",alertstate="firing"}})'
+        samples = [{"labels": "{}", "value": 1}] * fires
+        return {
+            "interval": "1m",
+            "input_series": [series(metric, values), series("up{}", up)],
+            "promql_expr_test": [{"expr": firing, "eval_time": "90m", "exp_samples": samples}],
+        }
+
+    cases = [
+        case(alert, metric, values, fires)
+        for alert, (metric, *both) in ALERTS.items()
+        for fires, values in enumerate(both)
+    ]
+    stopped = ("GpuCheckStopped", ALERTS["GpuCheckStopped"][0], "0+60x30 stale")
+    cases += [case(*stopped, fires=1, up="1x30 0x170"), case(*stopped, fires=0, up="1x30 stale")]
+    rules = EXAMPLES / "alerts.yml"
+    assert {rule["alert"] for rule in load(rules.name)["groups"][0]["rules"]} == set(ALERTS)
+    (tmp_path / "cases").write_text(yaml.dump({"rule_files": [str(rules)], "tests": cases}))
+    tool("promtool", "test", "rules", tmp_path / "cases")

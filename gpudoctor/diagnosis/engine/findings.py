@@ -6,6 +6,7 @@ from typing import NamedTuple
 from gpudoctor.diagnosis.citation import citations, quotes_a_file, quotes_the_kernel
 from gpudoctor.diagnosis.context import Context
 from gpudoctor.diagnosis.engine.message_claims import guesses, place, with_messages
+from gpudoctor.diagnosis.engine.standing_claims import standing_claims
 from gpudoctor.diagnosis.messages import facts_in, ranks_in
 from gpudoctor.diagnosis.rule import Claim, Rule
 from gpudoctor.diagnosis.subjects import RULES
@@ -36,9 +37,10 @@ def _is_a_guess_at(fault: str, finding: Finding) -> bool:
 
 def _apply(rule: Rule, context: Context) -> list[_Merged]:
     alike = defaultdict(list)
-    for claim in with_messages(context, rule, list(rule.judge(context))):
+    fresh = with_messages(context, rule, list(rule.judge(context)))
+    for claim in [*fresh, *standing_claims(context, rule, fresh)]:
         severity, action = claim.severity or rule.severity, claim.action or rule.action
-        alike[claim.summary, severity, action, claim.subject].append(claim)
+        alike[claim.summary, severity, action, claim.subject, claim.standing].append(claim)
     found = [_merge(context, rule, claims) for claims in alike.values()]
     for one in found:
         _set_the_sites_severity(context, one.finding)
@@ -78,6 +80,7 @@ def _merge(context: Context, rule: Rule, claims: list[Claim]) -> _Merged:
         facts=common_facts([facts_in(claim.seen) | claim.facts for claim in claims]),
         ranks=sorted({rank for claim in claims for rank in claim.ranks or ranks_in(claim.seen)}),
         subject=surest.subject,
+        standing=surest.standing,
         from_the_kernel=quotes_the_kernel(seen),
         is_beyond_testing=all(claim.is_beyond_testing for claim in claims),
     )

@@ -12,6 +12,8 @@ def _gaps(context: Context) -> Gaps:
         yield Gap("history", history.why)
     elif (known := got(history)) and known.not_saved:
         yield Gap("adding this check to the history", known.not_saved)
+    if earlier := context.evidence.earlier_tests:
+        yield from (Gap("the record of failed tests", why) for why in earlier.problems)
 
 
 HISTORY = Subject("The history", [repeats], gaps=_gaps)

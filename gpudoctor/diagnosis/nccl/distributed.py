@@ -12,7 +12,7 @@ from gpudoctor.diagnosis.rule import Claim, Claims
 from gpudoctor.model.distributed import DistributedEvidence, Round
 from gpudoctor.model.report import THE_JOB, Action, NotChecked
 from gpudoctor.model.request import Request
-from gpudoctor.text.units import list_text, plural
+from gpudoctor.text.units import list_text, plural, rate_text, size_text
 
 _LAUNCH = "Look at the launcher's log there, and at whether it can reach MASTER_ADDR."
 # The likeliest to be the cause first.
@@ -40,6 +40,37 @@ def job_claims(context: Context, fault: str) -> Claims:
     for trouble in _troubles(job):
         if trouble.fault == fault:
             yield from _claims(job, trouble)
+    if fault == "underperforming":
+        yield from _under_the_floor(job, context.request)
+
+
+def _floor(job: DistributedEvidence, request: Request) -> tuple[str, float]:
+    """Its key in the policy and its value, or 0. The network has NCCL's unless it has its own."""
+    applies = request.deep and job.joined_hosts > 1
+    floors = request.policy.floors if request.policy and applies else {}
+    name = "network_bus_rate" if "network_bus_rate" in floors else "nccl_bus_rate"
+    return name, floors.get(name, 0)
+
+
+def _under_the_floor(job: DistributedEvidence, request: Request) -> Claims:
+    (name, floor), rate = _floor(job, request), job.bus_rate
+    if rate is None or rate >= floor or request.nccl is False:
+        return
+    claim = Claim(
+        f"The bus bandwidth between hosts is {rate_text(rate)}, under the policy's floor of "
+        f"{rate_text(floor)}.",
+        action="fix-setup",
+        seen=[f"An all-reduce of {size_text(job.large_bytes)} on {len(job.joined)} ranks."],
+        advice="See whether NCCL uses the fast network, with GPUDirect, on every host:",
+        commands=["export NCCL_DEBUG=INFO"],
+        severity="error",
+        facts={"figure": "network_bus_rate", "measured": rate, "baseline": floor},
+        subject=THE_JOB,
+    )
+    if name == "nccl_bus_rate":
+        claim.confidence = "likely"
+        claim.seen.append("That is nccl_bus_rate. Set network_bus_rate if the network is slower.")
+    yield claim
 
 
 def _claims(job: DistributedEvidence, trouble: _Trouble) -> Claims:
@@ -146,3 +177,5 @@ def job_gaps(job: DistributedEvidence, request: Request) -> Iterator[NotChecked]
     elif job.backend == "gloo":
         why = "--no-nccl" if request.nccl is False else "torch was built without it"
         yield NotChecked("NCCL", why, essential=bool(request.nccl))
+    if _floor(job, request)[1] and (job.bus_rate is None or request.nccl is False):
+        yield NotChecked("the policy's floor for the bus bandwidth", "NCCL did not measure it")

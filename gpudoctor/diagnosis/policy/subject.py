@@ -24,7 +24,8 @@ def _gaps(context: Context) -> Gaps:
             why = "MIG turns them off" if gpu.partitioned else "they could not be read"
             yield Gap("the policy's NVLinks", why, target=Target(gpu, gpu))
     for target in context.targets:
-        left = [name for name in policy.floors if name not in comparable(context, target)]
+        known = {*comparable(context, target), "network_bus_rate"}  # --distributed judges that
+        left = [name for name in policy.floors if name not in known]
         if left and request.deep:
             yield Gap(f"the policy's floor for {list_text(left)}", "not measured", target=target)
         elif left:

@@ -4,9 +4,9 @@ import subprocess
 from contextlib import suppress
 from typing import NamedTuple
 
-from gpudoctor.hooks.slurm.drain import Memory, Settings
+from gpudoctor.hooks.service.notebook import Notebook
 from gpudoctor.hooks.slurm.gres import devices
-from gpudoctor.hooks.slurm.scontrol import read_node
+from gpudoctor.hooks.slurm.scontrol import Settings, read_node
 from gpudoctor.model.evidence import Evidence
 from gpudoctor.model.gpu import Gpu
 from gpudoctor.model.readings import got
@@ -53,7 +53,7 @@ def absent_device(allocation: Allocation, look: Report) -> str | None:
 
 
 def job_devices(
-    allocation: Allocation, evidence: Evidence, settings: Settings, memory: Memory
+    allocation: Allocation, evidence: Evidence, settings: Settings, notebook: Notebook
 ) -> JobDevices:
     named = [uuid for uuid in allocation.uuids if uuid in _uuids_here(evidence)]
     gpus, numbers = evidence.gpus, allocation.numbers
@@ -65,7 +65,7 @@ def job_devices(
         return JobDevices([str(gpu.uuid) for gpu in gpus])
     if evidence.host.slurm_job or max(numbers) >= len(gpus):
         return JobDevices(named, _UNMATCHED)
-    if _configured_gpus(settings, memory) != len(gpus):
+    if _configured_gpus(settings, notebook) != len(gpus):
         return JobDevices(named, "the node's Gres is not known to count every GPU here")
     if chosen := _numbered(numbers, gpus, settings.gres_order):
         return JobDevices([*named, *sorted(chosen)])
@@ -87,9 +87,9 @@ def _uuids_here(evidence: Evidence) -> set[str | None]:
     return {device.uuid for gpu in evidence.gpus for device in (gpu, *gpu.mig)}
 
 
-def _configured_gpus(settings: Settings, memory: Memory) -> int | None:
+def _configured_gpus(settings: Settings, notebook: Notebook) -> int | None:
     """Slurm's count of the node's GPUs, as the health check noted it or as Slurm says now."""
-    with memory.edit() as notes:
+    with notebook.edit() as notes:
         if "configured_gpus" not in notes:
             with suppress(OSError, RuntimeError, subprocess.TimeoutExpired):
                 notes["configured_gpus"] = read_node(settings, _TO_ASK_SLURM).gpus

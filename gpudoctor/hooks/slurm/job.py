@@ -2,6 +2,7 @@
 
 import os
 import re
+import subprocess
 import time
 from collections.abc import Iterator
 from dataclasses import replace
@@ -9,17 +10,13 @@ from dataclasses import replace
 from gpudoctor.checker import run_check
 from gpudoctor.diagnosis.context import ref
 from gpudoctor.diagnosis.occupancy.usage import usage_of
+from gpudoctor.hooks.service.decision import Decision, without_lines_before
+from gpudoctor.hooks.service.keeper import Keeper
+from gpudoctor.hooks.service.notebook import Notebook, say
+from gpudoctor.hooks.service.reasons import Reason, drains, is_another_vendors, plain, reason_for
 from gpudoctor.hooks.slurm.allocation import absent_device, allocation_of, job_devices
-from gpudoctor.hooks.slurm.drain import (
-    BY_HAND,
-    MARK,
-    Memory,
-    Settings,
-    drains,
-    is_another_vendors,
-    reason,
-    say,
-)
+from gpudoctor.hooks.slurm.scheduler import Slurm
+from gpudoctor.hooks.slurm.scontrol import Settings, read_node
 from gpudoctor.model.report import Finding, Report
 from gpudoctor.model.request import Request
 from gpudoctor.report.untested import notice
@@ -28,45 +25,41 @@ from gpudoctor.system.procfs import read_guarded, read_text
 _SECONDS = 8.0  # with a second's grace, inside MessageTimeout's 10
 _TO_CONFIRM = 30.0  # for an epilog after a hang or a ghost. No job waits to start behind it.
 _LONG_CALL = 4.0
+_TO_ASK_SLURM = 2.0
 
 
 def job_hook(
-    settings: Settings, request: Request, memory: Memory, visible: str, is_epilog: bool
+    settings: Settings, request: Request, notebook: Notebook, visible: str, is_epilog: bool
 ) -> int:
     if not (given := os.environ.get("SLURM_JOB_GPUS")):
         return 0
     job = f"job {os.environ.get('SLURM_JOB_ID', '?')}"
-    with memory.edit() as notes:
+    with notebook.edit() as notes:
         seconds = _TO_CONFIRM if is_epilog and given in notes.get("hangs", {}) else _SECONDS
     began = time.monotonic()
     until, glance = began + seconds, replace(request, timeout=0.6 * seconds, outwaits_keepers=False)
-    look = report = memory.without_old_lines(run_check(glance))
+    look = report = _check(glance, notebook)
     if is_another_vendors(look):
         return 0
     if is_epilog and any(found.id == "ghost-memory" for found in look.findings):
         until = began + _TO_CONFIRM  # the job's workers may still leave by themselves
     allocation = allocation_of(given, visible)
-    uuids, doubt_whose = job_devices(allocation, look.evidence, settings, memory)
+    uuids, doubt_whose = job_devices(allocation, look.evidence, settings, notebook)
     if uuids:
         test = replace(request, gpus=uuids, timeout=max(1.0, until - time.monotonic()))
         test.level = "passive" if settings.shared_gpus else "quick"
-        report = memory.without_old_lines(run_check(test))
+        report = _check(test, notebook)
     if is_epilog:
         for line in _leftovers(report, bool(uuids) and not settings.shared_gpus):
             say(f"after {job}: {line}")
-    hang = _repeated_hang(report, given, memory)
+    hang = _repeated_hang(report, given, notebook)
     if found := next(filter(drains, _findings(look, report)), hang):
-        why = reason(found, look)
-        say(f"{job}: {why}. {' '.join([found.summary, *found.seen])}")
+        fault = Decision("take-out", reason_for(found), " ".join([found.summary, *found.seen]))
     elif absent := absent_device(allocation, look):
-        with memory.edit() as notes:
-            is_misconfigured = notes.get("gres_is_wrong")
-        why = (
-            f"scheduler-misconfigured {MARK}"
-            if is_misconfigured
-            else f"gpu-missing {MARK}{BY_HAND}"
-        )
-        say(f"{job}: {why}. It was given GPU {absent}, which is not there.")
+        with notebook.edit() as notes:
+            name = "scheduler-misconfigured" if notes.get("gres_is_wrong") else "gpu-missing"
+        detail = plain(f"A job was given GPU {absent}, which is not there")
+        fault = Decision("take-out", Reason(name, detail=detail))
     else:
         if doubt := _doubt(report):
             say(f"{job}: could not tell, so the node stays in service: {doubt}")
@@ -75,8 +68,31 @@ def job_hook(
         elif left_out := notice(report):
             say(f"{job}: {left_out}")
         return 0
-    with memory.edit() as notes:
-        notes["reason"] = why
+    return _fail(job, fault, settings, notebook)
+
+
+def _check(request: Request, notebook: Notebook) -> Report:
+    """Whoever put the node back has seen the kernel's lines from before that."""
+    report = run_check(request)
+    with notebook.notes() as notes:
+        moment = notes.seen_until if notes.held_at is None else notes.held_at
+    return without_lines_before(report, moment if notes.boot == report.evidence.host.boot else None)
+
+
+def _fail(job: str, fault: Decision, settings: Settings, notebook: Notebook) -> int:
+    """Slurm drains a node whose prolog fails, so past the cap it must not fail."""
+    keeper = Keeper(Slurm(settings, notebook, _TO_ASK_SLURM), notebook, settings.dry_run)
+    try:
+        if not read_node(settings, _TO_ASK_SLURM).reason:
+            fault = keeper.take_out(fault)
+    except (OSError, RuntimeError, subprocess.TimeoutExpired) as error:
+        say(f"{job}: the cap could not be checked: {error}")
+    if settings.dry_run or fault.step == "over-cap":
+        say(f"{job}: {keeper.line(fault)}")
+        return 0
+    say(f"{job}: {fault.reason}. {fault.why}".strip())
+    with notebook.edit() as notes:
+        notes["reason"] = str(fault.reason)
     return 1
 
 
@@ -93,11 +109,11 @@ def _doubt(report: Report) -> str | None:
     return next(errors, None) or next(gaps, None)
 
 
-def _repeated_hang(report: Report, given: str, memory: Memory) -> Finding | None:
+def _repeated_hang(report: Report, given: str, notebook: Notebook) -> Finding | None:
     """A hang in the same call as last time. One hook has too little time to confirm a hang."""
     hangs = (found for found in report.findings if found.id == "driver-hung" and found.is_error)
     hang = next((one for one in hangs if float(one.facts.get("seconds", 0)) >= _LONG_CALL), None)
-    with memory.edit() as notes:
+    with notebook.edit() as notes:
         earlier = notes.setdefault("hangs", {}).pop(given, None)
         if hang and hang.facts["call"] != earlier:
             notes["hangs"][given], hang = hang.facts["call"], None

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 _store: Any = None
 _TIMED = 3
+_LONGEST = 1.0  # seconds that one all-reduce of the large buffer should take at most
 
 
 def prepare(interpreter: Interpreter) -> None:
@@ -62,7 +63,9 @@ def run(
     rank: int,
     local_rank: int,
     size: int,
+    large: int = 0,
 ) -> None:
+    """With `large`, a second buffer of up to that size measures the bandwidth."""
     import torch
     import torch.distributed as distributed
 
@@ -76,9 +79,33 @@ def run(
     distributed.init_process_group(backend, store=store, rank=members.index(rank), world_size=count)
     calling("waiting at the barrier")
     distributed.barrier(device_ids=[device.index] if backend == "nccl" else None)
+    result.seconds, right = _reduce(size, device, members, rank)
+    if large:
+        calling("agreeing on a size")
+        # On a slow network, or beside other work, the buffer must be smaller.
+        most = min(large, int(size * _LONGEST / result.seconds))
+        if backend == "nccl":
+            most = min(most, torch.cuda.mem_get_info(device)[0] // 8)
+        agreed = torch.tensor([max(most, size) // size], device=device)
+        distributed.all_reduce(agreed, op=distributed.ReduceOp.MIN)
+        result.large_bytes = int(agreed.item()) * size
+        result.large_seconds, also_right = _reduce(result.large_bytes, device, members, rank)
+        right &= also_right
+    result.right = right
+    calling("leaving")
+    distributed.destroy_process_group()
+
+
+def _reduce(size: int, device: Any, members: list[int], rank: int) -> tuple[float, bool]:
+    """The best time, and whether every sum was right."""
+    import torch
+    import torch.distributed as distributed
+
+    calling("reducing")
     # Each element and each rank's share differ, so a lost or misplaced part changes the sum.
     pattern = torch.arange(size // 4, dtype=torch.int32, device=device) % 1021
-    expected, times, right = pattern * count + sum(member % 997 for member in members), [], True
+    expected = pattern * len(members) + sum(member % 997 for member in members)
+    times, right = [], True
     for _ in range(1 + _TIMED):
         calling("reducing")
         values = pattern + rank % 997
@@ -88,6 +115,4 @@ def run(
         values[:1].cpu()
         times.append(time.perf_counter() - began)
         right &= torch.equal(values, expected)
-    result.seconds, result.right = min(times[1:]), right
-    calling("leaving")
-    distributed.destroy_process_group()
+    return min(times[1:]), right

@@ -3,7 +3,9 @@
 from collections.abc import Iterable
 from typing import get_args
 
+from gpudoctor.catalog.figures import FIGURES
 from gpudoctor.diagnosis.engine.verdict import names_a_process
+from gpudoctor.diagnosis.history.standing import records_after
 from gpudoctor.model.fleet import FleetReport
 from gpudoctor.model.report import Finding, Report, Verdict
 from gpudoctor.report.wording import devices
@@ -25,6 +27,11 @@ _HELP = {
     "gpu_verdict": "1 for the verdict that this GPU or MIG instance was given.",
     "gpu_check_passed": "1 if the check passed, and 0 if it failed. Absent if it did neither.",
     "gpu_verified_bytes": "Memory that was written and read back correctly.",
+    "gpu_last_passed_timestamp_seconds": "When the GPU last passed a test.",
+    "gpu_bytes_per_second": "A bandwidth, as a test last measured it.",
+    "gpu_operations_per_second": "A rate of the tensor cores, as a test last measured it.",
+    "node_taken_out": "1 while the hook keeps the node out of service.",
+    "node_over_cap": "1 while only the cap keeps the hook from taking the node out of service.",
     "gpu_peak_bytes": "The most memory that was in use while it was watched.",
     "node_check_passed": "As gpu_check_passed, for the node's own checks.",
     "part_findings": "Findings about a part that is no GPU. They are among the findings too.",
@@ -67,11 +74,29 @@ class Metrics:
             if finding.subject and not names_a_process(finding):
                 self.add("part_findings", 1, id=finding.id, **weight, subject=finding.subject)
 
+    def tests(self, report: Report) -> None:
+        """A passive check has these from the node's record."""
+        earlier, numbers = (
+            report.evidence.earlier_tests,
+            {gpu.uuid: gpu.index for gpu in report.gpus},
+        )
+        for record in earlier.gpus if earlier else records_after(report, [], []):
+            labels = {"gpu": numbers.get(record.uuid, ""), "uuid": record.uuid}
+            if (passed := epoch_seconds(record.passed_at)) is not None:
+                self.add("gpu_last_passed_timestamp_seconds", passed, **labels)
+            for name, speed in record.speeds.items():
+                unit = "operations" if name in FIGURES and FIGURES[name].unit == "op/s" else "bytes"
+                self.add(f"gpu_{unit}_per_second", speed, **labels, figure=name)
+
     def text(self) -> str:
         return generate_latest(self._registry).decode()
 
 
 def render(report: Report) -> str:
+    return metrics_of(report).text()
+
+
+def metrics_of(report: Report) -> Metrics:
     metrics = Metrics()
     metrics.last_run(report.time)
     metrics.add("run_duration_seconds", report.evidence.seconds)
@@ -95,12 +120,12 @@ def render(report: Report) -> str:
     for use in uses:
         if use.peak_bytes is not None:
             metrics.add("gpu_peak_bytes", use.peak_bytes, gpu=use.index, uuid=use.uuid or "")
+    metrics.tests(report)
     metrics.findings(report.findings)
-    return metrics.text()
+    return metrics
 
 
 def render_fleet(report: FleetReport) -> str:
-
     metrics = Metrics()
     metrics.last_run(report.time)
     metrics.verdict("fleet_verdict", report.verdict)

@@ -9,6 +9,7 @@ from tests.support.node import Node as Server
 
 slow = pytest.mark.slow
 SXID = "nvidia-nvswitch0: SXid (PCI:0000:05:00.0): 20034, Fatal, Link 30 LTSSM Fault Up"
+SHORT = "gpu-missing - Gres counts 2, and the node has 1 device (gpudoctor)"
 
 
 class Node:
@@ -20,6 +21,7 @@ class Node:
             "scontrol",
             f"""case "$1 $3" in
             show*) /bin/cat {self._file}.gres {self._file} ;;
+            create*|delete*) ;;
             *UNDRAIN) echo State=IDLE >{self._file} ;;
             *) printf 'State=IDLE+DRAIN\\n   %s [root@now]\\n' "$4" >{self._file} ;;
             esac""",
@@ -33,13 +35,16 @@ class Node:
     def resume(self):
         self._file.write_text("State=IDLE\n")
 
+    def drain(self, reason):
+        self._file.write_text(f"State=IDLE+DRAIN\n   Reason={reason} [root@now]\n")
+
     def job_hook(self, gpus, moment="prolog", *options):
         variables = {"SLURM_SCRIPT_CONTEXT": f"{moment}_slurmd", "SLURM_JOB_GPUS": gpus}
         return self.machine.run("hook", "slurm", *options, env=self.machine.env | variables)
 
-    def health_check(self):
+    def health_check(self, *options):
         """The reason for which the node is drained afterwards."""
-        run = self.machine.run("hook", "slurm")
+        self.run = run = self.machine.run("hook", "slurm", *options)
         assert run.code == 0, run.err
         return self._file.read_text().partition("Reason=")[2].partition(" [")[0]
 
@@ -64,7 +69,7 @@ def test_the_same_hang_is_said_aloud_once_and_drains_the_second_time(node, machi
         "could not tell" in first.err
         and "could not tell" in (machine.folder / "syslog").read_text()
     )
-    assert "driver-hung GPU 0 (gpudoctor): test, then resume" in second.err
+    assert "driver-hung GPU 0 (gpudoctor)" in second.err
 
 
 @slow
@@ -94,11 +99,9 @@ def test_what_no_test_of_the_jobs_gpu_shows(node, machine, arrange, gpus, fault)
 
 
 @slow
-def test_a_line_in_the_log_drains_once_and_is_left_to_a_person(node, machine):
+def test_a_line_in_the_log_drains_once_if_a_person_resumes_the_node(node, machine):
     machine.log(SXID, age=20)
-    assert (
-        node.health_check() == node.health_check() == "nvlink-error (gpudoctor): test, then resume"
-    )
+    assert node.health_check() == node.health_check() == "nvlink-error (gpudoctor)"
     node.resume()
     assert (node.job_hook("0").code, node.health_check()) == (0, "")
 
@@ -113,7 +116,7 @@ def test_a_fault_that_is_merely_out_of_sight_lifts_no_drain(node, machine, gres)
     assert node.health_check() == reason
     machine.set(0, ecc=1)
     machine.gpus(1)
-    assert node.health_check() == ("gpu-missing (gpudoctor)" if gres == "gpu:2" else reason)
+    assert node.health_check() == (SHORT if gres == "gpu:2" else reason)
     machine.gpus(2)
     assert node.health_check() == ""
 
@@ -199,6 +202,49 @@ def test_a_confirmed_fault_drains_and_its_cure_resumes(node, machine):
     assert node.job_hook("1").code == 1
     assert node.health_check() == "ecc-uncorrectable GPU 1 (gpudoctor)"
     machine.set(1, ecc_uncorrected=0)
+    assert (node.health_check(), loaded(machine)) == ("", {0, 1})
+
+
+def test_past_the_cap_nothing_drains_the_node(node, machine):
+    machine.set(1, ecc_uncorrected=1)
+    run = node.job_hook("1", "prolog", "--max-nodes", 0)
+    assert run.code == 0 and "STAYS IN SERVICE: ecc-uncorrectable GPU 1" in run.err
+    assert node.health_check("--max-nodes", 0) == "" and "STAYS IN SERVICE" in node.run.err
+
+
+@slow
+def test_after_a_lost_gpu_and_a_reboot_only_a_passed_test_resumes_it(node, machine):
+    machine.xid(79, index=1)
+    machine.set(1, lost=1)
+    assert node.health_check().startswith("gpu-fell-off-bus GPU 1")
+    machine.reboot()
+    machine.set(1, lost=0, corrupt_offset=4096)
+    assert node.health_check() == "memory-corruption GPU 1 (gpudoctor)"
+    machine.set(1, corrupt_offset=-1)
+    assert node.health_check() == "" and "It passed the quick test" in node.run.err
+
+
+@slow
+def test_a_drain_of_the_released_hook_is_lifted_and_one_that_a_person_added_to_is_not(node):
+    node.drain("memory-corruption GPU 1 (gpudoctor): test, then resume")
+    assert node.health_check() == ""
+    node.drain(reason := "memory-corruption GPU 1 (gpudoctor) ticket 4711")
+    assert node.health_check() == reason
+
+
+@slow
+def test_the_reason_says_what_differs_from_the_policy(node, machine):
+    machine.write("/etc/gpudoctor/policy.toml", '[expect]\ndriver = "570.*"')
+    differs = "The driver is 580.95.05, but the policy expects 570.*"
+    assert node.health_check() == f"policy-mismatch - {differs} (gpudoctor)"
+
+
+@slow
+def test_with_no_history_named_it_still_knows_a_repeat_offender(node, machine):
+    for hours in (12, 8, 4):
+        machine.xid(62, age=hours * 3600)
+    assert node.health_check() == "repeat-offender GPU 0 (gpudoctor)"
+    assert machine.run("history", "--clear", 0).code == 0
     assert node.health_check() == ""
 
 
@@ -281,7 +327,7 @@ def test_notes_that_cannot_be_kept_switch_nothing_off(node, machine):
 def test_a_gres_that_counts_more_than_is_there(node, machine, gres, cards, fault):
     machine.gpus(cards)
     node.configure(gres)
-    assert node.health_check() == f"{fault} (gpudoctor)"
+    assert node.health_check().startswith(f"{fault} - Gres ")
     assert f"{fault}: Gres " in (machine.folder / "syslog").read_text()
     assert fault in node.job_hook("7").err
     node.configure(f"gpu:h100:{cards}")
@@ -295,16 +341,16 @@ def test_a_mig_instance_that_is_gone_is_no_lost_gpu(node, machine):
     node.configure(f"gpu:h100:1,gpu:nvidia_h100_{profile}:2(S:0)")
     assert node.health_check() == ""
     machine.mig(0, slots=[0])
-    assert node.health_check() == "scheduler-misconfigured (gpudoctor)"
+    assert node.health_check().startswith("scheduler-misconfigured - Gres has 2 of MIG")
 
 
 @slow
 def test_a_lost_card_keeps_its_name_after_a_reboot(node, machine):
     assert node.health_check() == ""
     machine.gpus(1)
-    assert node.health_check() == "gpu-missing (gpudoctor)"
+    assert node.health_check() == SHORT
     next(machine.root.glob("run/gpudoctor-hook*")).unlink()
-    assert node.health_check() == "gpu-missing (gpudoctor)"
+    assert node.health_check() == SHORT
 
 
 @slow

@@ -1,5 +1,6 @@
 """`--report bundle:` and `--redact`."""
 
+import csv
 import json
 import os
 import re
@@ -114,6 +115,20 @@ def test_fleet_opens_a_nodes_bundle_and_its_own(machine, ticket):
         cut.write_bytes(ticket.read_bytes()[:size])
         run = machine.run("fleet", cut)
         assert run.code == 3 and "no whole report" in run.out
+
+
+@slow
+def test_a_fleets_bundle_has_each_gpus_serial_and_speeds(machine):
+    machine.gpus(2)
+    own, first, second = (machine.folder / name for name in ("a.json", "b.tar.gz", "c.tar.gz"))
+    gpus = machine.check("--level", "full", f"--report=json:{own}").report["gpus"]
+    machine.run("fleet", own, f"--report=bundle:{first}")
+    machine.run("fleet", first, f"--report=bundle:{second}", "--redact")
+    with tarfile.open(second) as archive:
+        rows = archive.extractfile("gpudoctor-ticket/gpus.csv").read().decode().splitlines()
+    for row, gpu in zip(csv.DictReader(rows), gpus, strict=True):
+        assert (row["serial"], row["uuid"]) == (gpu["serial"], gpu["uuid"])
+        assert float(row["tensor_rate"]) == pytest.approx(gpu["figures"]["tensor_rate"], 1e-4)
 
 
 @slow

@@ -12,7 +12,7 @@ from tests.support.driving import ROOT, clean_environment, wait_until
 from tests.support.machine import Machine
 
 PROGRAMS = ("unshare", "nsenter", "ip", "munged", "slurmctld", "slurmd", "srun", "sshd", "ssh")
-FAKE_VARIABLES = ("FAKE_MACHINE", "LD_PRELOAD", "LD_LIBRARY_PATH", "PYTHONPATH")
+FAKE_VARIABLES = ("FAKE_MACHINE", "LD_PRELOAD", "LD_LIBRARY_PATH", "PYTHONPATH", "GPUDOCTOR_STATE")
 
 
 class Bed:

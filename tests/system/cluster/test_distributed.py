@@ -67,6 +67,14 @@ def test_a_rank_that_never_arrives_is_named_with_its_host(bed, check):
     assert len(codes) == 2 and set(codes) <= {"1", "143"} and "1" in codes
 
 
+def test_the_full_level_holds_the_bandwidth_between_hosts_to_the_floor(bed, check):
+    (policy := bed.folder / "policy.toml").write_text("[floors]\nnetwork_bus_rate = 1e12")
+    report, codes = torchrun(bed, f"{check} --level full --timeout 200 --policy {policy}", (1, 1))
+    run, (found,) = report["collective"], report["findings"]
+    assert run["hosts"] == 2 and run["large_bytes"] > run["bytes"] and "1" in codes
+    assert (found["id"], found["facts"]["measured"]) == ("underperforming", run["bus_rate"])
+
+
 def test_a_slow_rank_is_found_by_pairing(bed, check):
     (site := bed.folder / "site").mkdir()
     (site / "sitecustomize.py").write_text(SLOW_RANK)

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from tests.integration.hooks.test_slurm import SXID
+from tests.integration.hooks.test_slurm import SHORT, SXID
 from tests.support.driving import wait_until
 
 
@@ -55,8 +55,11 @@ def node(slurm):
     yield slurm
     for setting in (slurm.machine.folder / "settings").glob("[01].*"):
         setting.unlink()
+    slurm.bed.run("pkill", "-f", "gpudoctor hook slur[m]$", check=False)  # a test may still hang
     slurm.machine.gpus(2)
     slurm.machine.write("/dev/kmsg")
+    slurm.machine.remove("/var/lib/gpudoctor/history.db")
+    slurm.machine.boot()  # or the hook would hold each return against the node
     slurm.bed.run("scancel", "-u", "root")
     slurm.bed.run("scontrol", "update", "NodeName=n1", "State=RESUME", check=False)
     slurm.await_state("idle", "none")
@@ -78,14 +81,35 @@ def test_no_load_where_slurms_numbers_could_mean_another_gpu(node):
     assert node.loaded() == set()
 
 
-def test_a_failed_test_drains_the_node_until_a_person_resumes_it(node):
+def test_a_failed_test_stands_until_the_hooks_own_test_passes(node):
     node.machine.set(1, corrupt_offset=4096)
     node.run_job("--gres=gpu:1")
     proof = node.submit("--gres=gpu:2")
-    reason = "memory-corruption GPU 1 (gpudoctor): test, then resume"
+    node.await_state("drained", reason := "memory-corruption GPU 1 (gpudoctor)")
+    assert node.machine.check("--level", "passive").finding("memory-corruption")["standing"]
+    node.machine.reboot()
+    node.bed.run("scontrol", "update", "NodeName=n1", "State=RESUME")
     node.await_state("drained", reason)
+    assert not proof.exists()
+    node.machine.set(1, corrupt_offset=-1)
+    node.await_state("idle", "none")
+    assert node.machine.check("--level", "passive").verdict == "healthy"
+
+
+def test_the_test_before_a_resume_waits_for_the_last_gpu_job(node):
+    ended = node.bed.folder / "ended"
+    wait = f"until [ -e {ended} ]; do sleep 0.1; done"
+    node.bed.run("sbatch", "-o", "/dev/null", "--gres=gpu:1", "--wrap", wait)
+    wait_until(lambda: node.bed.run("pgrep", "-f", "slurm_scrip[t]", check=False), 60)
+    node.machine.set(1, ecc_uncorrected=2)
+    node.await_state("draining", reason := "ecc-uncorrectable GPU 1 (gpudoctor)")
+    node.loaded()
+    node.machine.set(1, ecc_uncorrected=0)
     node.let_health_checks_run()
-    assert node.state == ("drained", reason) and not proof.exists()
+    assert (node.state, node.loaded()) == (("draining", reason), set())
+    ended.touch()
+    node.await_state("idle", "none")
+    assert node.loaded() == {0, 1}
 
 
 def test_a_faulty_node_is_drained_and_a_repaired_one_resumes(node):
@@ -127,7 +151,7 @@ def test_an_administrators_drain_is_neither_overwritten_nor_lifted(node):
 def test_a_context_that_hangs_drains_the_node_after_one_job(node):
     node.machine.set(0, hang_cuDevicePrimaryCtxRetain=1)
     wait_until(node.submit("--gres=gpu:1").exists, 60)
-    node.await_state("drained", "driver-hung GPU 0 (gpudoctor): test, then resume")
+    node.await_state("drained", "driver-hung GPU 0 (gpudoctor)")
 
 
 def test_a_slow_healthy_node_is_not_drained(node):
@@ -147,16 +171,15 @@ def test_dead_links_drain_it_until_they_are_up(node):
 
 
 def test_a_fatal_sxid_drains_it(node):
-    node.machine.remove("/run/gpudoctor-hook.n1.json")  # the line is older than earlier drains
-    node.machine.log(SXID, age=20)
-    node.await_state("drained", "nvlink-error (gpudoctor): test, then resume")
+    node.machine.log(SXID, age=0)
+    node.await_state("drained", "nvlink-error (gpudoctor)")
 
 
 def test_a_gpu_that_is_gone_lifts_no_drain_and_starts_no_job(node):
     node.machine.set(1, ecc_uncorrected=2)
     node.await_state("drained", "ecc-uncorrectable GPU 1 (gpudoctor)")
     node.machine.gpus(1)
-    node.await_state("drained", "gpu-missing (gpudoctor)")
+    node.await_state("drained", SHORT)
     proof = node.submit("--gres=gpu:2")
     node.bed.run("scontrol", "update", "NodeName=n1", "State=RESUME")
     wait_until(lambda: node.state[1].startswith("gpu-missing"), 60)

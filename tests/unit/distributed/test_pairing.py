@@ -13,7 +13,7 @@ from gpudoctor.model.codec import encode
 from gpudoctor.model.distributed import DistributedEvidence, JobRank, RankResult, Round
 from gpudoctor.model.evidence import Evidence
 from gpudoctor.model.fleet import JobRecord, Node, RankCheck
-from gpudoctor.model.request import Request
+from gpudoctor.model.request import Policy, Request
 
 HUNG, SLOWER = RankResult(0, "hung", "joining"), RankResult(0, "passed", seconds=0.1)
 
@@ -130,3 +130,27 @@ def test_the_first_host_of_a_slurm_list():
         "a",
         "r1n03",
     ]
+
+
+@pytest.mark.parametrize(
+    ("floors", "nccl", "confidences"),
+    [
+        ({}, None, []),
+        ({"network_bus_rate": 149e9, "nccl_bus_rate": 400e9}, None, []),
+        ({"network_bus_rate": 151e9}, None, ["confirmed"]),
+        ({"nccl_bus_rate": 400e9}, None, ["likely"]),
+        ({"network_bus_rate": 151e9}, False, []),
+    ],
+)
+def test_the_bus_bandwidth_is_the_slowest_ranks_and_is_held_to_the_floor(floors, nccl, confidences):
+    hosts = layout(2, 2)
+    times = [0.005, 0.005, 0.01, 0.005]
+    results = [RankResult(n, "passed", "", "", 0.001, 10**9, one) for n, one in enumerate(times)]
+    ranks = [JobRank(rank, host, arrived=True) for rank, host in hosts.items()]
+    job = DistributedEvidence(ranks, rounds=[Round([list(hosts)], results)])
+    request = Request("full", nccl=nccl, policy=Policy(floors=floors))
+    report = report_on_job(JobRecord(Evidence(request, "", "n0", job=job), []))
+    assert (report.collective.bus_rate, report.collective.hosts) == (pytest.approx(150e9), 2)
+    assert [found.confidence for found in report.findings] == confidences
+    assert report.exit_code(request) == len(confidences)
+    assert bool(report.not_checked) == (nccl is False)

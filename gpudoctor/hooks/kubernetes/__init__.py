@@ -1,0 +1,1 @@
+"""The agent that a DaemonSet runs on each node."""
