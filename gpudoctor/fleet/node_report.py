@@ -117,6 +117,7 @@ def _finding(found: dict[str, Any]) -> Finding:
         ranks=_ranks(found),
         subject=_text(found.get("subject")),
         of_the_job=found.get("of_the_job") is True,
+        standing=found.get("standing") is True,
     )
 
 

@@ -25,13 +25,12 @@ class Agent:
         return self.api.requests.count("GET")
 
     def after(self, rounds):
-        """Its processor time with its workers', resident memory and open files."""
-        wait_until(lambda: self.rounds > rounds, 3600)
-        return (
-            sum(self.process.cpu_times()[:4]),
-            self.process.memory_info().rss,
-            self.process.num_fds(),
-        )
+        """Its processor time with its workers', and its least memory and open files in ten rounds."""
+        samples = []
+        for number in range(rounds - 9, rounds + 1):
+            wait_until(lambda number=number: self.rounds > number, 3600)
+            samples.append((self.process.memory_info().rss, self.process.num_fds()))
+        return sum(self.process.cpu_times()[:4]), *map(min, zip(*samples, strict=True))
 
     def peak_until(self, rounds):
         """Of it and its workers together, with shared pages counted once."""
@@ -62,11 +61,11 @@ def running(make_driver):
 
 def agent(options):
     with running(lambda _: Driver(clean_environment())) as it:
-        (before, _, _), (after, resident, _) = it.after(3), it.after(23)
+        (before, _, _), (after, resident, _) = it.after(10), it.after(30)
         share = 100 * (after - before) / 20 / _INTERVAL
         yield Figure("the agent's share of a core", share, "%", at_most=1)
         yield Figure("... memory between looks", resident / 1e6, "MB", at_most=100)
-        yield Figure("... peak, with its workers", it.peak_until(33) / 1e6, "MB", at_most=100)
+        yield Figure("... peak, with its workers", it.peak_until(40) / 1e6, "MB", at_most=100)
 
 
 def rounds(options):
@@ -83,5 +82,5 @@ def rounds(options):
         yield Figure("the agent on 8 fake GPUs: share of a core", share, "%", at_most=1)
         growth = (later_resident - resident) / 1e6
         yield Figure("... growth over 1,000 rounds", growth, "MB", at_most=2)
-        yield Figure("... more open files", later_files - files, "", at_most=5)
+        yield Figure("... more open files", later_files - files, "", at_most=1)
         yield Figure("... writes in five minutes", 5 * (it.api.writes - 1) / minutes, "", at_most=1)

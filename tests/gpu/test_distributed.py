@@ -36,7 +36,7 @@ def test_two_ranks_pass_over_nccl(gpu):
 
 def test_the_full_level_measures_the_bus_bandwidth_on_a_large_buffer(gpu):
     report, _ = two_agents(gpu, True, "--level", "full")
-    print(run := report["collective"])
+    print(run := report["collective"], report["findings"])
     assert run["passed"] and run["large_bytes"] > run["bytes"] and run["bus_rate"] > 1e8
 
 

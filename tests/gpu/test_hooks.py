@@ -14,8 +14,8 @@ def test_a_failed_test_taints_the_node_until_the_agents_own_has_passed(gpu, sabo
     sound = dict(gpu.env)
 
     def round_of_the_agent():
-        options = ("--node", "n1", "--once", "--taint", "--kubelet", kubelet.folder)
-        run = gpu.run("hook", "kubernetes", *options, env=sound)
+        options = ("--node", "n1", "--once", "--taint", "--max-nodes", 1)
+        run = gpu.run("hook", "kubernetes", *options, "--kubelet", kubelet.folder, env=sound)
         print(f"{run.seconds:.2f} s: {run.err}")
         return api.condition["status"], api.taints
 

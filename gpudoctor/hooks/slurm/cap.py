@@ -3,6 +3,7 @@
 import random
 import time
 from contextlib import suppress
+from subprocess import TimeoutExpired
 
 from gpudoctor.hooks.service.decision import cap
 from gpudoctor.hooks.service.keeper import Refusal, over_the_cap
@@ -38,7 +39,9 @@ def drain_within_the_cap(
                 drain(settings, reason, seconds)
                 return None
             try:
-                scontrol(settings, "create", _LOCK, f"Nodes={settings.node}", *_TERMS)
+                scontrol(
+                    settings, "create", _LOCK, f"Nodes={settings.node}", *_TERMS, seconds=seconds
+                )
                 has_the_lock = True
             except RuntimeError as error:
                 # Where reservations cannot be made, a bad node must be drained all the same.
@@ -48,5 +51,5 @@ def drain_within_the_cap(
                 time.sleep(0 if counts_alone else random.uniform(0.05, 0.5))
     finally:
         if has_the_lock:
-            with suppress(RuntimeError):
-                scontrol(settings, "delete", _LOCK)
+            with suppress(RuntimeError, TimeoutExpired):
+                scontrol(settings, "delete", _LOCK, seconds=seconds)

@@ -25,7 +25,7 @@ from gpudoctor.system.procfs import read_guarded, read_text
 _SECONDS = 8.0  # with a second's grace, inside MessageTimeout's 10
 _TO_CONFIRM = 30.0  # for an epilog after a hang or a ghost. No job waits to start behind it.
 _LONG_CALL = 4.0
-_TO_ASK_SLURM = 2.0
+_TO_ASK_SLURM = 3.0
 
 
 def job_hook(
@@ -85,7 +85,10 @@ def _fail(job: str, fault: Decision, settings: Settings, notebook: Notebook) -> 
     try:
         if not read_node(settings, _TO_ASK_SLURM).reason:
             fault = keeper.take_out(fault)
-    except (OSError, RuntimeError, subprocess.TimeoutExpired) as error:
+    except subprocess.TimeoutExpired:  # as when every node asks at once
+        why = f"Slurm was too slow to check the cap, so the health check will. {fault.why}"
+        fault = Decision("over-cap", fault.reason, why)
+    except (OSError, RuntimeError) as error:
         say(f"{job}: the cap could not be checked: {error}")
     if settings.dry_run or fault.step == "over-cap":
         say(f"{job}: {keeper.line(fault)}")

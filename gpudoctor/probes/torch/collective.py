@@ -79,19 +79,19 @@ def run(
     distributed.init_process_group(backend, store=store, rank=members.index(rank), world_size=count)
     calling("waiting at the barrier")
     distributed.barrier(device_ids=[device.index] if backend == "nccl" else None)
-    result.seconds, right = _reduce(size, device, members, rank)
+    seconds, right = _reduce(size, device, members, rank)
     if large:
         calling("agreeing on a size")
         # On a slow network, or beside other work, the buffer must be smaller.
-        most = min(large, int(size * _LONGEST / result.seconds))
+        most = min(large, int(size * _LONGEST / seconds))
         if backend == "nccl":
             most = min(most, torch.cuda.mem_get_info(device)[0] // 8)
         agreed = torch.tensor([max(most, size) // size], device=device)
         distributed.all_reduce(agreed, op=distributed.ReduceOp.MIN)
-        result.large_bytes = int(agreed.item()) * size
-        result.large_seconds, also_right = _reduce(result.large_bytes, device, members, rank)
+        result.large_bytes = large = int(agreed.item()) * size
+        result.large_seconds, also_right = _reduce(large, device, members, rank)
         right &= also_right
-    result.right = right
+    result.seconds, result.right = seconds, right
     calling("leaving")
     distributed.destroy_process_group()
 

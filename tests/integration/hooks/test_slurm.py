@@ -366,3 +366,14 @@ def test_a_gres_with_the_wrong_mig_profile_is_named_and_drains_nothing(node, mac
     node.configure("gpu:h100:1,gpu:9g.9gb:2")
     assert node.health_check() == ""
     assert "scheduler-misconfigured: Gres has 2 of" in (machine.folder / "syslog").read_text()
+
+
+@slow
+@pytest.mark.parametrize(("script", "code"), [("exec /bin/sleep 20", 0), ("exit 1", 1)])
+def test_a_prolog_that_cannot_check_the_cap_fails_unless_slurm_is_swamped(
+    node, machine, script, code
+):
+    machine.set(1, ecc_uncorrected=1)
+    machine.program("scontrol", script)
+    run = node.job_hook("0,1")
+    assert run.code == code and "ecc-uncorrectable GPU 1" in run.err
