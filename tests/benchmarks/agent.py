@@ -25,7 +25,7 @@ class Agent:
         return self.api.requests.count("GET")
 
     def after(self, rounds):
-        """Its processor time with its workers', and its least memory and open files in ten rounds."""
+        """Processor time, with its workers'; and the least memory and files in ten rounds."""
         samples = []
         for number in range(rounds - 9, rounds + 1):
             wait_until(lambda number=number: self.rounds > number, 3600)

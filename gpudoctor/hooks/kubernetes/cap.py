@@ -23,7 +23,7 @@ from gpudoctor.hooks.kubernetes.cluster import (
     taint_of,
 )
 from gpudoctor.hooks.service.decision import cap
-from gpudoctor.hooks.service.keeper import Refusal, over_the_cap
+from gpudoctor.hooks.service.keeper import Answer, over_the_cap
 
 _SLOT, _HOLDER = "gpudoctor-slot-{}", "gpudoctor/node-uid"
 _CENSUS, _COUNT = "gpudoctor-census", "gpudoctor/gpu-nodes"
@@ -31,14 +31,16 @@ _TO_TAINT = 300  # seconds after which a slot whose node has no taint is free ag
 _TO_COUNT, _NODES_AT_ONCE = 20, 100
 
 
-def take_a_slot(own: OwnNode, max_nodes: int | None, dry_run: bool) -> Refusal | None:
+def take_a_slot(own: OwnNode, max_nodes: int | None, dry_run: bool) -> Answer:
     limit = max_nodes
     while True:
         slots = list(own.client.list(Lease, labels={_HOLDER: None}))
         if any(_metadata(slot).labels == {_HOLDER: own.uid} for slot in slots):
-            return None
+            return Answer()
+        if dry_run and max_nodes is None and len(slots) < cap(0):
+            return Answer()  # a dry run cannot share its count, so it spares itself one
         limit = cap(_gpu_nodes(own.client, dry_run)) if limit is None else limit
-        taken = {_metadata(slot).name for slot in slots}
+        wait, taken = (limit / 10) ** 2, {_metadata(slot).name for slot in slots}
         # Slots from a time of a higher cap count too, so only so many names are on offer.
         names = [name for name in map(_SLOT.format, range(limit)) if name not in taken]
         free = names[: max(0, limit - len(slots))]
@@ -46,13 +48,13 @@ def take_a_slot(own: OwnNode, max_nodes: int | None, dry_run: bool) -> Refusal |
             if free and not dry_run:
                 own.client.create(_slot(own, random.choice(free)))
             if free or (len(slots) == limit > 0 and _take_over(own, random.choice(slots), dry_run)):
-                return None
+                return Answer(wait=wait if dry_run else 0)
         except ApiError as error:
             if not is_a(error, HTTPStatus.CONFLICT):
                 raise
             if len(free) > 1:  # another node was quicker
                 continue
-        return over_the_cap(limit, wait=(limit / 10) ** 2)
+        return over_the_cap(limit, wait)
 
 
 def free_the_slot(own: OwnNode) -> None:

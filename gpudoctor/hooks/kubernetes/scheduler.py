@@ -13,7 +13,7 @@ from gpudoctor.hooks.kubernetes import kubelet
 from gpudoctor.hooks.kubernetes.cap import free_the_slot, take_a_slot
 from gpudoctor.hooks.kubernetes.cluster import OwnNode, condition_of, is_said_to_have_gpus, taint_of
 from gpudoctor.hooks.service.decision import Place, gpus_present
-from gpudoctor.hooks.service.keeper import Refusal, Words
+from gpudoctor.hooks.service.keeper import Answer, Words
 from gpudoctor.hooks.service.reasons import Reason, is_another_vendors
 from gpudoctor.model.readings import got
 from gpudoctor.model.report import Report
@@ -88,16 +88,16 @@ class Kubernetes:
             return None
         return Reason("gpu-missing", detail=f"The node had {most_gpus} GPUs, and has {present}")
 
-    def take_out(self, reason: Reason, dry_run: bool) -> Refusal | None:
+    def take_out(self, reason: Reason, dry_run: bool) -> Answer:
         if not self.acts:
-            return None
+            return Answer()
         try:
-            refusal = take_a_slot(self._own, self._settings.max_nodes, dry_run)
-            if not (refusal or dry_run):
+            answer = take_a_slot(self._own, self._settings.max_nodes, dry_run)
+            if not (answer.refusal or dry_run):
                 self._own.set_taint(reason.fault)
         except ApiError as error:  # the condition must be written all the same
-            return Refusal(f"The taint could not be set: {error}.")
-        return refusal
+            return Answer(f"The taint could not be set: {error}.")
+        return answer
 
     def reword(self, reason: Reason) -> None:
         if (taint := taint_of(self._own.node)) and taint.value != reason.fault:

@@ -57,7 +57,7 @@ class Notes:
     rest: int = 0  # rounds until the next test
     last_failure: str = ""
     refusal: str = ""
-    refused_until: float = 0.0
+    ask_again_at: float = 0.0
     said: str = ""
 
 

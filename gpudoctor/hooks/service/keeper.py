@@ -25,13 +25,15 @@ from gpudoctor.system.state import NODE_HISTORY, STATE_FOLDER
 _SHORTEST_TEST = 5.0  # seconds
 
 
-class Refusal(NamedTuple):
-    why: str
+class Answer(NamedTuple):
+    """To whether the node may leave service."""
+
+    refusal: str = ""
     wait: float = 0.0  # seconds. If each node of a large cluster asked each round, it would suffer.
 
 
-def over_the_cap(limit: int, wait: float) -> Refusal:
-    return Refusal(f"The cap of {limit} is reached; --max-nodes changes it.", wait)
+def over_the_cap(limit: int, wait: float) -> Answer:
+    return Answer(f"The cap of {limit} is reached; --max-nodes changes it.", wait)
 
 
 class Words(NamedTuple):
@@ -52,7 +54,7 @@ class Scheduler(Protocol):
 
     def objection(self, look: Report, most_gpus: int) -> Reason | None: ...
 
-    def take_out(self, reason: Reason, dry_run: bool) -> Refusal | None:
+    def take_out(self, reason: Reason, dry_run: bool) -> Answer:
         """It keeps to the cap, however many nodes ask at once."""
 
     def reword(self, reason: Reason) -> None: ...
@@ -101,16 +103,15 @@ class Keeper:
     def take_out(self, decision: Decision) -> Decision:
         assert decision.reason
         with self._notebook.notes() as notes:
-            refusal = Refusal(notes.refusal) if time.monotonic() < notes.refused_until else None
-        if refusal is None:
-            refusal = self._scheduler.take_out(decision.reason, self._dry_run)
+            is_too_soon = time.monotonic() < notes.ask_again_at
+        if not (is_too_soon and (notes.refusal or self._dry_run)):
+            answer = self._scheduler.take_out(decision.reason, self._dry_run)
             with self._notebook.notes() as notes:
-                notes.refusal, wait = refusal or ("", 0.0)
-                notes.refused_until = time.monotonic() + wait
-                if not (refusal or self._dry_run) and self._scheduler.acts:
+                notes.refusal, notes.ask_again_at = answer.refusal, time.monotonic() + answer.wait
+                if self._scheduler.acts and not (answer.refusal or self._dry_run):
                     notes.held_at = time.monotonic()
-        if refusal:
-            return Decision("over-cap", decision.reason, f"{refusal.why} {decision.why}".strip())
+        if notes.refusal:
+            return Decision("over-cap", decision.reason, f"{notes.refusal} {decision.why}".strip())
         return decision
 
     def _carry_out(self, decision: Decision, place: Place) -> Decision:

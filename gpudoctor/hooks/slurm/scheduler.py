@@ -1,7 +1,7 @@
 """Slurm, as the decision sees it."""
 
 from gpudoctor.hooks.service.decision import Place
-from gpudoctor.hooks.service.keeper import Refusal, Words
+from gpudoctor.hooks.service.keeper import Answer, Words
 from gpudoctor.hooks.service.notebook import Notebook, say
 from gpudoctor.hooks.service.reasons import Reason, plain
 from gpudoctor.hooks.slurm.cap import drain, drain_within_the_cap
@@ -19,7 +19,7 @@ class Slurm:
 
     def __init__(self, settings: Settings, notebook: Notebook, patience: float) -> None:
         self._settings, self._notebook, self._patience = settings, notebook, patience
-        self._node = SlurmNode(settings.node, False, "", {}, False)
+        self._node = SlurmNode(settings.node, "", "", {}, False)
 
     def place(self, look: Report) -> Place:
         node = read_node(self._settings, self._patience)
@@ -39,6 +39,7 @@ class Slurm:
             is_out=node.drained and held is not None,
             is_anothers=not has_gpus or (held is None and bool(node.reason)),
             in_use="a job has one" if node.has_a_gpu_job else "",
+            unseen="Slurm is about to reboot it." if "REBOOT" in node.state and held else "",
             longest_load=_LONGEST_LOAD,
         )
 
@@ -61,14 +62,16 @@ class Slurm:
             notes["gres_said"], notes["gres_is_wrong"] = differs, short and not is_lost
         return Reason(fault, detail=plain(differs)) if short and differs else None
 
-    def take_out(self, reason: Reason, dry_run: bool) -> Refusal | None:
+    def take_out(self, reason: Reason, dry_run: bool) -> Answer:
         return drain_within_the_cap(self._settings, reason, dry_run, self._patience)
 
     def reword(self, reason: Reason) -> None:
         drain(self._settings, reason, self._patience)
 
     def put_back(self) -> None:
-        scontrol(self._settings, "update", f"NodeName={self._settings.node}", "State=UNDRAIN")
+        # Slurm also sets a node down when the reboot that cured it was not its own.
+        state = "RESUME" if "DOWN" in self._node.state.replace("*", "").split("+") else "UNDRAIN"
+        scontrol(self._settings, "update", f"NodeName={self._settings.node}", f"State={state}")
 
     def bystanders(self, look: Report, reason: Reason) -> str:
         return ""  # the epilog names them

@@ -24,10 +24,14 @@ class Settings(NamedTuple):
 
 class SlurmNode(NamedTuple):
     name: str
-    drained: bool
+    state: str
     reason: str
     gres: dict[str, int]  # the count of each type of GPU, with a MIG instance as one
     has_a_gpu_job: bool
+
+    @property
+    def drained(self) -> bool:
+        return "DRAIN" in self.state
 
     @property
     def gpus(self) -> int:
@@ -60,8 +64,9 @@ def _parse(shown: str) -> SlurmNode:
         is_busy = re.search("ALLOC|MIX", state)
     return SlurmNode(
         name=value(r"^NodeName=(\S+)"),
-        drained="DRAIN" in state,
-        reason=value(r"^\s*Reason=(.*?)(?: \[\S+@\S+\])?$"),
+        state=state,
+        # `scontrol reboot` adds to the reason, and leaves that there afterwards.
+        reason=value(r"^\s*Reason=(.*?)(?: : reboot [a-z ]+)*(?: \[\S+@\S+\])?$"),
         gres=counts,
         has_a_gpu_job=bool(is_busy) or "COMPLETING" in state,
     )

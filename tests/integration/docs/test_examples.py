@@ -74,9 +74,14 @@ def four_nodes(machine, folder):
 
 def slurm_prolog(machine, folder):
     machine.set(ecc_uncorrected=1)
-    machine.program("scontrol", "echo NodeName=vm Gres=gpu:1 State=IDLE")
+    machine.program("scontrol", "echo NodeName=vm; echo Gres=gpu:1; echo State=IDLE")
     machine.env |= {"SLURMD_NODENAME": "vm", "SLURM_JOB_ID": "77", "SLURM_JOB_GPUS": "0"}
     machine.env["SLURM_SCRIPT_CONTEXT"] = "prolog_slurmd"
+
+
+def slurm_health_check(machine, folder):
+    slurm_prolog(machine, folder)
+    del machine.env["SLURM_SCRIPT_CONTEXT"]
 
 
 def session(machine, folder, scene, block):

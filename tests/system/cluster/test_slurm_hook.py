@@ -45,7 +45,13 @@ class Node:
 def slurm(bed):
     bed.node("n1")
     hook = bed.on_its_node("hook", "n1", "-m gpudoctor hook slurm")
-    bed.start_slurm(Prolog=hook, Epilog=hook, HealthCheckProgram=hook, HealthCheckInterval=2)
+    bed.start_slurm(
+        Prolog=hook,
+        Epilog=hook,
+        HealthCheckProgram=hook,
+        HealthCheckInterval=2,
+        RebootProgram="/bin/true",
+    )
     return Node(bed)
 
 
@@ -118,6 +124,24 @@ def test_a_faulty_node_is_drained_and_a_repaired_one_resumes(node):
     node.machine.set(1, ecc_uncorrected=0)
     node.await_state("idle", "none")
     node.run_job("--gres=gpu:2")
+
+
+@pytest.mark.parametrize("by_slurm", [False, True])
+def test_after_the_reboot_that_cures_it_the_node_is_tested_and_returns(node, by_slurm):
+    node.machine.set(1, ecc_uncorrected=2)
+    node.await_state("drained", "ecc-uncorrectable GPU 1 (gpudoctor)")
+    if by_slurm:
+        node.bed.run("scontrol", "reboot", "n1")
+        wait_until(lambda: "reboot issued" in node.state[1], 60)
+    time.sleep(1)  # Slurm compares whole seconds to see that a node has been rebooted
+    node.bed.run("pkill", "-x", "slurmd")
+    wait_until(lambda: not node.bed.run("pgrep", "-x", "slurmd", check=False), 60)
+    node.bed.daemon("slurmd", "-D", "-b", "-N", "n1")  # -b reports a reboot
+    wanted = "State=IDLE+DRAIN " if by_slurm else "State=DOWN+DRAIN "
+    wait_until(lambda: wanted in node.bed.run("scontrol", "show", "node", "n1"), 60)
+    node.machine.set(1, ecc_uncorrected=0)
+    node.await_state("idle", "none")
+    assert node.loaded() == {0, 1}
 
 
 def test_a_repeat_offender_stays_drained_until_it_is_cleared(node):

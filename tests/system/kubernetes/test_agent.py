@@ -62,6 +62,10 @@ def own_node(cluster, name):
     return OwnNode(Client(KubeConfig.from_file(cluster.add_node(name))), name)
 
 
+def is_let(own, cap=1):
+    return not take_a_slot(own, cap, dry_run=False).refusal
+
+
 def test_a_pod_waits_from_the_fault_until_the_test_has_passed(cluster, agent, machine):
     agent("n1", cluster.add_node("n1", taints=[OTHERS]), "--interval", "0.3s")
     assert wait_until(lambda: cluster.condition("n1")).status == "False"
@@ -110,7 +114,7 @@ def test_the_cap_holds_when_all_ask_in_the_same_instant(cluster):
 
     def ask(own):
         together.wait()
-        return take_a_slot(own, 5, dry_run=False) is None
+        return is_let(own, 5)
 
     with ThreadPoolExecutor(50) as pool:
         assert sum(pool.map(ask, nodes)) == len(slots(cluster)) == 5
@@ -118,15 +122,15 @@ def test_the_cap_holds_when_all_ask_in_the_same_instant(cluster):
 
 def test_a_slot_is_taken_over_only_from_a_node_that_is_gone_or_has_long_had_no_taint(cluster):
     first, second, third = (own_node(cluster, name) for name in "abc")
-    assert take_a_slot(first, 1, False) is None and take_a_slot(second, 1, False)
+    assert is_let(first) and not is_let(second)
     first.set_taint("xid-error")
     long_ago = {"spec": {"renewTime": now() - timedelta(hours=1)}}
     cluster.client.patch(Lease, "gpudoctor-slot-0", long_ago)
-    assert take_a_slot(second, 1, False)
+    assert not is_let(second)
     first.lift_taint()
-    assert take_a_slot(second, 1, False) is None and slots(cluster) == ["b"]
+    assert is_let(second) and slots(cluster) == ["b"]
     cluster.client.delete(Node, "b")
-    assert take_a_slot(third, 1, False) is None and slots(cluster) == ["c"]
+    assert is_let(third) and slots(cluster) == ["c"]
 
 
 def test_a_taint_that_is_added_meanwhile_is_kept(cluster):
