@@ -1,5 +1,6 @@
 """The loop: look, decide, publish, and sleep. No failure in one round ends it."""
 
+import ctypes
 import gc
 import os
 import signal
@@ -26,6 +27,7 @@ from gpudoctor.system.state import STATE_FOLDER
 _TO_TEST = LONGEST_LOAD + 120  # seconds
 _TO_CONFIRM_A_HANG = 120.0  # GPUs that have to wake can take longer than a usual look
 _FAILED = 3
+_M_ARENA_MAX = -8  # as in malloc.h
 
 
 def run_agent(settings: Settings) -> int:
@@ -64,6 +66,8 @@ class Agent:
                 self._page.serve(*settings.metrics)
         except OSError as error:
             say(f"the metrics are not being served: {error.strerror}")
+        # Each round has new threads, and glibc would keep the free memory of a heap for each.
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
         gc.freeze()  # so that each round's collection passes over what has been imported
         while not self.is_stopped:
             self._page.next_round_by = time.monotonic() + settings.interval + 2 * _TO_TEST
