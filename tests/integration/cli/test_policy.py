@@ -17,7 +17,7 @@ def test_one_good_node_teaches_the_fleet(machine, tmp_path):
     machine.set(nvlinks=18)
     machine.write(USUAL, "broken, and not read by this command")
     learned = machine.run("policy", *FULL).out
-    assert "\ngpus = 3\nnvlinks = 18  #" in learned and '\ndriver = "580.*"\n' in learned
+    assert "\ngpus = 3\nnvlinks = 18  #" in learned and "driver" not in learned
     assert "\nmemory_rate = 2720.00e9  # 85% of 3,200 GB/s\n" in learned
     machine.write(USUAL, learned)
     assert machine.check(*FULL, "--strict").code == 0
