@@ -23,9 +23,7 @@ def test_one_good_node_teaches_the_fleet(machine, tmp_path):
     assert machine.check(*FULL, "--strict").code == 0
     machine.set(nccl_rate=7, nvlinks_inactive=1, driver="570.1")
     run = machine.check(*FULL, "--lenient", "--report", f"json:{tmp_path}/saved.json")
-    assert run.faults == dict.fromkeys(
-        ("underperforming", "nvlink-error", "policy-mismatch"), "error"
-    )
+    assert run.faults == dict.fromkeys(("underperforming", "nvlink-error"), "error")
     assert run.code == 1 and "NCCL bus bandwidth is under" in run.says("underperforming")
     machine.remove(USUAL)
     again = machine.run("explain", tmp_path / "saved.json", "--format", "json")

@@ -61,7 +61,6 @@ def node(slurm):
     yield slurm
     for setting in (slurm.machine.folder / "settings").glob("[01].*"):
         setting.unlink()
-    slurm.bed.run("pkill", "-f", "gpudoctor hook slur[m]$", check=False)  # a test may still hang
     slurm.machine.gpus(2)
     slurm.machine.write("/dev/kmsg")
     slurm.machine.remove("/var/lib/gpudoctor/history.db")
@@ -176,6 +175,10 @@ def test_a_context_that_hangs_drains_the_node_after_one_job(node):
     node.machine.set(0, hang_cuDevicePrimaryCtxRetain=1)
     wait_until(node.submit("--gres=gpu:1").exists, 60)
     node.await_state("drained", "driver-hung GPU 0 (gpudoctor)")
+    # The hook's own test hangs too, and would fail long after this one has ended.
+    (node.machine.folder / "settings/0.hang.cuDevicePrimaryCtxRetain").unlink()
+    node.bed.run("pkill", "-f", "gpudoctor hook slur[m]$", check=False)
+    node.await_state("idle", "none")
 
 
 def test_a_slow_healthy_node_is_not_drained(node):
