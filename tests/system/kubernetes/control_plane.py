@@ -82,9 +82,8 @@ class ControlPlane:
         return self.client._client._client.request(method, path, **options)
 
     def helm(self, *arguments):
-        homes = {f"HELM_{kind}_HOME": str(self.folder) for kind in ("CACHE", "CONFIG", "DATA")}
         command = [PROGRAMS / "helm", "--kubeconfig", self.kubeconfig, *map(str, arguments)]
-        return subprocess.run(command, env=homes, capture_output=True, text=True)
+        return subprocess.run(command, env={"HOME": self.folder}, capture_output=True, text=True)
 
     def install(self, *settings):
         options = [f"--set={one}" for one in ("image=gpudoctor", *settings)]
