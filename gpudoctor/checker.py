@@ -30,7 +30,9 @@ def run_check(
             with suppress(ImportError):
                 import_module("gpudoctor.history.update")
         if paths := record_files(request.history):
-            files.extend(map(import_module("gpudoctor.history.standing").RecordFile, paths))
+            from gpudoctor.history.standing import read_records
+
+            files.extend(read_records(paths))
         meanwhile()
 
     evidence = collect(request, prepare, progress)

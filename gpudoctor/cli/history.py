@@ -8,7 +8,7 @@ import click
 from gpudoctor.cli import options
 from gpudoctor.cli.output import emit
 from gpudoctor.history.record_file import RecordFile
-from gpudoctor.history.standing import merged
+from gpudoctor.history.standing import merged, read_records
 from gpudoctor.model.errors import UsageError
 from gpudoctor.model.history import KnownGpu
 from gpudoctor.report.episodes import Kept, history_json, render_history
@@ -55,7 +55,7 @@ def command(history: str | None, policy: str | None, clear: str | None, form: st
         from gpudoctor.history.store import Unusable, opened
     except ImportError:
         raise UsageError("this Python has no sqlite3, which a history needs") from None
-    files = list(map(RecordFile, record_files(path)))
+    files = read_records(record_files(path))
     try:
         with opened(path, _PATIENCE, writing=clear is not None) as store:
             cleared = None if clear is None else _clear(store, files, clear)

@@ -65,8 +65,15 @@ def _nodes(
 def _collective(job: DistributedEvidence) -> Collective | None:
     if not job.rounds:
         return None
-    seconds, size = job.rounds[0].seconds(job.joined), REDUCED_BYTES[job.backend]
-    run = Collective(
-        job.backend, len(job.ranks), len(job.joined), seconds is not None, seconds, size
+    seconds = job.rounds[0].seconds(job.joined)
+    return Collective(
+        backend=job.backend,
+        ranks=len(job.ranks),
+        joined=len(job.joined),
+        passed=seconds is not None,
+        seconds=seconds,
+        bytes=REDUCED_BYTES[job.backend],
+        hosts=job.joined_hosts,
+        bus_rate=job.bus_rate,
+        large_bytes=job.large_bytes,
     )
-    return replace(run, hosts=job.joined_hosts, bus_rate=job.bus_rate, large_bytes=job.large_bytes)

@@ -8,6 +8,10 @@ from gpudoctor.model.report import Report
 from gpudoctor.model.standing import EarlierTests, GpuRecord
 
 
+def read_records(paths: list[str]) -> list[RecordFile]:
+    return list(map(RecordFile, paths))
+
+
 def earlier_tests(files: list[RecordFile], report: Report) -> EarlierTests:
     """The files were read before the check began."""
     for file in files:

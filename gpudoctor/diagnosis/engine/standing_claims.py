@@ -12,21 +12,22 @@ from gpudoctor.model.standing import FailedTest
 
 def standing_claims(context: Context, rule: Rule, fresh: list[Claim]) -> Claims:
     earlier = context.evidence.earlier_tests
-    for record in earlier.gpus if earlier else []:
-        gpu = next((gpu for gpu in context.gpus if gpu.uuid == record.uuid), None)
-        for failed in record.failed:
-            where = _place(context, gpu, failed) if gpu and failed.fault == rule.id else None
-            if where and not any(_says_as_much(rule, claim, where) for claim in fresh):
-                yield Claim(
-                    failed.summary,
-                    [where],
-                    action=next((one for one in get_args(Action) if one == failed.action), None),
-                    seen=[f"A test showed this at {failed.time}, and has not passed since."],
-                    advice="It stands until that test passes. To run it again:",
-                    commands=[_test_again(context, failed)],
-                    severity="error",
-                    standing=True,
-                )
+    records = earlier.gpus if earlier else []
+    own = [(gpu.uuid, one) for gpu in records for one in gpu.failed if one.fault == rule.id]
+    for uuid, failed in own:
+        gpu = next((gpu for gpu in context.gpus if gpu.uuid == uuid), None)
+        where = gpu and _place(context, gpu, failed)
+        if where and not any(_says_as_much(rule, claim, where) for claim in fresh):
+            yield Claim(
+                failed.summary,
+                [where],
+                action=next((one for one in get_args(Action) if one == failed.action), None),
+                seen=[f"A test showed this at {failed.time}, and has not passed since."],
+                advice="It stands until that test passes. To run it again:",
+                commands=[_test_again(context, failed)],
+                severity="error",
+                standing=True,
+            )
 
 
 def _place(context: Context, gpu: Gpu, failed: FailedTest) -> GpuRef | None:

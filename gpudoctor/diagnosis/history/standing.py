@@ -2,15 +2,16 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import get_args
 
 from gpudoctor.diagnosis.context import ref
-from gpudoctor.diagnosis.gpu.active_tests import tests_at
+from gpudoctor.diagnosis.gpu.active_tests import GPU_TESTS, tests_at
 from gpudoctor.model.gpu import Gpu, Target
 from gpudoctor.model.report import Finding, GpuReport, MigReport, Report
 from gpudoctor.model.request import Level
 from gpudoctor.model.standing import FailedTest, GpuRecord
 
-_WRONG_DATA = ("memory-corruption", "compute-mismatch")
+WRONG_DATA = ("memory-corruption", "compute-mismatch")
 # As symptoms these do not stand, since a look can see their cause.
 _OF_A_TEST = (
     *("cuda-failed", "uvm-bad-state", "driver-hung", "driver-crashed"),
@@ -19,7 +20,7 @@ _OF_A_TEST = (
 # Where these name no GPU, the library or the caller's settings may be at fault.
 _OF_NAMED_GPUS = ("nccl-failed", "nccl-timeout")
 _OF_THE_LINKS = ("nccl", "p2p")
-_ORDER: tuple[Level, ...] = ("passive", "quick", "full", "stress")
+_ORDER = get_args(Level)
 
 Tested = list[tuple[Target, GpuReport | MigReport]]
 
@@ -66,10 +67,10 @@ def _is_the_same_test(one: FailedTest, other: FailedTest) -> bool:
 
 
 def _can_stand(found: Finding) -> bool:
-    if not found.is_error or found.confidence != "confirmed" or found.of_the_job or found.standing:
+    if not found.is_error or found.confidence != "confirmed" or found.of_the_job:
         return False
     is_of_a_test = found.id in _OF_A_TEST or (found.id in _OF_NAMED_GPUS and bool(found.gpus))
-    return found.id in _WRONG_DATA or (is_of_a_test and not found.caused_by)
+    return found.id in WRONG_DATA or (is_of_a_test and not found.caused_by)
 
 
 def _failures(report: Report, tested: Tested) -> Iterator[FailedTest]:
@@ -100,9 +101,9 @@ def _checks_behind(found: Finding, entry: GpuReport | MigReport) -> list[str]:
     if found.id.startswith("nccl-"):
         return [name for name in failed if name in _OF_THE_LINKS]
     # A job's own interpreter is not at hand for the next test, so our own tests stand in for it.
-    own = {test.name for level in _ORDER for test in tests_at(level)} | {"stress"}
+    own = {test.name for test in GPU_TESTS} | {"stress"}
     checks = [name for name in failed if name in own]
-    return checks or (["compute", "tensor"] if failed and found.id in _WRONG_DATA else [])
+    return checks or (["compute", "tensor"] if failed and found.id in WRONG_DATA else [])
 
 
 def _level_of(checks: list[str], level: Level) -> Level:

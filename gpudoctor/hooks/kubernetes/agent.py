@@ -52,7 +52,7 @@ class Agent:
         self._notebook = Notebook(f"{STATE_FOLDER}/agent.{settings.node}.json")
         self._look: Report | None = None
         self._step: Step = "leave"
-        self._is_tainted = self._has_a_slot = self.is_stopped = False
+        self._is_tainted = self._has_published = self.is_stopped = False
         self._trouble = ""
 
     def stop(self, *_: object) -> None:
@@ -110,9 +110,9 @@ class Agent:
         if settings.dry_run or decision.step == "pass-over":
             return
         publish(own, decision, keeper.line(decision))
-        if self._is_tainted and settings.taint and not self._has_a_slot:
+        if self._is_tainted and settings.taint and not self._has_published:
             take_a_slot(own, settings.max_nodes, dry_run=False)  # its lease may have been deleted
-        self._has_a_slot = True
+        self._has_published = True
 
     def _try_to_look(self) -> str:
         """Returns why it could not. The policy is read each time, as a ConfigMap may change."""

@@ -5,7 +5,6 @@ The API server lets only one lease have a name, so the cap holds with no control
 
 import random
 import time
-from contextlib import suppress
 from http import HTTPStatus
 
 from lightkube import ApiError, Client
@@ -95,30 +94,28 @@ def _gpu_nodes(client: Client, dry_run: bool) -> int:
         is_fresh = census is not None and _age(census) < max(_TO_COUNT, (known or 0) / 5)
         if known is not None and (is_fresh or dry_run):
             return known
-        if not is_fresh:
-            with suppress(_Overtaken):
-                return _count(client) if dry_run else _count_for_all(client, census)
+        if not is_fresh and dry_run:
+            return _count(client)
+        if not is_fresh and _gets_to_count(client, census):
+            count = _count(client)
+            client.patch(Lease, _CENSUS, {"metadata": {"annotations": {_COUNT: str(count)}}})
+            return count
         if time.monotonic() > until:
             return known or 0
         time.sleep(0.5)
 
 
-class _Overtaken(Exception):
-    """Another agent is counting."""
-
-
-def _count_for_all(client: Client, census: Lease | None) -> int:
+def _gets_to_count(client: Client, census: Lease | None) -> bool:
+    """False if another agent was quicker."""
     metadata = _metadata(census) if census else ObjectMeta(name=_CENSUS)
     turn = Lease(metadata=metadata, spec=LeaseSpec(renewTime=now()))
     try:
         client.replace(turn) if census else client.create(turn)
     except ApiError as error:
         if is_a(error, HTTPStatus.CONFLICT):
-            raise _Overtaken from None
+            return False
         raise
-    count = _count(client)
-    client.patch(Lease, _CENSUS, {"metadata": {"annotations": {_COUNT: str(count)}}})
-    return count
+    return True
 
 
 def _count(client: Client) -> int:

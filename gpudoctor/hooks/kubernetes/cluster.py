@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections.abc import Callable
 from datetime import datetime, timezone
 from http import HTTPStatus
 from typing import Any, NamedTuple
@@ -53,8 +52,8 @@ def now() -> datetime:
     return datetime.now(timezone.utc)
 
 
-def is_a(error: ApiError, *codes: HTTPStatus) -> bool:
-    return error.status.code in codes
+def is_a(error: ApiError, code: HTTPStatus) -> bool:
+    return error.status.code == code
 
 
 def condition_of(node: Node) -> NodeCondition | None:
@@ -103,17 +102,16 @@ class OwnNode:
         return next((f"The GPU Operator is at work: {key} is {labels[key]}." for key in marks), "")
 
     def set_taint(self, value: str) -> None:
-        ours = Taint(key=TAINT, value=value, effect="NoSchedule")
-        self._change_taints(lambda others: [*others, ours])
+        self._replace_ours([Taint(key=TAINT, value=value, effect="NoSchedule")])
 
     def lift_taint(self) -> None:
-        self._change_taints(lambda others: others)
+        self._replace_ours([])
 
-    def _change_taints(self, change: Callable[[list[Taint]], list[Taint]]) -> None:
+    def _replace_ours(self, wanted: list[Taint]) -> None:
         """A patch replaces the whole list, so it counts only for the version that was read."""
         for tries_left in reversed(range(_MOST_TRIES)):
             ours, metadata = taint_of(self.node), self.node.metadata
-            taints = change([one for one in taints_of(self.node) if one is not ours])
+            taints = [one for one in taints_of(self.node) if one is not ours] + wanted
             patch = {
                 "metadata": {"resourceVersion": metadata and metadata.resourceVersion},
                 "spec": {"taints": [one.to_dict() for one in taints]},

@@ -128,7 +128,7 @@ def _fields(message: bytes) -> dict[int, list[bytes]]:
 
 
 def _list(path: str) -> bytes:
-    """One gRPC call with an empty request. grpcio would double the agent's size."""
+    """One gRPC call with an empty request. lightkube brings h2, and grpcio is far larger."""
     http, body, headers = H2Connection(), b"", dict[bytes, bytes]()
     http.initiate_connection()
     http.send_headers(1, list(_REQUEST.items()))

@@ -126,9 +126,11 @@ class Kubernetes:
             ]
             if holders:
                 yield f"{gpu.label} is given to {_pods_text(holders)}."
+            if reason.fault != "ghost-memory":
+                continue
             keepers = (ghost_keepers(look.evidence, target).certain for target in gpu.targets)
             left_by = {kubelet.pod_of_process(one.pid) for some in keepers for one in some}
-            if reason.fault == "ghost-memory" and (names := list(filter(None, left_by))):
+            if names := list(filter(None, left_by)):
                 yield f"The ghost on {gpu.label} is of {_pods_text(names)}."
 
     def _pods(self) -> dict[str, list[str]]:

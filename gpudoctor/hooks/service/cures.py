@@ -1,19 +1,20 @@
 """Whether a fault has gone or is only out of sight, and which test would prove it."""
 
 import re
+from collections.abc import Iterable
 from typing import NamedTuple, get_args
 
+from gpudoctor.diagnosis.history.standing import WRONG_DATA
 from gpudoctor.diagnosis.occupancy.usage import usage_of
 from gpudoctor.diagnosis.subjects import RULES
 from gpudoctor.hooks.service.reasons import Reason
 from gpudoctor.model.gpu import Gpu
 from gpudoctor.model.node import Rdma
 from gpudoctor.model.readings import Unavailable, got
-from gpudoctor.model.report import Report
+from gpudoctor.model.report import Finding, Report
 from gpudoctor.model.request import Level
 
 _OF_THE_LINKS = ("nvlink-error", "fabric-manager-down", "nccl-p2p-broken")
-_COMES_AND_GOES = ("memory-corruption", "compute-mismatch")
 _CAN_BE_TURNED_OFF = ("ecc", "nvlinks")  # which hides their faults, and cures none
 
 
@@ -31,7 +32,7 @@ def test_after(reason: Reason, look: Report) -> Test:
     failed = [one for gpu in records for one in gpu.failed if one.fault not in ignored]
     least: Level = "full" if reason.fault in _OF_THE_LINKS else "quick"
     level = max([least, *(one.level for one in failed)], key=get_args(Level).index)
-    is_fickle = reason.fault in _COMES_AND_GOES or any(f.fault in _COMES_AND_GOES for f in failed)
+    is_fickle = reason.fault in WRONG_DATA or any(one.fault in WRONG_DATA for one in failed)
     return Test(
         level,
         duration=max((one.duration for one in failed), default=0),
@@ -40,11 +41,15 @@ def test_after(reason: Reason, look: Report) -> Test:
     )
 
 
+def first_error(findings: Iterable[Finding]) -> str:
+    """In words, or empty."""
+    return next((f"{one.id}: {one.summary}" for one in findings if one.is_error), "")
+
+
 def why_not_passed(test: Report) -> str:
     """Empty if every device of the node has passed."""
-    errors = (one for one in test.causes if one.is_error and not one.of_the_job)
-    if error := next(errors, None):
-        return f"{error.id}: {error.summary}"
+    if error := first_error(one for one in test.causes if not one.of_the_job):
+        return error
     targets = test.evidence.targets
     if unfit := next((one for one in targets if not one.device.test.is_fit), None):
         return f"{unfit.label} was not tested in full ({unfit.device.test.why or 'no result'})."

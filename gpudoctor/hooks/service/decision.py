@@ -8,6 +8,7 @@ from gpudoctor.diagnosis.engine.verdict import diagnose
 from gpudoctor.hooks.service.cures import (
     Test,
     doubt_in,
+    first_error,
     out_of_sight,
     test_after,
     user_of_a_gpu,
@@ -154,8 +155,8 @@ def _most_fitting(faults: list[Decision], place: Place) -> Decision:
 
 
 def _doubt(look: Report) -> str:
-    errors = (one for one in look.causes if one.is_error and not (one.of_the_job or one.standing))
-    return next((f"{one.id}: {one.summary}" for one in errors), "") or doubt_in(look)
+    fresh = (one for one in look.causes if not (one.of_the_job or one.standing))
+    return first_error(fresh) or doubt_in(look)
 
 
 def _toward_service(look: Report, place: Place, held: Reason, notes: Notes) -> Decision:
@@ -187,8 +188,7 @@ def _obstacle(look: Report, place: Place, held: Reason, notes: Notes) -> str:
     if (present := gpus_present(look)) < notes.most_gpus:
         return f"It has {present} of the {notes.most_gpus} GPUs that it had."
     excused = (one for one in look.causes if one.id in place.excused and not one.standing)
-    excuse = next((f"{one.id}: {one.summary}" for one in excused if one.is_error), "")
-    return excuse or place.unseen or doubt_in(look) or out_of_sight(held, look)
+    return first_error(excused) or place.unseen or doubt_in(look) or out_of_sight(held, look)
 
 
 def _recent_returns(notes: Notes, reason: Reason, now: float) -> list[float]:

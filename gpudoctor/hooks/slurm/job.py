@@ -10,6 +10,7 @@ from dataclasses import replace
 from gpudoctor.checker import run_check
 from gpudoctor.diagnosis.context import ref
 from gpudoctor.diagnosis.occupancy.usage import usage_of
+from gpudoctor.hooks.service.cures import first_error
 from gpudoctor.hooks.service.decision import Decision, without_lines_before
 from gpudoctor.hooks.service.keeper import Keeper
 from gpudoctor.hooks.service.notebook import Notebook, say
@@ -108,8 +109,7 @@ def _findings(look: Report, report: Report) -> list[Finding]:
 
 def _doubt(report: Report) -> str | None:
     gaps = (str(gap) for gap in report.not_checked if gap.essential)
-    errors = (f"{found.id}: {found.summary}" for found in report.causes if found.is_error)
-    return next(errors, None) or next(gaps, None)
+    return first_error(report.causes) or next(gaps, None)
 
 
 def _repeated_hang(report: Report, given: str, notebook: Notebook) -> Finding | None:

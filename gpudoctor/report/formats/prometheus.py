@@ -76,10 +76,8 @@ class Metrics:
 
     def tests(self, report: Report) -> None:
         """A passive check has these from the node's record."""
-        earlier, numbers = (
-            report.evidence.earlier_tests,
-            {gpu.uuid: gpu.index for gpu in report.gpus},
-        )
+        earlier = report.evidence.earlier_tests
+        numbers = {gpu.uuid: gpu.index for gpu in report.gpus}
         for record in earlier.gpus if earlier else records_after(report, [], []):
             labels = {"gpu": numbers.get(record.uuid, ""), "uuid": record.uuid}
             if (passed := epoch_seconds(record.passed_at)) is not None:
