@@ -9,7 +9,7 @@ from gpudoctor.hooks.service.notebook import Notebook, make_state_folder, say
 from gpudoctor.hooks.service.reasons import is_another_vendors
 from gpudoctor.hooks.slurm.job import job_hook
 from gpudoctor.hooks.slurm.scheduler import Slurm
-from gpudoctor.hooks.slurm.scontrol import PATIENCE, Settings
+from gpudoctor.hooks.slurm.scontrol import Settings
 
 __all__ = ["Settings", "run_hook"]
 
@@ -30,8 +30,7 @@ def run_hook(settings: Settings) -> int:
         os.environ.pop("SLURM_JOB_ID", None)  # or the node would be judged as a job's share of it
         look = run_check(request)  # first, so that a drain made during the check is seen
         if not is_another_vendors(look):
-            slurm = Slurm(settings, notebook, PATIENCE)
-            Keeper(slurm, notebook, settings.dry_run).round(look, until)
+            Keeper(Slurm(settings, notebook), notebook, settings.dry_run).round(look, until)
     except Exception as error:  # a broken policy, or a fault of ours, must not drain the node
         say(f"THIS NODE IS NOT BEING CHECKED: {error}")
     return 0

@@ -26,7 +26,6 @@ from gpudoctor.system.procfs import read_guarded, read_text
 _SECONDS = 8.0  # with a second's grace, inside MessageTimeout's 10
 _TO_CONFIRM = 30.0  # for an epilog after a hang or a ghost. No job waits to start behind it.
 _LONG_CALL = 4.0
-_TO_ASK_SLURM = 3.0
 
 
 def job_hook(
@@ -82,9 +81,9 @@ def _check(request: Request, notebook: Notebook) -> Report:
 
 def _fail(job: str, fault: Decision, settings: Settings, notebook: Notebook) -> int:
     """Slurm drains a node whose prolog fails, so past the cap it must not fail."""
-    keeper = Keeper(Slurm(settings, notebook, _TO_ASK_SLURM), notebook, settings.dry_run)
+    keeper = Keeper(Slurm(settings, notebook), notebook, settings.dry_run)
     try:
-        if not read_node(settings, _TO_ASK_SLURM).reason:
+        if not read_node(settings).reason:
             fault = keeper.take_out(fault)
     except subprocess.TimeoutExpired:  # as when every node asks at once
         why = f"Slurm was too slow to check the cap, so the health check will. {fault.why}"

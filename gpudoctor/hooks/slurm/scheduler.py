@@ -17,12 +17,12 @@ _LONGEST_LOAD = 20.0  # seconds, since slurmd ends a health check after 60
 class Slurm:
     words, acts = Words("drain", "drained", "resume", "resumed"), True
 
-    def __init__(self, settings: Settings, notebook: Notebook, patience: float) -> None:
-        self._settings, self._notebook, self._patience = settings, notebook, patience
+    def __init__(self, settings: Settings, notebook: Notebook) -> None:
+        self._settings, self._notebook = settings, notebook
         self._node = SlurmNode(settings.node, "", "", {}, False)
 
     def place(self, look: Report) -> Place:
-        node = read_node(self._settings, self._patience)
+        node = read_node(self._settings)
         with self._notebook.edit() as notes:
             notes["configured_gpus"] = node.gpus
             ours = Reason.parse(notes.pop("reason", ""))
@@ -63,10 +63,10 @@ class Slurm:
         return Reason(fault, detail=plain(differs)) if short and differs else None
 
     def take_out(self, reason: Reason, dry_run: bool) -> Answer:
-        return drain_within_the_cap(self._settings, reason, dry_run, self._patience)
+        return drain_within_the_cap(self._settings, reason, dry_run)
 
     def reword(self, reason: Reason) -> None:
-        drain(self._settings, reason, self._patience)
+        drain(self._settings, reason)
 
     def put_back(self) -> None:
         # Slurm also sets a node down when the reboot that cured it was not its own.

@@ -42,8 +42,8 @@ def read_node(settings: Settings, seconds: float = PATIENCE) -> SlurmNode:
     return _parse(scontrol(settings, "show", "node", settings.node, "-d", seconds=seconds))
 
 
-def read_nodes(settings: Settings, seconds: float = PATIENCE) -> list[SlurmNode]:
-    shown = scontrol(settings, "show", "node", seconds=seconds)
+def read_nodes(settings: Settings) -> list[SlurmNode]:
+    shown = scontrol(settings, "show", "node")
     return list(map(_parse, re.split(r"\n(?=NodeName=)", shown)))
 
 

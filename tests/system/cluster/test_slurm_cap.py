@@ -1,5 +1,7 @@
 """The cap and --dry-run under a real Slurm, whose nodes all get their health check at once."""
 
+from shutil import which
+
 import pytest
 
 from tests.support.driving import wait_until
@@ -52,3 +54,23 @@ def test_a_bad_rollout_drains_nothing_in_a_dry_run_and_then_only_the_cap(cluster
         bed.nodes[name].remove("/etc/gpudoctor/policy.toml")
     wait_until(lambda: len(now := cluster.drained) == 1 and now[0] not in first, 60)
     wait_until(lambda: "gpudoctor-cap" not in bed.run("scontrol", "show", "reservation"))
+
+
+def test_the_cap_holds_where_no_reservation_can_be_made(cluster, bed):
+    # The pause lets every node count before any has drained itself.
+    script = '[ "$1" != create ] || { /bin/sleep 2; echo denied >&2; exit 1; }'
+    (scontrol := bed.folder / "scontrol").write_text(
+        f'#!/bin/sh\n{script}\nexec {which("scontrol")} "$@"\n'
+    )
+    scontrol.chmod(0o755)
+    for machine in cluster.machines:
+        machine.remove("/etc/gpudoctor/policy.toml")
+    wait_until(lambda: cluster.drained == [], 60)
+    cluster.give_options(f"--scontrol {scontrol}")
+    for machine in cluster.machines:
+        (machine.folder / "syslog").unlink(missing_ok=True)
+        machine.set(0, ecc_uncorrected=1)
+    wait_until(lambda: cluster.count_that_said("drained: ecc") >= 2, 120)
+    wait_until(lambda: len(cluster.drained) == 2, 60)
+    wait_until(lambda: cluster.count_that_said("The cap of 2 is reached") >= 4, 60)
+    assert cluster.count_that_said("drained: ecc") == 2
