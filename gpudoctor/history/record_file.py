@@ -30,11 +30,15 @@ class RecordFile:
         self.records: list[GpuRecord] = []
         self._attempt(self._read)
 
+    @property
+    def is_writable(self) -> bool:
+        return os.access(os.path.dirname(self.path), os.W_OK)
+
     def update(self, change: Change) -> None:
         """The change counts for this check even where it cannot be kept."""
         before, self.records = self.records, change(self.records)
         has_news = _failures(before) != _failures(self.records)
-        if self.records != before and (has_news or os.access(os.path.dirname(self.path), os.W_OK)):
+        if self.records != before and (has_news or self.is_writable):
             self._attempt(partial(self._write, change))
 
     def _attempt(self, work: Callable[[], list[GpuRecord]]) -> None:

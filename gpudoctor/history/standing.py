@@ -18,7 +18,8 @@ def earlier_tests(files: list[RecordFile], report: Report) -> EarlierTests:
         file.update(partial(records_after, report, at_the_start=file.records))
     ours = {gpu.uuid for gpu in report.evidence.gpus}
     problems = [file.problem for file in files if file.problem]
-    return EarlierTests([one for one in merged(files) if one.uuid in ours], problems)
+    needs_root = any(one.failed for file in files if not file.is_writable for one in file.records)
+    return EarlierTests([one for one in merged(files) if one.uuid in ours], problems, needs_root)
 
 
 def merged(files: list[RecordFile]) -> list[GpuRecord]:

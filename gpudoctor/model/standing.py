@@ -31,3 +31,4 @@ class GpuRecord:
 class EarlierTests:
     gpus: list[GpuRecord] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)  # with reading or writing a file
+    needs_root: bool = False  # to clear a failed test, since this user cannot write its file

@@ -45,8 +45,8 @@ def _says_as_much(rule: Rule, claim: Claim, where: GpuRef) -> bool:
 
 def _test_again(context: Context, failed: FailedTest) -> str:
     """Only who can write the record can clear it."""
-    words = ["gpudoctor check"]
-    if not (context.host.root or context.request.history):
+    earlier, words = context.evidence.earlier_tests, ["gpudoctor check"]
+    if earlier and earlier.needs_root:
         words = ['sudo "$(command -v gpudoctor)" check']
     if failed.level != "quick":
         words.append(f"--level {failed.level}")
