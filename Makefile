@@ -83,7 +83,7 @@ $(BUILD)/oldest-headers/installed: | $(TEST_TOOLS)
 
 # 12.9 is the last ptxas that builds for Maxwell, and it builds for Blackwell too.
 $(BUILD)/ptxas/installed: | $(TEST_TOOLS)
-	$(PIP) install --no-deps --upgrade --target $(@D) nvidia-cuda-nvcc-cu12==12.9.86
+	$(PIP) install --no-deps --upgrade --target $(@D) nvidia-cuda-nvcc-cu12==12.9.86 nvidia-cuda-nvdisasm==13.2.86
 	touch $@
 
 # A job's own environment: torch for the CPU, and no gpudoctor. Where pip has no CPU build to hand,

@@ -10,7 +10,12 @@ _WORDS = {
     "shared": ("shared memory", "shared memory"),
     "shuffle": ("warp shuffles", "shuffles"),
     "atomic": ("atomics", "atomics"),
+    "registers": ("registers", "registers"),
+    "tma": ("tensor memory accelerator", "TMA"),
+    "l2": ("L2 cache", "L2 cache"),
 }
+# All multiprocessors share these, so the one that saw a wrong value is not to blame for it.
+CHIP_WIDE = {"l2"}
 
 
 def precision(name: str) -> str | None:

@@ -109,6 +109,10 @@ class QuickTest:
             finish_test(session, pending, target)
 
         filling, overtaken = Filling(session, target, worker, ordinal, deep=False), False
+        if filling.limit is None and not test.failure:
+            # The sweep must see the free memory stay still for a while. The units run meanwhile.
+            finish_test(session, worker.start(cuda_compute.set_up, ordinal), target)
+            filling.note_free_memory()
         for gpu_test in in_running_order("quick"):
             if test.failure:
                 break

@@ -8,8 +8,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.benchmarks.measure import Figure, race
-from tests.benchmarks.quick import CHECK
+from tests.benchmarks.measure import WIPED, Figure, race
+from tests.benchmarks.quick import CHECK, ONE_TENSOR
 from tests.support.driving import Driver, clean_environment
 
 BASELINES = [sys.executable, "-m", "tests.benchmarks.torch_baselines"]
@@ -37,7 +37,10 @@ def full(options):
     }
     torch = json.loads(subprocess.check_output([*BASELINES, "rates"], env=clean_environment()))
     rated = runs[0].report["evidence"]["gpus"][0]["rated_bandwidth"]
-    yield Figure("full check", statistics.median(run.seconds for run in runs), "s", at_most=10)
+    commands = {"full": [*CHECK, "--level", "full"], "torch": ONE_TENSOR}
+    seconds = race(commands, runs=3, pause=WIPED)
+    yield Figure("full check", seconds["full"], "s", at_most=10)
+    yield Figure("... / one tensor with torch", seconds["full"] / seconds["torch"], "x", 1.1)
     yield Figure("March C- / rated bandwidth", 100 * ours["march_rate"] / rated, "%", at_least=75)
     for name, way in (("to_device_rate", "to"), ("from_device_rate", "from")):
         yield Figure(f"copy {way} the GPU", ours[name] / 1e9, "GB/s")

@@ -10,6 +10,9 @@ from typing import NamedTuple
 
 from tests.support.driving import clean_environment
 
+# The driver wipes freed memory for that long, and whoever allocates next would wait for it.
+WIPED = 0.35
+
 
 class Figure(NamedTuple):
     name: str
@@ -31,11 +34,12 @@ class Figure(NamedTuple):
         return [self.name, f"{self.value:,.2f} {self.unit}", target, verdict]
 
 
-def race(commands, runs, environment=None):
+def race(commands, runs, environment=None, pause=0):
     """Median seconds for each command. They take turns, after one unmeasured run each."""
     times = defaultdict(list)
     for _ in range(runs + 1):
         for name, command in commands.items():
+            time.sleep(pause)
             began = time.perf_counter()
             done = subprocess.run(
                 command, env=environment or clean_environment(), capture_output=True

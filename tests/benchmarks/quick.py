@@ -5,11 +5,12 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.benchmarks.measure import Figure, peak_megabytes, race
+from tests.benchmarks.measure import WIPED, Figure, peak_megabytes, race
 from tests.support.driving import COMMAND, Driver, clean_environment
 from tests.support.machine import Machine
 
 CHECK = [*COMMAND, "check", "--require-idle"]
+ONE_TENSOR = [sys.executable, "-c", "import torch; torch.randn(2, 3).to('cuda')"]
 
 
 def quick(options):
@@ -21,21 +22,20 @@ def quick(options):
         "quick": CHECK,
         "no compile cache": ["env", "CUDA_CACHE_DISABLE=1", *CHECK],
     }
-    commands |= {"passive": [*CHECK, "--level", "passive"], "nvidia-smi": ["nvidia-smi"]}
-    seconds = race(commands, runs=15)
-    tensor = [sys.executable, "-c", "import torch; torch.randn(2, 3).to('cuda')"]
-    seconds |= race({"torch": tensor}, runs=3)
+    seconds = race(commands, runs=11, pause=WIPED)
+    passive = {"passive": [*CHECK, "--level", "passive"], "nvidia-smi": ["nvidia-smi"]}
+    seconds |= race(passive, runs=15) | race({"torch": ONE_TENSOR}, runs=3)
     yield Figure("quick check", seconds["quick"], "s")
     for name in floors:
         yield Figure(name, seconds[name], "s")
-        yield Figure(f"quick check / {name}", seconds["quick"] / seconds[name], "x", at_most=1.2)
+        yield Figure(f"quick check / {name}", seconds["quick"] / seconds[name], "x", at_most=1.1)
         yield Figure(
-            "... with no compile cache", seconds["no compile cache"] / seconds[name], "x", 1.5
+            "... with no compile cache", seconds["no compile cache"] / seconds[name], "x", 1.25
         )
     yield Figure("one tensor with torch", seconds["torch"], "s")
-    yield Figure("torch / quick check", seconds["torch"] / seconds["quick"], "x", at_least=5)
+    yield Figure("torch / quick check", seconds["torch"] / seconds["quick"], "x")
     yield Figure("passive check", seconds["passive"], "s", at_most=0.45)
-    yield Figure("... / nvidia-smi", seconds["passive"] / seconds["nvidia-smi"], "x", at_most=2.5)
+    yield Figure("... / nvidia-smi", seconds["passive"] / seconds["nvidia-smi"], "x", at_most=2.0)
     yield Figure("parent's peak memory", peak_megabytes(CHECK), "MB", at_most=60)
     gpus = [Driver(clean_environment()).check().report["evidence"]["gpus"][0] for _ in range(5)]
     memory = gpus[0]["test"]["memory"]

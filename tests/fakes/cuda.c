@@ -144,6 +144,8 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: *value = setting(GPU_OF(unit), "capability", 90) % 10; break;
     case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR: *value = 96 << 10; break;
     case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: *value = 95 << 10; break;
+    case CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE: *value = 1 << 20; break;
+    case CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH: *value = setting(GPU_OF(unit), "clusters", 1); break;
     case CU_DEVICE_ATTRIBUTE_MPS_ENABLED: *value = under_mps(); break;
     default: return CUDA_ERROR_INVALID_VALUE;
     }
@@ -305,12 +307,30 @@ CUresult cuEventRecord(CUevent event, CUstream stream) { event->clock = current-
 CUresult cuEventSynchronize(CUevent event) { IN_CONTEXT; return 0; }
 CUresult cuEventElapsedTime(float *milliseconds, CUevent begin, CUevent end) { *milliseconds = end->clock - begin->clock; return 0; }
 
-CUresult cuModuleLoadData(CUmodule *module, const void *image)
+static CUresult compile(int unit, char **code, const char *ptx)
 {
-    IN_CONTEXT;
-    const char *refused = text_setting(current->unit, "refuses_ptx");
-    *module = (CUmodule)strdup(image);
-    return refused && strstr(image, refused) ? CUDA_ERROR_INVALID_PTX : 0;
+    const char *refused = text_setting(unit, "refuses_ptx");
+    *code = strdup(ptx);
+    return refused && strstr(ptx, refused) ? CUDA_ERROR_INVALID_PTX : 0;
+}
+
+CUresult cuModuleLoadData(CUmodule *module, const void *image) { IN_CONTEXT; return compile(current->unit, (char **)module, image); }
+CUresult cuLibraryGetModule(CUmodule *module, CUlibrary library) { IN_CONTEXT; *module = (CUmodule)library; return 0; }
+
+CUresult cuLibraryLoadData(CUlibrary *library, const void *code, CUjit_option *jit_options, void **jit_values, unsigned jit_count,
+                           CUlibraryOption *options, void **values, unsigned count)
+{
+    ENTER(devices[0].unit);
+    /* One compiler serves both calls. */
+    return setting(devices[0].unit, "fail.cuModuleLoadData", 0) ?: compile(devices[0].unit, (char **)library, code);
+}
+
+CUresult cuFuncGetAttribute(int *value, CUfunction_attribute attribute, CUfunction function)
+{
+    if (attribute == CU_FUNC_ATTRIBUTE_NUM_REGS) *value = setting(current->unit, "registers", 255);
+    else if (attribute == CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES) *value = setting(current->unit, "spilled", 0);
+    else return CUDA_ERROR_INVALID_VALUE;
+    return 0;
 }
 
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name)
@@ -409,4 +429,19 @@ CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned grid_y, u
     if (!strcmp(name, "flip") && (int64_t)ARGUMENT(4) < 0) base -= 16 * (cells - 1);
     memory_kernel(name, base, cells, ARGUMENT(2), strcmp(name, "fill") ? (uint64_t *)ARGUMENT(3) : NULL);
     return 0;
+}
+
+/* With `clustered_multiprocessors`, only that many can take part in a cluster. */
+CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **arguments, void **extra)
+{
+    IN_CONTEXT;
+    if (config->numAttrs != 1 || config->attrs->id != CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION) return CUDA_ERROR_INVALID_VALUE;
+    if (!setting(GPU_OF(current->unit), "clusters", 1) || config->gridDimX % config->attrs->value.clusterDim.x)
+        return CUDA_ERROR_INVALID_CLUSTER_SIZE;
+    CUresult code = cuLaunchKernel(function, config->gridDimX, config->gridDimY, config->gridDimZ, config->blockDimX, config->blockDimY,
+                                   config->blockDimZ, config->sharedMemBytes, config->hStream, arguments, extra);
+    uint32_t (*records)[4] = (void *)ARGUMENT(1), most = setting(current->unit, "clustered_multiprocessors", MULTIPROCESSORS);
+    for (unsigned block = 0; block < config->gridDimX; block++)
+        if (records[block][2] > most) records[block][2] -= most;
+    return code;
 }

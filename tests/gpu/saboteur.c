@@ -61,14 +61,22 @@ int cuMemcpyDtoH_v2(void *to, uint64_t from, size_t size)
     return REAL(cuMemcpyDtoH_v2)(to, from, size);
 }
 
-int cuModuleLoadData(void **module, const char *ptx)
+static const char *edit(const char *ptx)
 {
     const char *at = getenv("SPOIL_LABEL") ? strstr(ptx, getenv("SPOIL_LABEL")) : NULL;
     char *edited;
-    if (!at || !(at = strstr(at, getenv("SPOIL_INSTRUCTION")))) return REAL(cuModuleLoadData)(module, ptx);
+    if (!at || !(at = strstr(at, getenv("SPOIL_INSTRUCTION")))) return ptx;
     at = strchr(at, ';') + 1;
     if (asprintf(&edited, "%.*s\n%s\n%s", (int)(at - ptx), ptx, getenv("SPOIL_PTX"), at) < 0) abort();
-    return REAL(cuModuleLoadData)(module, edited);
+    return edited;
+}
+
+int cuModuleLoadData(void **module, const char *ptx) { return REAL(cuModuleLoadData)(module, edit(ptx)); }
+
+int cuLibraryLoadData(void **library, const char *ptx, void *jit_options, void *jit_values, unsigned jit_count,
+                      void *options, void *values, unsigned count)
+{
+    return REAL(cuLibraryLoadData)(library, edit(ptx), jit_options, jit_values, jit_count, options, values, count);
 }
 
 int cuDeviceGetAttribute(int *value, int attribute, int device)

@@ -1,8 +1,11 @@
 import os
+import shutil
+import subprocess
+import tempfile
 
 import pytest
 
-from tests.support.driving import GIB, MIB
+from tests.support.driving import GIB, MIB, wait_until
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="a private namespace needs root")
 
@@ -20,6 +23,34 @@ def test_healthy_a_hundred_times_out_of_a_hundred(gpu):
         (seen,) = run.report["evidence"]["gpus"]
         assert run.gpu()["verified_bytes"] >= 0.98 * seen["memory"]["free"]
         assert seen["test"]["compute"]["reached"] == seen["test"]["compute"]["multiprocessors"]
+
+
+@pytest.fixture
+def mps(gpu):
+    """A daemon that only this test's processes can find."""
+    if not shutil.which("nvidia-cuda-mps-control"):
+        pytest.skip("MPS is not installed")
+    with tempfile.TemporaryDirectory() as folder:  # short, as the path of a socket must be
+        gpu.env |= {"CUDA_MPS_PIPE_DIRECTORY": folder, "CUDA_MPS_LOG_DIRECTORY": folder}
+        subprocess.run(["nvidia-cuda-mps-control", "-d"], env=gpu.env, check=True)
+        yield
+        subprocess.run(["nvidia-cuda-mps-control"], input=b"quit\n", env=gpu.env, check=True)
+        wait_until(
+            lambda: not gpu.check("--level", "passive").report["evidence"]["gpus"][0]["clients"]
+        )
+
+
+@pytest.mark.parametrize(("share", "count"), [(100, 100), (33, 3), (2, 3)])
+def test_and_under_mps(gpu, mps, share, count):
+    gpu.env["CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"] = str(share)
+    for _ in range(count):
+        run = gpu.check()
+        assert (run.code, run.verdict, run.faults) == (0, "healthy", {})
+        test = run.report["evidence"]["gpus"][0]["test"]
+        assert "MPS" in test["why"]
+        assert {unit["reached"] for unit in test["compute"]["units"]} == {
+            test["compute"]["multiprocessors"]
+        }
 
 
 def test_one_corrupted_byte_is_found_with_its_address(gpu, sabotage):

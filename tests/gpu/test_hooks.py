@@ -21,7 +21,7 @@ def test_a_failed_test_taints_the_node_until_the_agents_own_has_passed(gpu, sabo
 
     try:
         assert round_of_the_agent() == ("False", [])
-        sabotage(kernel="fill", offset=4096)
+        sabotage(kernel="fill", offset=1 << 30)
         assert gpu.check().faults["memory-corruption"] == "error"
         assert round_of_the_agent() == ("True", ["memory-corruption"])
         assert round_of_the_agent() == ("False", [])

@@ -7,11 +7,11 @@ import subprocess
 import pytest
 
 from gpudoctor.catalog.units import unit_text
-from tests.support.driving import COMMAND
+from tests.support.driving import COMMAND, MIB
 
 # unit: an instruction of its step, and a register of its result
 RESULTS = {
-    "tensor-bf16": ("mma.sync", "%d0"),
+    "tensor-bf16": ("mma.sync", "%d8"),
     "tensor-fp16": ("mma.sync", "%d1"),
     "tensor-tf32": ("mma.sync", "%d2"),
     "tensor-int8": ("mma.sync", "%d3"),
@@ -25,6 +25,9 @@ RESULTS = {
     "shared": ("ld.shared", "%got"),
     "shuffle": ("shfl.sync.bfly", "%d1"),
     "atomic": ("atom.global", "%d1"),
+    "registers": ("min.u32", "%held239"),
+    "tma": ("ld.shared.v4", "%d3"),
+    "l2": ("mul.lo.u64", "%got1"),
 }
 # unit: a counter of Nsight Compute that only this kind of work moves
 COUNTERS = {
@@ -53,14 +56,11 @@ def when(conditions, then):
     return "\n".join([*lines, then, "}"])
 
 
-def flip(sabotage, unit, conditions, instruction=None):
-    register = RESULTS[unit][1]
-    change = f"@%hit xor.b{64 if register == '%y0' else 32} {register}, {register}, 1;"
-    sabotage(
-        label=f"\n{unit.replace('-', '_')}:",
-        instruction=instruction or RESULTS[unit][0],
-        ptx=when(conditions, change),
-    )
+def flip(sabotage, unit, conditions, result=None):
+    instruction, register = result or RESULTS[unit]
+    change = f"@%hit xor.b{64 if register in ('%y0', '%got1') else 32} {register}, {register}, 1;"
+    label = f"\n{unit.replace('-', '_')}:"
+    sabotage(label=label, instruction=instruction, ptx=when(conditions, change))
 
 
 def units(run):
@@ -73,15 +73,49 @@ def hopper(first_report):
         pytest.skip("the instructions that are named here are Hopper's")
 
 
-@pytest.mark.parametrize("unit", RESULTS)
+@pytest.mark.parametrize(
+    ("unit", "result"),
+    [
+        *((unit, None) for unit in RESULTS if unit != "l2"),
+        ("tensor-bf16", ("wgmma.wait_group", "%d7")),
+        ("tma", ("ld.shared::cluster", "%d4")),
+    ],
+)
 def test_the_lowest_bit_of_one_result_names_its_unit_and_multiprocessor(
-    gpu, sabotage, hopper, unit
+    gpu, sabotage, hopper, unit, result
 ):
-    flip(sabotage, unit, {"%here": 77, "%thread": 37, "%round": 3})
+    flip(sabotage, unit, {"%here": 77, "%thread": 37, "%round": 3}, result)
     run = gpu.check()
     assert (run.code, run.faults) == (1, {"compute-mismatch": "error"})
     assert f"the {unit_text(unit)} of SM 77." in run.says("compute-mismatch")
     assert run.finding("compute-mismatch")["facts"] == {"unit": unit, "multiprocessor": 77}
+
+
+def test_a_wrong_bit_from_the_l2_cache_names_no_multiprocessor(gpu, sabotage):
+    flip(sabotage, "l2", {"%block": 7, "%thread": 37, "%round": 3})
+    run = gpu.check()
+    assert (run.code, run.faults) == (1, {"compute-mismatch": "error"})
+    found = run.finding("compute-mismatch")
+    assert found["summary"] == "Wrong answers came from the L2 cache."
+    assert found["facts"] == {"unit": "l2"}
+
+
+def test_a_byte_past_the_middle_of_the_cache_is_read_by_many_multiprocessors(
+    gpu, sabotage, hopper, first_report
+):
+    size = (60 if "H200" in first_report["gpus"][0]["name"] else 50) * MIB
+    sabotage(kernel="fill", offset=size * 59 // 100)
+    run = gpu.check()
+    assert run.faults == {"compute-mismatch": "warning"}  # it is spoiled only once
+    assert "One wrong answer came from the L2 cache" in run.says("compute-mismatch")
+    assert len(units(run)["l2"]["wrong_once"]) > 30
+
+
+def test_the_tma_reads_another_block_and_not_its_own(gpu, sabotage, hopper):
+    """The bit is flipped on its way into SM 77's shared memory, and so only a neighbour sees it."""
+    flip(sabotage, "tma", {"%here": 77, "%thread": 37}, ("add.u32 %word, %w2", "%word"))
+    wrong = units(gpu.check())["tma"]["wrong"]
+    assert wrong and 77 not in wrong
 
 
 def test_the_host_knows_better_when_all_multiprocessors_agree(gpu, sabotage, hopper):
@@ -92,7 +126,9 @@ def test_the_host_knows_better_when_all_multiprocessors_agree(gpu, sabotage, hop
 
 
 def test_a_multiprocessor_that_does_nothing_cannot_pass(gpu, sabotage):
-    sabotage(label=".entry units", instruction="%ctaid.x", ptx=when({"%here": 5}, "@%hit ret;"))
+    # In each kernel's first unit only: a block that ends inside a cluster would cause an Xid.
+    leave = when({"%here": 5, "%unit": 0}, "@%hit ret;")
+    sabotage(label=".entry units", instruction="%ctaid.x", ptx=leave)
     run = gpu.check()
     assert run.faults == {"compute-mismatch": "error"}
     assert "left no answer" in run.says("compute-mismatch")
@@ -115,9 +151,10 @@ def test_ptx_that_the_driver_refuses_is_no_fault_of_the_gpu(gpu, sabotage):
 
 
 @pytest.mark.parametrize(
-    ("capability", "count"), [(52, 0), (61, 8), (70, 9), (75, 10), (80, 13), (86, 12), (89, 13)]
+    ("capability", "count"),
+    [(52, 0), (61, 10), (70, 11), (75, 12), (80, 15), (86, 14), (89, 15), (120, 16)],
 )
-def test_the_kernels_of_older_chips_give_the_hosts_answers(
+def test_the_kernels_of_other_chips_give_the_hosts_answers(
     gpu, sabotage, hopper, capability, count
 ):
     sabotage(capability=capability)
@@ -127,7 +164,12 @@ def test_the_kernels_of_older_chips_give_the_hosts_answers(
 
 
 def test_a_wrong_bit_under_load(gpu, sabotage, hopper):
-    flip(sabotage, "tensor-bf16", {"%here": 77, "%thread": 37, "%round": 50}, "wgmma.wait_group")
+    flip(
+        sabotage,
+        "tensor-bf16",
+        {"%here": 77, "%thread": 37, "%round": 50},
+        ("wgmma.wait_group", "%d0"),
+    )
     gpu.env["SPOIL_LABEL"] = ".branchtargets tensor_bf16;"  # the load's kernel has no other unit
     run = gpu.check("--level", "full")
     assert run.faults == {"compute-mismatch": "error"}
@@ -141,18 +183,50 @@ def test_the_tensor_cores_get_ten_milliseconds(gpu, hopper):
     assert sum(unit["seconds"] for name, unit in found.items() if "tensor" in name) >= 0.010
 
 
-def test_nsight_compute_sees_each_unit_at_work(gpu, hopper, tmp_path):
+@pytest.fixture
+def profile(gpu, hopper, tmp_path):
+    """Gives each metric's value in the first launches of the units' kernels."""
     ncu = shutil.which("ncu") or shutil.which("/usr/local/cuda/bin/ncu")
     if not ncu:
         pytest.skip("Nsight Compute is not installed")
-    options = ["--clock-control=none", "--target-processes=all", "--csv", "--kernel-name=units"]
-    options += [f"--launch-count={len(COUNTERS)}", f"--metrics={','.join(COUNTERS.values())}"]
-    log = tmp_path / "counters.csv"
-    check = [*COMMAND, "check", "--timeout=120"]
-    subprocess.run([ncu, *options, f"--log-file={log}", *check], env=gpu.env, timeout=170)
-    rows = csv.DictReader(line for line in log.read_text().splitlines() if line.startswith('"'))
-    counts = {(int(r["ID"]), r["Metric Name"]): r["Metric Value"].replace(",", "") for r in rows}
+
+    def run(metrics, launches):
+        options = ["--clock-control=none", "--target-processes=all", "--csv", "--kernel-name=units"]
+        options += [f"--launch-count={launches}", f"--metrics={','.join(metrics)}"]
+        log = tmp_path / "counters.csv"
+        check = [*COMMAND, "check", "--timeout=120"]
+        subprocess.run([ncu, *options, f"--log-file={log}", *check], env=gpu.env, timeout=170)
+        lines = [line for line in log.read_text().splitlines() if line.startswith('"')]
+        values = {metric: [] for metric in metrics}
+        for row in csv.DictReader(lines):
+            values[row["Metric Name"]].append(float(row["Metric Value"].replace(",", "")))
+        return values
+
+    return run
+
+
+def test_nsight_compute_sees_the_tma_the_registers_and_the_cache(profile):
+    metrics = [
+        "l1tex__m_l1tex2xbar_write_bytes_mem_global_op_tma_st.sum",
+        "l1tex__m_xbar2l1tex_read_bytes_mem_global_op_tma_ld.sum",
+        "sm__sass_inst_executed_op_dshared_ld.sum",
+        "launch__grid_size",
+        "launch__registers_per_thread",
+        "sm__sass_inst_executed_op_local.sum",
+        "lts__t_sector_hit_rate.pct",
+    ]
+    stored, loaded, remote, blocks, registers, local, hits = profile(metrics, 100).values()
+    tma, cache = len(COUNTERS), slice(len(COUNTERS) + 1, len(COUNTERS) + 3)
+    print(stored[tma], loaded[tma], remote[tma], max(registers), hits[cache])
+    assert stored[tma] == loaded[tma] == 17 * 4096 * blocks[tma]  # a tile in each of 17 rounds
+    assert remote[tma] > 0
+    assert max(registers) > 240 and not any(local)
+    assert min(hits[cache]) > 90  # though the profiler empties the cache before each launch
+
+
+def test_nsight_compute_sees_each_other_unit_at_work(profile):
+    counts = profile(COUNTERS.values(), len(COUNTERS))
     for launch, (unit, counter) in enumerate(COUNTERS.items()):
-        each = [float(counts[n, counter]) for n in range(len(COUNTERS))]
+        each = counts[counter]
         print(unit, counter, each)
         assert each[launch] > sorted(each)[len(each) // 2], unit  # more than the loop itself takes

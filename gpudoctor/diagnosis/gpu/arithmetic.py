@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from gpudoctor.catalog.units import CHIP_WIDE
 from gpudoctor.diagnosis.context import Context, ref
 from gpudoctor.diagnosis.gpu.active_tests import wrong_results
 from gpudoctor.diagnosis.gpu.commands import RETURN_IT
@@ -18,9 +19,9 @@ from gpudoctor.text.units import count_text
 def compute_mismatch(context: Context) -> Claims:
     """The GPU computed a wrong answer.
 
-    What was seen: A unit of a multiprocessor (SM) differed from the host's answer, or from the
-    other SMs, and did so again; or torch's products differed. An answer that was wrong only once is
-    a warning in the quick test, and an error under load.
+    What was seen: A unit of a multiprocessor (SM), or the L2 cache that they share, differed from
+    the host's answer or from the other SMs, and did so again; or torch's products differed. An
+    answer that was wrong only once is a warning in the quick test, and an error under load.
     Why it matters: Jobs on this GPU can give wrong results or NaNs without any error.
     What to do: Take it out of service, undo any overclock, and contact the vendor.
     When this is wrong: Bad memory under the answers looks the same, and is then named as the cause.
@@ -67,6 +68,9 @@ def _wrong(target: Target, seen: list[str]) -> Claim:
 def _facts(units: list[UnitResult]) -> Facts:
     """The unit and the multiprocessor, if only one of each is to blame."""
     blamed = {(unit.name, sm) for unit in units for sm in unit.wrong + unit.wrong_once}
+    names = {name if sm >= 0 else "" for name, sm in blamed}
+    if len(names) == 1 and names <= CHIP_WIDE:
+        return {"unit": names.pop()}
     name, sm = blamed.pop() if len(blamed) == 1 else ("", -1)
     return {"unit": name, "multiprocessor": sm} if sm >= 0 else {}
 

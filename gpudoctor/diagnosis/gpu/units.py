@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from gpudoctor.catalog.units import unit_text
+from gpudoctor.catalog.units import CHIP_WIDE, unit_text
 from gpudoctor.model.results import UnitResult
 from gpudoctor.text.units import list_text, plural
 
@@ -15,9 +15,9 @@ def places(found: Iterable[tuple[str, Iterable[int]]]) -> list[str]:
     alike: dict[tuple[int, ...], list[str]] = defaultdict(list)
     for name, sms in found:
         if ran := tuple(sm for sm in sms if sm >= 0):
-            alike[ran].append(unit_text(name))
+            alike[() if name in CHIP_WIDE else ran].append(unit_text(name))
     return [
-        f"the {list_text(dict.fromkeys(units))} of {_multiprocessors(sms)}"
+        f"the {list_text(dict.fromkeys(units))}" + (f" of {_multiprocessors(sms)}" if sms else "")
         for sms, units in alike.items()
     ]
 

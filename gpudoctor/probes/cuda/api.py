@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import os
+import struct
+from contextlib import suppress
 from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_ubyte, c_uint, c_uint64, c_void_p
 from functools import cache, wraps
 
@@ -22,6 +24,8 @@ OUT_OF_MEMORY = 2
 # Attributes of a device.
 KILOHERTZ, MULTIPROCESSOR_COUNT, INTEGRATED, MAJOR, MINOR = 13, 16, 18, 75, 76
 SHARED_PER_MULTIPROCESSOR, SHARED_PER_BLOCK, MPS_ENABLED = 81, 97, 133
+L2_CACHE_SIZE, CLUSTER_LAUNCH = 38, 120
+_CLUSTER_DIMENSION = 4  # an attribute of a launch
 _NON_BLOCKING = 1  # a stream that does not wait for the default one
 THREADS_PER_BLOCK = 256  # with 128, starting blocks limits an H200 to 70% of its bandwidth
 
@@ -46,12 +50,16 @@ _SIGNATURES: dict[str, list[type]] = {
     "cuEventSynchronize": [c_void_p],
     "cuEventElapsedTime": [POINTER(ctypes.c_float), c_void_p, c_void_p],
     "cuModuleLoadData": [POINTER(c_void_p), c_char_p],
+    "cuLibraryLoadData": [POINTER(c_void_p), c_char_p, *[c_void_p, c_void_p, c_uint] * 2],
+    "cuLibraryGetModule": [POINTER(c_void_p), c_void_p],
     "cuModuleGetFunction": [POINTER(c_void_p), c_void_p, c_char_p],
     "cuFuncSetAttribute": [c_void_p, c_int, c_int],
+    "cuFuncGetAttribute": [POINTER(c_int), c_int, c_void_p],
     "cuStreamCreate": [POINTER(c_void_p), c_uint],
     "cuMemcpyHtoDAsync_v2": [c_uint64, c_void_p, c_size_t, c_void_p],
     "cuMemcpyDtoHAsync_v2": [c_void_p, c_uint64, c_size_t, c_void_p],
     "cuLaunchKernel": [c_void_p, *[c_uint] * 7, c_void_p, c_void_p, c_void_p],
+    "cuLaunchKernelEx": [c_char_p, c_void_p, c_void_p, c_void_p],
     "cuMemGetInfo_v2": [POINTER(c_size_t), POINTER(c_size_t)],
     "cuMemAlloc_v2": [POINTER(c_uint64), c_size_t],
     "cuMemHostAlloc": [POINTER(c_void_p), c_size_t, c_uint],
@@ -65,6 +73,7 @@ _SIGNATURES: dict[str, list[type]] = {
     "cuMemcpyHtoD_v2": [c_uint64, c_void_p, c_size_t],
     "cuMemcpyDtoH_v2": [c_void_p, c_uint64, c_size_t],
 }
+_compiled: dict[str, c_void_p] = {}  # libraries, by their PTX
 
 
 class CudaError(Exception):
@@ -151,9 +160,20 @@ def new_stream() -> c_void_p:
     return stream
 
 
+def compile_ahead(ptx: str) -> None:
+    """It needs no context, but CUDA 12. Whatever fails here is left for `load_module` to meet."""
+    compiled = c_void_p()
+    with suppress(CudaError):
+        call("cuLibraryLoadData", byref(compiled), ptx.encode(), *(None, None, 0) * 2)
+        _compiled[ptx] = compiled
+
+
 def load_module(ptx: str) -> c_void_p:
     module = c_void_p()
-    call("cuModuleLoadData", byref(module), ptx.encode())
+    if compiled := _compiled.get(ptx):
+        call("cuLibraryGetModule", byref(module), compiled)
+    else:
+        call("cuModuleLoadData", byref(module), ptx.encode())
     return module
 
 
@@ -164,13 +184,27 @@ def find_kernel(module: c_void_p, name: str) -> c_void_p:
 
 
 def launch(
-    kernel: c_void_p, blocks: int, *values: int, shared: int = 0, stream: c_void_p | None = None
+    kernel: c_void_p,
+    blocks: int,
+    *values: int,
+    shared: int = 0,
+    stream: c_void_p | None = None,
+    cluster: int = 1,
 ) -> None:
     """Queue it. Every parameter is 64 bits wide."""
     cells = [c_uint64(value) for value in values]
     pointers = (c_void_p * len(cells))(*map(ctypes.addressof, cells))
     shape = (blocks, 1, 1, THREADS_PER_BLOCK, 1, 1)
-    call("cuLaunchKernel", kernel, *shape, shared, stream, pointers, None)
+    if cluster == 1:
+        call("cuLaunchKernel", kernel, *shape, shared, stream, pointers, None)
+        return
+    # A CUlaunchAttribute, and the CUlaunchConfig that points at it.
+    attribute = ctypes.create_string_buffer(
+        struct.pack("I4x3I52x", _CLUSTER_DIMENSION, cluster, 1, 1)
+    )
+    queue = stream.value if stream else 0
+    config = struct.pack("7IPPI4x", *shape, shared, queue, ctypes.addressof(attribute), 1)
+    call("cuLaunchKernelEx", config, kernel, pointers, None)
 
 
 @cache

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import struct
+import threading
 from ctypes import c_float, c_int32
 from functools import cache
 
@@ -13,24 +14,48 @@ from gpudoctor.probes.cuda.api import (
     allocate,
     ask_int,
     call,
+    compile_ahead,
     download,
+    read_kernel,
     reports_failure,
 )
 from gpudoctor.probes.cuda.device import contexts
 from gpudoctor.probes.cuda.units.kernel import NEVER_RAN, Chip
-from gpudoctor.probes.cuda.units.proof import Proof, work_out_answers
+from gpudoctor.probes.cuda.units.proof import Proof, sources, work_out_answers
 from gpudoctor.probes.records import ActiveTest, ComputeResult
+from gpudoctor.workers.server import calling_driver
 
 _ROUNDS = 64
 _LANES = 32
+_SPREADS = (4, 32, 64)  # blocks for each multiprocessor, in one try after another
 _TINY = 2 << 20  # a limit that means a job is at work on the device
 
 
 @reports_failure
 def prepare(test: ActiveTest, ordinal: int) -> None:
     """The host's share of the work, which it can do while the context is being made."""
+    chip = Chip(ask_int("cuDeviceGet", ordinal))
+    # A library belongs to all the worker's devices, so among several a sick one could hold it up.
+    is_alone = ask_int("cuDeviceGetCount") == 1
+    kernels = [*sources(chip), read_kernel("compute"), read_kernel("memory")] if is_alone else []
+    compilers = [threading.Thread(target=compile_ahead, args=[ptx]) for ptx in kernels]
+    for compiler in compilers:
+        compiler.start()
     _expected_block()
-    work_out_answers(Chip(ask_int("cuDeviceGet", ordinal)))
+    work_out_answers(chip)
+    for compiler in compilers:
+        calling_driver("cuLibraryLoadData")
+        compiler.join()
+
+
+@reports_failure
+def set_up(test: ActiveTest, ordinal: int) -> None:
+    """Take the device memory that `run` needs, before the free memory is noted."""
+    context = contexts[ordinal].enter()
+    count = ask_int("cuDeviceGetAttribute", MULTIPROCESSOR_COUNT, context.device)
+    _buffer_on(context, _SPREADS[0] * count)
+    context.kernel("compute", "known_answer")
+    _proof_on(context)
 
 
 @reports_failure
@@ -46,13 +71,13 @@ def every_unit(context: Context, brief: bool = False) -> ComputeResult:
 
 @cache
 def _proof_on(context: Context) -> Proof:
-    return Proof(Chip(context.device))
+    return Proof(context)
 
 
 @cache
-def _buffer_on(context: Context, size: int) -> int:
+def _buffer_on(context: Context, blocks: int) -> int:
     """The buffer is kept, or a stress test would mistake its allocation for a job's."""
-    return allocate(size)
+    return allocate(blocks * (len(_expected_block()) + 4))
 
 
 def _known_answers(context: Context) -> ComputeResult:
@@ -61,9 +86,9 @@ def _known_answers(context: Context) -> ComputeResult:
     reached: set[int] = set()
     wrong: set[int] = set()
     # CUDA chooses where a block runs, so each reports that. Launch until every SM has had one.
-    for blocks in (4 * count, 32 * count, 64 * count):
+    for blocks in (spread * count for spread in _SPREADS):
         size = blocks * len(expected)
-        answers = _buffer_on(context, size + 4 * blocks)
+        answers = _buffer_on(context, blocks)
         call("cuMemsetD8_v2", answers, 0xFF, size + 4 * blocks)
         threads = blocks * THREADS_PER_BLOCK
         context.launch("compute", "known_answer", threads, answers, answers + size, _ROUNDS)

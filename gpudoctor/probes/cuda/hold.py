@@ -41,20 +41,21 @@ class Hold:
         self._released = threading.Event()
         self.regions: list[tuple[int, int]] = []
         self.size = self.room = 0
-        self.note_free_memory()
+        self.free, self._still_since = free_bytes(), time.monotonic()
 
     def note_free_memory(self) -> None:
         """From now on, less free memory than this means that a job is starting."""
-        if not self.regions:
-            self.free, self._noted_at = free_bytes(), time.monotonic()
+        if not self.regions and (free := free_bytes()) != self.free:
+            self.free, self._still_since = free, time.monotonic()
 
     def take_a_little(self, limit: int) -> None:
-        self.free, self.room = free_bytes(), 0
+        self.note_free_memory()
+        self.room = 0
         self._allocate(min(limit, self.free // 4))
 
     def take_all(self) -> None:
         """All but the room for a context. A thread watches for as long as it is held."""
-        time.sleep(max(0.0, self._noted_at + _QUIET - time.monotonic()))
+        time.sleep(max(0.0, self._still_since + _QUIET - time.monotonic()))
         if free_bytes() < self.free:
             raise MemoryWanted
         count = ask_int("cuDeviceGetAttribute", MULTIPROCESSOR_COUNT, self._context.device)

@@ -97,7 +97,7 @@ def load_on(context: Context, fp8: bool) -> Load | None:
     for unit in loads_of(chip.capability, chip.name, fp8):
         try:
             if unit.cuda <= chip.cuda:
-                return Load(Kernel(chip, [unit], shared, _BATCH))
+                return Load(Kernel(context, chip, [unit], shared, _BATCH))
         except CudaError as error:
             if not cannot_compile(error):
                 raise

@@ -182,7 +182,7 @@ def test_one_gpu_that_breaks_cuinit_for_all_is_found(machine):
 
 @fires("cuda-failed", "warning")
 def test_a_failure_that_does_not_repeat(machine):
-    machine.set(fail_once_cuLaunchKernel=700)
+    machine.set(fail_once_cuLaunchKernelEx=700)
 
 
 @fires("cuda-failed")

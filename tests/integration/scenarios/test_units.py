@@ -26,6 +26,34 @@ def test_the_unit_and_the_multiprocessor_are_named(machine):
 @slow
 @fires("compute-mismatch")
 @pytest.mark.parametrize(
+    ("unit", "place", "facts"),
+    [
+        ("registers", "the registers of SM 5", {"multiprocessor": 5}),
+        ("tma", "the tensor memory accelerator of SM 5", {"multiprocessor": 5}),
+        ("l2", "the L2 cache", {}),
+    ],
+)
+def test_a_unit_that_holds_or_moves_data_is_named(machine, unit, place, facts):
+    machine.set(wrong_unit=unit)
+    run = machine.check()
+    found = run.finding("compute-mismatch")
+    assert found["summary"] == f"Wrong answers came from {place}."
+    assert found["facts"] == {"unit": unit, **facts}
+    return run
+
+
+@slow
+@pytest.mark.parametrize("settings", [{"clusters": 0}, {"clustered_multiprocessors": 6}])
+def test_the_tma_is_reached_where_clusters_are_not(machine, settings):
+    machine.set(**settings)
+    run = machine.check("--strict")
+    assert (run.code, run.gpu()["checks"]["compute"]) == (0, "passed")
+    assert "tma" in names(run)
+
+
+@slow
+@fires("compute-mismatch")
+@pytest.mark.parametrize(
     ("fault", "words"),
     [
         ({"wrong_everywhere": "shuffle"}, "the warp shuffles of SMs 0, 1, 2,"),
@@ -65,6 +93,8 @@ def test_a_slow_multiprocessor(machine):
         {"slow_once": "tensor_int8"},
         {"slow_unit": "tensor_int8", "display": 1},
         {"slow_unit": "atomic"},
+        {"slow_unit": "tma"},
+        {"slow_unit": "l2"},
     ],
 )
 def test_time_that_is_not_the_multiprocessors_fault(machine, settings):
@@ -86,6 +116,10 @@ def test_beside_a_job_no_multiprocessor_is_slow(machine):
     [
         ({"refuses_ptx": "tf32.tf32"}, "tf32 tensor cores", "could not compile"),
         ({"capability": 89, "cuda": 12020}, "fp8 tensor cores", "a driver for CUDA 12.4"),
+        ({"refuses_ptx": "cp.async.bulk"}, "tensor memory accelerator", "could not compile"),
+        ({"refuses_ptx": "%held"}, "registers", "could not compile"),
+        ({"registers": 128}, "registers", "did not keep the pattern in them"),
+        ({"spilled": 8}, "registers", "did not keep the pattern in them"),
     ],
 )
 def test_a_kernel_that_the_driver_cannot_compile_is_only_not_checked(machine, settings, gap, why):
@@ -99,7 +133,7 @@ def test_a_kernel_that_the_driver_cannot_compile_is_only_not_checked(machine, se
 @slow
 @spares("compute-mismatch")
 @pytest.mark.parametrize(
-    ("capability", "name", "count"), [(52, "GTX 980", 0), (75, "GeForce GTX 1660", 8)]
+    ("capability", "name", "count"), [(52, "GTX 980", 0), (75, "GeForce GTX 1660", 10)]
 )
 def test_what_a_chip_lacks_is_not_missed(machine, capability, name, count):
     machine.set(capability=capability, name=name)
@@ -110,10 +144,25 @@ def test_what_a_chip_lacks_is_not_missed(machine, capability, name, count):
 
 
 @slow
+def test_a_driver_that_cannot_compile_without_a_context_loses_no_unit(machine):
+    everything = names(machine.check())
+    machine.set(fail_cuLibraryLoadData=801)
+    run = machine.check("--strict")
+    assert (run.code, names(run)) == (0, everything)
+
+
+@slow
+def test_among_several_gpus_none_waits_for_a_library(machine):
+    machine.gpus(2)
+    machine.set(hang_cuLibraryLoadData=1)
+    assert machine.check("--no-nccl").verdict == "healthy"
+
+
+@slow
 def test_the_table_says_what_was_proved(machine):
     assert (
         "Proved on every SM: tensor cores (bf16, fp16, tf32, int8, fp8, fp64), fp32, fp64, fp16, "
-        "integer, special functions, shared memory, shuffles and atomics."
+        "integer, special functions, shared memory, shuffles, atomics, registers, TMA and L2 cache."
     ) in machine.run("check").text
     machine.set(wrong_unit="shared")
     assert "Proved" not in machine.run("check").text

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import struct
 from collections import Counter
+from copy import copy
 from ctypes import c_void_p
 from functools import cache
 
@@ -17,9 +18,10 @@ NEVER_RAN = -1  # in place of a multiprocessor
 MOST_SPREAD = 8
 NOT_COMPILED = "the driver could not compile the test"
 _RECORD = struct.Struct("<4I")  # as frame.ptx lays it out
-_KNOWN_SIZE = _SCRATCH_SIZE = 1024
+_KNOWN_SIZE = 1024
+_TILE = 4096  # as in l2.ptx
 _REPEATS = 32  # of a step, in a dense round
-_MOST_DYNAMIC_SHARED = 8  # an attribute of a kernel
+_LOCAL_BYTES, _REGISTERS, _MOST_DYNAMIC_SHARED = 3, 4, 8  # attributes of a kernel
 # An invalid image, no binary for the GPU, invalid PTX, no compiler, PTX too new, JIT disabled.
 _CANNOT_COMPILE = (200, 209, 218, 221, 222, 223)
 
@@ -43,6 +45,10 @@ class Chip:
         if self.capability < 70:
             self.blocks *= 2
             self.shared = attribute(api.SHARED_PER_MULTIPROCESSOR) // 2
+        self.has_clusters = self.capability >= 90 and bool(attribute(api.CLUSTER_LAUNCH))
+        # Where the cache has two halves, each keeps a copy of what it reads from the other. So
+        # three fifths of its size fill it, and three quarters no longer stay in it.
+        self.working_set = attribute(api.L2_CACHE_SIZE) * 3 // 5 // _TILE * _TILE
 
 
 class Launch:
@@ -50,7 +56,12 @@ class Launch:
         """With a `spread`, that many times the blocks that it takes to fill the chip."""
         self.unit, self.rounds, self.spread = unit, rounds, spread
         self.dense_from = 1 + rounds - int(rounds * dense_share)
-        self.seed = int.from_bytes(os.urandom(4), "little")
+        self.seed = int.from_bytes(os.urandom(8), "little")
+
+    def inverse(self) -> Launch:
+        other = copy(self)
+        other.seed = ~self.seed
+        return other
 
 
 class Outcome:
@@ -66,18 +77,29 @@ class Outcome:
 
 
 class Kernel:
-    def __init__(self, chip: Chip, units: list[Unit], shared: int, most_launches: int) -> None:
+    def __init__(
+        self, context: api.Context, chip: Chip, units: list[Unit], shared: int, most_launches: int
+    ) -> None:
         """Raises `CudaError` if the driver cannot compile it."""
-        self.chip, self.units, self._shared = chip, units, shared
+        self._context, self.chip, self.units, self._shared = context, chip, units, shared
         self._function = api.find_kernel(api.load_module(ptx_of(units)), "units")
         if chip.capability >= 70:
             call("cuFuncSetAttribute", self._function, _MOST_DYNAMIC_SHARED, shared)
         known = b"".join(known_round_once(unit, result_words(units), shared) for unit in units)
         blocks = MOST_SPREAD * chip.blocks
-        self._known = allocate(len(known) + blocks * (_SCRATCH_SIZE + most_launches * _RECORD.size))
-        self._scratch = self._known + len(known)
-        self._records = self._scratch + blocks * _SCRATCH_SIZE
+        scratch = max(
+            chip.working_set if unit.step.reads_working_set else blocks * unit.step.scratch
+            for unit in units
+        )
+        self._scratch = allocate(scratch + len(known) + blocks * most_launches * _RECORD.size)
+        self._known = self._scratch + scratch
+        self._records = self._known + len(known)
         api.upload(self._known, known)
+
+    def holds_in_registers(self, count: int) -> bool:
+        """Whether the compiler gave each thread that many, and moved none of them to memory."""
+        has = ask_int("cuFuncGetAttribute", _REGISTERS, self._function)
+        return has >= count and not ask_int("cuFuncGetAttribute", _LOCAL_BYTES, self._function)
 
     def run(self, launches: list[Launch]) -> list[Outcome]:
         self.clear(launches)
@@ -91,13 +113,18 @@ class Kernel:
         records = self._records
         for one in launches:
             index, numbers = self.units.index(one.unit), one.unit.numbers
+            if one.unit.step.reads_working_set:
+                cells = self.chip.working_set // 16
+                self._context.launch("memory", "fill", cells, self._scratch, cells, one.seed)
             api.launch(
                 self._function,
                 one.spread * self.chip.blocks,
                 *(index, records, self._known + index * _KNOWN_SIZE, self._scratch),
                 *(one.seed, one.rounds, one.dense_from, _REPEATS, numbers.keep, numbers.offset),
+                self.chip.working_set,
                 shared=self._shared,
                 stream=stream,
+                cluster=self._cluster(one),
             )
             records += self._size(one)
 
@@ -113,6 +140,12 @@ class Kernel:
         dense = 1 + launch.rounds - launch.dense_from
         warps = launch.spread * self.chip.blocks * api.THREADS_PER_BLOCK // 32
         return warps * (launch.dense_from + dense * _REPEATS) * launch.unit.step.operations
+
+    def _cluster(self, launch: Launch) -> int:
+        """Clusters may leave a multiprocessor out, so a launch that must reach it has none."""
+        size = launch.unit.step.cluster
+        fits = self.chip.has_clusters and self.chip.blocks % size == 0
+        return size if fits and launch.spread == 1 else 1
 
     def _size(self, launch: Launch) -> int:
         return launch.spread * self.chip.blocks * _RECORD.size

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gpudoctor.probes.cuda.api import CudaError
+from gpudoctor.probes.cuda.api import Context, CudaError
 from gpudoctor.probes.cuda.units.kernel import (
     MOST_SPREAD,
     NOT_COMPILED,
@@ -13,47 +13,68 @@ from gpudoctor.probes.cuda.units.kernel import (
     known_round_once,
     why_not_compiled,
 )
-from gpudoctor.probes.cuda.units.source import result_words
-from gpudoctor.probes.cuda.units.table import FP8_ONLY_BY_TCGEN05, Unit, units_of
+from gpudoctor.probes.cuda.units.source import ptx_of, result_words
+from gpudoctor.probes.cuda.units.table import FP8_ONLY_BY_TCGEN05, Unit, kernels_of, units_of
 from gpudoctor.probes.cuda.units.tally import Tally
 from gpudoctor.probes.records import UnitResult
 
 _TENSOR_SECONDS = 0.0105  # for all precisions together
 _OTHER_SECONDS = 0.0002  # for each
 _FIRST_ROUNDS = 16
+_CACHE_ROUNDS = 32  # each part of the working set is read by that many multiprocessors
 _DENSE_SHARE = 1 / 4  # of the rounds
 _MOST_TURNS = 5
 
 
+def sources(chip: Chip) -> list[str]:
+    return list(map(ptx_of, kernels_of(_compilable(chip))))
+
+
 def work_out_answers(chip: Chip) -> None:
-    units = [unit for unit in units_of(chip.capability, chip.name) if unit.cuda <= chip.cuda]
-    for unit in units:
-        known_round_once(unit, result_words(units), chip.shared)
+    for units in kernels_of(_compilable(chip)):
+        for unit in units:
+            known_round_once(unit, result_words(units), chip.shared)
+
+
+def _compilable(chip: Chip) -> list[Unit]:
+    return [unit for unit in units_of(chip.capability, chip.name) if unit.cuda <= chip.cuda]
 
 
 class Proof:
-    def __init__(self, chip: Chip) -> None:
-        self._chip, self._units = chip, units_of(chip.capability, chip.name)
+    def __init__(self, context: Context) -> None:
+        self._context, self._chip = context, Chip(context.device)
+        self._units = units_of(self._chip.capability, self._chip.name)
         self._left_out = {
-            unit: why_not_compiled(chip, unit) for unit in self._units if unit.cuda > chip.cuda
+            unit: why_not_compiled(self._chip, unit)
+            for unit in self._units
+            if unit.cuda > self._chip.cuda
         }
-        self._kernel = self._compile()
-        if self._kernel is None:
-            self._left_out = {unit: why_not_compiled(chip, unit) for unit in self._units}
-            self._kernel = self._compile()
+        self._kernels: list[Kernel] = []
+        for units in kernels_of(_compilable(self._chip)):
+            if not self._compile(units):
+                self._left_out |= {unit: why_not_compiled(self._chip, unit) for unit in units}
+                if rest := [unit for unit in units if not self._left_out[unit]]:
+                    self._compile(rest)
 
-    def _compile(self) -> Kernel | None:
-        units = [unit for unit in self._units if not self._left_out.get(unit)]
+    def _compile(self, units: list[Unit]) -> bool:
         try:
-            return Kernel(self._chip, units, self._chip.shared, len(units)) if units else None
+            kernel = Kernel(self._context, self._chip, units, self._chip.shared, len(units) + 1)
         except CudaError as error:
             if not cannot_compile(error):
                 raise
-            return None
+            return False
+        registers = units[0].step.registers
+        if registers and not kernel.holds_in_registers(registers):
+            self._left_out[units[0]] = "the driver's compiler did not keep the pattern in them"
+        else:
+            self._kernels.append(kernel)
+        return True
 
     def run(self, brief: bool = False) -> list[UnitResult]:
         """A `brief` one reaches every unit, and puts no load on it."""
-        tallies = _prove(self._kernel, brief) if self._kernel else {}
+        tallies: dict[Unit, Tally] = {}
+        for kernel in self._kernels:
+            tallies |= _prove(kernel, brief)
         results = [
             tallies[unit].result()
             if unit in tallies
@@ -75,11 +96,10 @@ def _prove(kernel: Kernel, brief: bool) -> dict[Unit, Tally]:
     tallies = {unit: Tally(kernel, unit) for unit in kernel.units}
     precisions = sum(unit.is_tensor for unit in kernel.units)
     # The first launches show how long a round takes on this chip.
-    launches = [Launch(unit, _FIRST_ROUNDS, _DENSE_SHARE) for unit in kernel.units]
+    launches = [launch for unit in kernel.units for launch in _first_launches(unit)]
     for _ in range(_MOST_TURNS):
         for launch, outcome in zip(launches, kernel.run(launches), strict=True):
-            # An atomic's time depends on the multiprocessor's distance from the L2 cache.
-            tallies[launch.unit].add(launch, outcome, timed=launch.unit.name != "atomic")
+            tallies[launch.unit].add(launch, outcome, timed=launch.unit.step.timed)
         launches = []
         for unit, tally in tallies.items():
             wanted = _TENSOR_SECONDS / precisions if unit.is_tensor else _OTHER_SECONDS
@@ -93,3 +113,10 @@ def _prove(kernel: Kernel, brief: bool) -> dict[Unit, Tally]:
         if not launches:
             break
     return tallies
+
+
+def _first_launches(unit: Unit) -> list[Launch]:
+    if not unit.step.reads_working_set:
+        return [Launch(unit, _FIRST_ROUNDS, _DENSE_SHARE)]
+    pattern = Launch(unit, _CACHE_ROUNDS, _DENSE_SHARE)  # a launch writes the working set once
+    return [pattern, pattern.inverse()]

@@ -16,13 +16,18 @@ from gpudoctor.probes.cuda.api import read_kernel
 
 Operands = list[list[int]]
 LANES = range(32)
-_WORD = 0xFFFFFFFF
+WORD = 0xFFFFFFFF
 
 
 class Step:
     results = 16  # words
     dense = True  # whether it can be repeated on its own results
+    timed = True  # not where time depends on the multiprocessor's distance from the L2 cache
     operations = 0  # of one warp, where a rate is reported
+    registers = 0  # that it must hold in each thread
+    scratch = 0  # bytes of global memory for each block
+    cluster = 1  # blocks that work together
+    reads_working_set = False
 
     def ptx(self) -> list[str]:
         raise NotImplementedError
@@ -117,6 +122,19 @@ class Wgmma(Step):
         ]
 
 
+class MmaAndWgmma(Step):
+    """bf16 both ways, each into eight sums of its own, so that neither rounds the other's away."""
+
+    _MMA, _WGMMA = Mma(16, 16, "bf16", 4, 2), Wgmma(16, 16, "bf16")
+
+    def ptx(self) -> list[str]:
+        return [*self._MMA.ptx()[2:], *self._WGMMA.ptx()]
+
+    def answers(self, a: Operands, b: Operands, shared: int) -> list[bytes]:
+        mma, wgmma = self._MMA.answers(a, b, shared), self._WGMMA.answers(a, b, shared)
+        return [wgmma[lane] + mma[lane][32:] for lane in LANES]
+
+
 class Fma(Step):
     """Every word of A by every word of B."""
 
@@ -158,8 +176,8 @@ class Integer(Step):
 
     def answers(self, a: Operands, b: Operands, shared: int) -> list[bytes]:
         def lane(a0: int, a1: int, b0: int, b1: int) -> bytes:
-            low, high = a0 * b0 & _WORD, a1 * b1 >> 32
-            shifted = (low << 32 | a1) >> b0 % 32 & _WORD
+            low, high = a0 * b0 & WORD, a1 * b1 >> 32
+            shifted = (low << 32 | a1) >> b0 % 32 & WORD
             mixed = high ^ shifted
             return struct.pack("<6I", low, high, abs(a0 - b1), shifted, mixed, mixed.bit_count())
 
@@ -200,16 +218,6 @@ class SpecialFunctions(Step):
         return [lane(a[n] * 2 + b[n] * 2) for n in LANES]
 
 
-class SharedMemory(Step):
-    dense = False
-
-    def ptx(self) -> list[str]:
-        return read_kernel("units/shared").splitlines()
-
-    def answers(self, a: Operands, b: Operands, shared: int) -> list[bytes]:
-        return [struct.pack("<I", shared // 1024)] * len(LANES)
-
-
 class Shuffles(Step):
     dense = False
 
@@ -224,7 +232,8 @@ class Shuffles(Step):
 
 
 class Atomics(Step):
-    dense = False
+    dense = timed = False
+    scratch = 1024
 
     def ptx(self) -> list[str]:
         return read_kernel("units/atomics").splitlines()
@@ -234,7 +243,7 @@ class Atomics(Step):
         for (amount, lane), (other_amount, _) in zip(a, b, strict=True):
             sums[lane % 32][0] += amount
             sums[lane % 32][1] += other_amount
-        return [struct.pack("<2I", one & _WORD, other & _WORD) for one, other in sums]
+        return [struct.pack("<2I", one & WORD, other & WORD) for one, other in sums]
 
 
 def draw(word: str, half: int) -> str:
