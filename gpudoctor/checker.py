@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from gpudoctor.collect import collect
 from gpudoctor.model.request import Progress, Request
+from gpudoctor.system.imports import import_in_background
 from gpudoctor.system.state import record_files
 
 if TYPE_CHECKING:
@@ -23,8 +24,6 @@ def run_check(
     files: list[RecordFile] = []
 
     def prepare() -> None:
-        # The rules take as long to import as the driver takes to start, so do both at once.
-        import_module("gpudoctor.diagnosis.engine.verdict")
         if request.history:
             import_module("gpudoctor.diagnosis.history.sightings")
             with suppress(ImportError):
@@ -34,8 +33,13 @@ def run_check(
 
             files.extend(read_records(paths))
         meanwhile()
+        import_in_background("gpudoctor.diagnosis.engine.verdict")  # the rules are needed last
 
-    evidence = collect(request, prepare, progress)
+    with collect(request, prepare, progress) as evidence:
+        return _judge(evidence, request, files)
+
+
+def _judge(evidence: "Evidence", request: Request, files: "list[RecordFile]") -> "Report":
     from gpudoctor.diagnosis.engine.verdict import diagnose
 
     if request.history:

@@ -2,10 +2,8 @@
 
 import os
 import sys
-import threading
 from collections.abc import Iterable
 from contextlib import suppress
-from importlib import import_module
 from typing import TYPE_CHECKING
 
 import click
@@ -14,6 +12,7 @@ from gpudoctor.cli.options import bundle
 from gpudoctor.model.errors import UsageError
 from gpudoctor.report import formats
 from gpudoctor.system.files import check_writable, would_replace, write_file
+from gpudoctor.system.imports import import_in_background
 from gpudoctor.system.state import record_files
 from gpudoctor.text.terminal import escape_control
 
@@ -103,7 +102,7 @@ class Output:
         for form in self._forms:
             formats.load(form)
         if "table" in self._forms:  # needed last, so it can load while the driver answers
-            threading.Thread(target=import_module, args=["tabulate"], daemon=True).start()
+            import_in_background("tabulate")
 
     def deliver(
         self, report: "Report | FleetReport", to_stderr: bool = False, is_live: bool = True

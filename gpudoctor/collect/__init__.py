@@ -1,6 +1,7 @@
 """Which probe may run next, given the evidence so far."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from gpudoctor.collect.startup import start_workers
@@ -11,8 +12,14 @@ if TYPE_CHECKING:
     from gpudoctor.model.evidence import Evidence
 
 
-def collect(request: Request, meanwhile: Callable[[], object], progress: Progress) -> "Evidence":
-    """Gather evidence within the request's timeout. `meanwhile` runs while the driver starts."""
+@contextmanager
+def collect(
+    request: Request, meanwhile: Callable[[], object], progress: Progress
+) -> "Iterator[Evidence]":
+    """Gather evidence within the request's timeout.
+
+    `meanwhile` runs while the driver starts, and the block while the workers exit.
+    """
     pool = WorkerPool(request.timeout, request.visible)
     try:
         started = start_workers(pool, request)
@@ -20,6 +27,6 @@ def collect(request: Request, meanwhile: Callable[[], object], progress: Progres
         from gpudoctor.collect.stages import run_stages
 
         meanwhile()
-        return run_stages(pool, request, started, progress)
+        yield run_stages(pool, request, started, progress)
     finally:
         pool.close()

@@ -66,9 +66,11 @@ def run_stages(
         evidence.interrupted = True  # minutes of load are worth a report
         pool.close()
         let_steps_end()
-    stuck = {worker.pid for worker in pool.close()}
-    for stall in evidence.stalls:
-        stall.abandoned = stall.pid in stuck
+    pool.begin_closing()
+    if evidence.stalls:
+        stuck = {worker.pid for worker in pool.close()}
+        for stall in evidence.stalls:
+            stall.abandoned = stall.pid in stuck
     evidence.seconds = round(pool.now() - pool.began, 3)
     return evidence
 

@@ -64,9 +64,15 @@ class WorkerPool:
         self.has_stuck_workers |= bool(stuck)
         return stuck
 
-    def close(self) -> list[Worker]:
+    def begin_closing(self) -> None:
+        """Kill every worker. One that has started CUDA then takes 50 ms or more to exit."""
         with self._lock:
             self.closed = True
+        for worker in self._workers:
+            worker.kill()
+
+    def close(self) -> list[Worker]:
+        self.begin_closing()
         try:
             return self.kill(*self._workers)
         finally:

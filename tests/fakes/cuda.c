@@ -144,8 +144,7 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: *value = setting(GPU_OF(unit), "capability", 90) % 10; break;
     case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR: *value = 96 << 10; break;
     case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: *value = 95 << 10; break;
-    case CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE: *value = 1 << 20; break;
-    case CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH: *value = setting(GPU_OF(unit), "clusters", 1); break;
+    case CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE: *value = setting(GPU_OF(unit), "l2_size", 1 << 20); break;
     case CU_DEVICE_ATTRIBUTE_MPS_ENABLED: *value = under_mps(); break;
     default: return CUDA_ERROR_INVALID_VALUE;
     }

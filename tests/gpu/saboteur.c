@@ -3,6 +3,7 @@
  *   SPOIL_DOWNLOAD=SIZE in the middle of the first copy of that size to the host, before it starts
  * Or it edits PTX on its way to the driver, and changes what the chip is said to be:
  *   SPOIL_LABEL, SPOIL_INSTRUCTION, SPOIL_PTX   put that PTX after the first such instruction there
+ *   SPOIL_MULTIPROCESSORS=63                     so that the blocks do not divide into clusters
  *   SPOIL_CAPABILITY=86                          so that an older chip's kernels are chosen
  */
 #define _GNU_SOURCE
@@ -81,8 +82,9 @@ int cuLibraryLoadData(void **library, const char *ptx, void *jit_options, void *
 
 int cuDeviceGetAttribute(int *value, int attribute, int device)
 {
-    enum { MAJOR = 75, MINOR = 76, SHARED_PER_MULTIPROCESSOR = 81 };
+    enum { MULTIPROCESSORS = 16, MAJOR = 75, MINOR = 76, SHARED_PER_MULTIPROCESSOR = 81 };
     int code = REAL(cuDeviceGetAttribute)(value, attribute, device), capability = number("SPOIL_CAPABILITY");
+    if (number("SPOIL_MULTIPROCESSORS") && attribute == MULTIPROCESSORS) *value = number("SPOIL_MULTIPROCESSORS");
     if (capability && attribute == MAJOR) *value = capability / 10;
     if (capability && attribute == MINOR) *value = capability % 10;
     if (capability && capability < 70 && attribute == SHARED_PER_MULTIPROCESSOR) *value = 96 << 10;

@@ -104,7 +104,7 @@ def test_a_byte_past_the_middle_of_the_cache_is_read_by_many_multiprocessors(
     gpu, sabotage, hopper, first_report
 ):
     size = (60 if "H200" in first_report["gpus"][0]["name"] else 50) * MIB
-    sabotage(kernel="fill", offset=size * 59 // 100)
+    sabotage(kernel="fill", offset=size * 51 // 100)
     run = gpu.check()
     assert run.faults == {"compute-mismatch": "warning"}  # it is spoiled only once
     assert "One wrong answer came from the L2 cache" in run.says("compute-mismatch")
@@ -116,6 +116,12 @@ def test_the_tma_reads_another_block_and_not_its_own(gpu, sabotage, hopper):
     flip(sabotage, "tma", {"%here": 77, "%thread": 37}, ("add.u32 %word, %w2", "%word"))
     wrong = units(gpu.check())["tma"]["wrong"]
     assert wrong and 77 not in wrong
+
+
+def test_where_a_cluster_is_refused_the_tma_is_proved_without(gpu, sabotage, hopper):
+    sabotage(multiprocessors=63)
+    run = gpu.check()
+    assert (run.code, run.faults, units(run)["tma"]["reached"]) == (0, {}, 63)
 
 
 def test_the_host_knows_better_when_all_multiprocessors_agree(gpu, sabotage, hopper):

@@ -21,10 +21,10 @@ if TYPE_CHECKING:
     T = TypeVar("T", ActiveTest, Driver, MpsClient, NcclStep)
 
 OUT_OF_MEMORY = 2
+_NO_CLUSTERS = (1, 801, 912)  # an invalid value, not supported, an invalid cluster size
 # Attributes of a device.
 KILOHERTZ, MULTIPROCESSOR_COUNT, INTEGRATED, MAJOR, MINOR = 13, 16, 18, 75, 76
-SHARED_PER_MULTIPROCESSOR, SHARED_PER_BLOCK, MPS_ENABLED = 81, 97, 133
-L2_CACHE_SIZE, CLUSTER_LAUNCH = 38, 120
+SHARED_PER_MULTIPROCESSOR, SHARED_PER_BLOCK, L2_CACHE_SIZE, MPS_ENABLED = 81, 97, 38, 133
 _CLUSTER_DIMENSION = 4  # an attribute of a launch
 _NON_BLOCKING = 1  # a stream that does not wait for the default one
 THREADS_PER_BLOCK = 256  # with 128, starting blocks limits an H200 to 70% of its bandwidth
@@ -191,20 +191,23 @@ def launch(
     stream: c_void_p | None = None,
     cluster: int = 1,
 ) -> None:
-    """Queue it. Every parameter is 64 bits wide."""
+    """Queue it, in clusters of that size if it can be. Every parameter is 64 bits wide."""
     cells = [c_uint64(value) for value in values]
     pointers = (c_void_p * len(cells))(*map(ctypes.addressof, cells))
     shape = (blocks, 1, 1, THREADS_PER_BLOCK, 1, 1)
-    if cluster == 1:
-        call("cuLaunchKernel", kernel, *shape, shared, stream, pointers, None)
-        return
-    # A CUlaunchAttribute, and the CUlaunchConfig that points at it.
-    attribute = ctypes.create_string_buffer(
-        struct.pack("I4x3I52x", _CLUSTER_DIMENSION, cluster, 1, 1)
-    )
-    queue = stream.value if stream else 0
-    config = struct.pack("7IPPI4x", *shape, shared, queue, ctypes.addressof(attribute), 1)
-    call("cuLaunchKernelEx", config, kernel, pointers, None)
+    if cluster > 1:
+        # A CUlaunchAttribute, and the CUlaunchConfig that points at it.
+        size = ctypes.create_string_buffer(
+            struct.pack("I4x3I52x", _CLUSTER_DIMENSION, cluster, 1, 1)
+        )
+        queue = stream.value if stream else 0
+        config = struct.pack("7IPPI4x", *shape, shared, queue, ctypes.addressof(size), 1)
+        try:
+            return call("cuLaunchKernelEx", config, kernel, pointers, None)
+        except CudaError as error:
+            if error.code not in _NO_CLUSTERS:
+                raise
+    return call("cuLaunchKernel", kernel, *shape, shared, stream, pointers, None)
 
 
 @cache

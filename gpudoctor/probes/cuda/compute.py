@@ -27,7 +27,7 @@ from gpudoctor.workers.server import calling_driver
 
 _ROUNDS = 64
 _LANES = 32
-_SPREADS = (4, 32, 64)  # blocks for each multiprocessor, in one try after another
+_SPREADS = (2, 32, 64)  # blocks for each multiprocessor, in one try after another
 _TINY = 2 << 20  # a limit that means a job is at work on the device
 
 

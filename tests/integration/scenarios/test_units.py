@@ -43,8 +43,10 @@ def test_a_unit_that_holds_or_moves_data_is_named(machine, unit, place, facts):
 
 
 @slow
-@pytest.mark.parametrize("settings", [{"clusters": 0}, {"clustered_multiprocessors": 6}])
-def test_the_tma_is_reached_where_clusters_are_not(machine, settings):
+@pytest.mark.parametrize(
+    "settings", [{"clusters": 0}, {"clustered_multiprocessors": 6}, {"l2_size": 0}]
+)
+def test_a_chip_that_is_shaped_unlike_ours_raises_no_alarm(machine, settings):
     machine.set(**settings)
     run = machine.check("--strict")
     assert (run.code, run.gpu()["checks"]["compute"]) == (0, "passed")

@@ -12,7 +12,7 @@ from functools import cache
 from gpudoctor.probes.cuda import api
 from gpudoctor.probes.cuda.api import CudaError, allocate, ask_int, call
 from gpudoctor.probes.cuda.units.source import known_round, ptx_of, result_words
-from gpudoctor.probes.cuda.units.table import Unit
+from gpudoctor.probes.cuda.units.table import Unit, cache_share
 
 NEVER_RAN = -1  # in place of a multiprocessor
 MOST_SPREAD = 8
@@ -45,10 +45,8 @@ class Chip:
         if self.capability < 70:
             self.blocks *= 2
             self.shared = attribute(api.SHARED_PER_MULTIPROCESSOR) // 2
-        self.has_clusters = self.capability >= 90 and bool(attribute(api.CLUSTER_LAUNCH))
-        # Where the cache has two halves, each keeps a copy of what it reads from the other. So
-        # three fifths of its size fill it, and three quarters no longer stay in it.
-        self.working_set = attribute(api.L2_CACHE_SIZE) * 3 // 5 // _TILE * _TILE
+        tiles = int(attribute(api.L2_CACHE_SIZE) * cache_share(self.capability)) // _TILE
+        self.working_set = max(1, tiles) * _TILE
 
 
 class Launch:
@@ -124,7 +122,8 @@ class Kernel:
                 self.chip.working_set,
                 shared=self._shared,
                 stream=stream,
-                cluster=self._cluster(one),
+                # Clusters may leave a multiprocessor out, so a launch that must reach it has none.
+                cluster=one.unit.step.cluster if one.spread == 1 else 1,
             )
             records += self._size(one)
 
@@ -140,12 +139,6 @@ class Kernel:
         dense = 1 + launch.rounds - launch.dense_from
         warps = launch.spread * self.chip.blocks * api.THREADS_PER_BLOCK // 32
         return warps * (launch.dense_from + dense * _REPEATS) * launch.unit.step.operations
-
-    def _cluster(self, launch: Launch) -> int:
-        """Clusters may leave a multiprocessor out, so a launch that must reach it has none."""
-        size = launch.unit.step.cluster
-        fits = self.chip.has_clusters and self.chip.blocks % size == 0
-        return size if fits and launch.spread == 1 else 1
 
     def _size(self, launch: Launch) -> int:
         return launch.spread * self.chip.blocks * _RECORD.size

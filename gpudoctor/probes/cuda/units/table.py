@@ -14,6 +14,7 @@ _HOPPER = 90
 # Data-centre Blackwell and Thor turn mma.sync's fp8 into fp16, as Hopper does.
 FP8_ONLY_BY_TCGEN05 = range(100, 120)
 _FP64_TENSOR_CORES = (80, 90, 100)  # other chips run the instruction on their few fp64 units
+_SPLIT_L2 = (80, 90, 100, 103)
 _TURING_WITHOUT_TENSOR_CORES = r"GTX|MX|\bT\d{3,4}\b"
 
 
@@ -82,6 +83,14 @@ def kernels_of(units: list[Unit]) -> list[list[Unit]]:
     """The units share one kernel, but a step that fills the registers leaves the others none."""
     together = [unit for unit in units if not unit.step.registers]
     return list(filter(None, [together, *([unit] for unit in units if unit.step.registers)]))
+
+
+def cache_share(capability: int) -> float:
+    """How much of the L2 cache's size a working set can have, and stay in it.
+
+    Each half of a split cache keeps a copy of what it reads from the other, so there half fills it.
+    """
+    return 0.52 if capability in _SPLIT_L2 else 0.75
 
 
 def loads_of(capability: int, name: str, fp8: bool) -> list[Unit]:
