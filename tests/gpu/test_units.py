@@ -235,4 +235,6 @@ def test_nsight_compute_sees_each_other_unit_at_work(profile):
     for launch, (unit, counter) in enumerate(COUNTERS.items()):
         each = counts[counter]
         print(unit, counter, each)
-        assert each[launch] > sorted(each)[len(each) // 2], unit  # more than the loop itself takes
+        # The frame's own loop moves some counters too, as in the launch of the fp32 or fp64 unit.
+        frame = each[list(COUNTERS).index("fma-fp64" if unit == "fma-fp32" else "fma-fp32")]
+        assert each[launch] > 1.2 * frame, unit
