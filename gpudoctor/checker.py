@@ -1,5 +1,6 @@
 """One check: collect the evidence, then diagnose it."""
 
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
@@ -7,13 +8,14 @@ from typing import TYPE_CHECKING
 
 from gpudoctor.collect import collect
 from gpudoctor.model.request import Progress, Request
-from gpudoctor.system.imports import import_in_background
 from gpudoctor.system.state import record_files
 
 if TYPE_CHECKING:
     from gpudoctor.history.record_file import RecordFile
     from gpudoctor.model.evidence import Evidence
     from gpudoctor.model.report import Report
+
+_RULES = "gpudoctor.diagnosis.engine.verdict"
 
 
 def run_check(
@@ -33,7 +35,8 @@ def run_check(
 
             files.extend(read_records(paths))
         meanwhile()
-        import_in_background("gpudoctor.diagnosis.engine.verdict")  # the rules are needed last
+        # The rules are needed last, so they can load while the driver answers.
+        threading.Thread(target=import_module, args=[_RULES], daemon=True).start()
 
     with collect(request, prepare, progress) as evidence:
         return _judge(evidence, request, files)

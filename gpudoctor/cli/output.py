@@ -12,7 +12,6 @@ from gpudoctor.cli.options import bundle
 from gpudoctor.model.errors import UsageError
 from gpudoctor.report import formats
 from gpudoctor.system.files import check_writable, would_replace, write_file
-from gpudoctor.system.imports import import_in_background
 from gpudoctor.system.state import record_files
 from gpudoctor.text.terminal import escape_control
 
@@ -101,8 +100,6 @@ class Output:
         """Do the slow imports, while the driver starts."""
         for form in self._forms:
             formats.load(form)
-        if "table" in self._forms:  # needed last, so it can load while the driver answers
-            import_in_background("tabulate")
 
     def deliver(
         self, report: "Report | FleetReport", to_stderr: bool = False, is_live: bool = True

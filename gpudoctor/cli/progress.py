@@ -1,7 +1,6 @@
 """Progress bars and status lines, on standard error."""
 
 import os
-import shutil
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -22,18 +21,19 @@ _LONG_READ = 32 << 20
 @contextmanager
 def stress_bar(duration: float) -> Iterator[Progress]:
     """Yields the function to report to. The bar appears with the first report."""
-    bar = click.progressbar(
-        range(_STEPS),
-        label=f"Stress test, {duration:g} s",
-        item_show_func=lambda hottest: None if hottest is None else f"{hottest} C",
-        file=sys.stderr,
-    )
-    lock = threading.Lock()  # each GPU reports from its own thread
+    bar, lock = None, threading.Lock()  # each GPU reports from its own thread
     with ExitStack() as shown:
 
         def report(seconds: float, hottest: int | None) -> None:
+            nonlocal bar
             with lock, suppress(OSError):
-                if not bar.entered:
+                if bar is None:
+                    bar = click.progressbar(
+                        range(_STEPS),
+                        label=f"Stress test, {duration:g} s",
+                        item_show_func=lambda hottest: None if hottest is None else f"{hottest} C",
+                        file=sys.stderr,
+                    )
                     shown.enter_context(bar)
                 position = min(_STEPS, round(_STEPS * seconds / duration))
                 bar.update(position - bar.pos, hottest)
@@ -66,6 +66,8 @@ def reading_bar(file: BinaryIO, name: str) -> Iterator[Callable[[int], None]]:
 @contextmanager
 def status_line() -> Iterator[Callable[[str, float], None]]:
     """Yields a function to tell why we wait, and for how long. A log gets each reason once."""
+    import shutil  # no check needs it, or the compressors that it imports
+
     live, last = bool(sys.stderr and sys.stderr.isatty()), ""
 
     def show(why: str, seconds: float) -> None:

@@ -21,7 +21,7 @@ from gpudoctor.text.secrets import mask_secrets
 from gpudoctor.workers.client import PendingCall, Worker
 from gpudoctor.workers.remote import torch_job, torch_layers, torch_tensor_cores, torch_toolkit
 
-_BURST = 0.3  # seconds of products at the full level
+_BURST = 0.1  # seconds of products at the full level, after the heavier load of our own kernel
 
 
 class TorchJob:

@@ -5,9 +5,12 @@ lease, and with the pipes of a worker that is starting it would keep us waiting 
 """
 
 import os
-import socket
 import threading
+from typing import TYPE_CHECKING
 from weakref import WeakSet
+
+if TYPE_CHECKING:
+    import socket
 
 no_forks = threading.RLock()  # os.fork() waits for it
 closed_in_forks: "WeakSet[socket.socket]" = WeakSet()

@@ -20,14 +20,15 @@ from gpudoctor.probes.records import ActiveTest, CopyResult, HostCopyResult
 _SMALL_SIZE = 1 << 20
 _COPY_SIZE = 64 << 20
 _COPY_TRIES = 2
-_TILE = (1 << 20) + 13  # no multiple of a page, so a misplaced page does not match
+# No multiples of a page, so that a misplaced page does not match.
+_TILE, _SMALL_TILE = (1 << 20) + 13, 4096 + 13
 _libc = ctypes.CDLL(None)
 
 
 @reports_failure
 def small(test: ActiveTest, ordinal: int, limit: int | None) -> None:
     contexts[ordinal].enter()
-    sent = os.urandom(_SMALL_SIZE)
+    sent = (os.urandom(_SMALL_TILE) * 256)[:_SMALL_SIZE]
     address = allocate(len(sent))
     upload(address, sent)
     received = download(address, len(sent))

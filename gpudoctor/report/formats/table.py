@@ -170,15 +170,20 @@ def _gpu_table(report: Report) -> list[str]:
             rows.append(
                 _row("", f"MIG {instance.slot}: {profile}", instance, part, skipped.get(instance))
             )
-    headers = ["GPU", "Name", "Used GiB", "Test", "Verdict"]
+    return _aligned(["GPU", "Name", "Used GiB", "Test", "Verdict"], rows)
+
+
+def _aligned(headers: list[str], rows: list[list[str]]) -> list[str]:
+    """Laid out as `columns` would, whose import of tabulate is an eighth of a passive check."""
+    rows = [list(map(escape_control, row)) for row in rows]
+    widths = [max(len(headers[n]) + 2, *(len(row[n]) for row in rows)) for n in range(4)]
     # The name gives way if the row would be too wide.
-    others = (max(len(headers[n]) + 2, *(len(row[n]) for row in rows)) + 2 for n in (0, 2, 3))
-    room = max(12, WIDTH - sum(others) - len("  unhealthy"))
+    room = max(12, WIDTH - sum(widths[n] + 2 for n in (0, 2, 3)) - len("  unhealthy"))
     for row in rows:
         row[1] = row[1] if len(row[1]) <= room else f"{row[1][: room - 3]}..."
-    head, *lines = columns(rows, headers)
-    starts = (line.rpartition(" ") for line in lines)
-    return [head, *(f"{start} {paint(verdict, verdict)}" for start, _, verdict in starts)]
+        row[4] = paint(row[4], row[4])
+    widths[1] = min(widths[1], room)
+    return ["  ".join(map(str.ljust, row, [*widths, 0])) for row in (headers, *rows)]
 
 
 def _row(
