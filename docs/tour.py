@@ -16,7 +16,7 @@ def main() -> int:
     emit(render_table(report, wants_colour()))
     if not any(finding.id in ("no-gpu", "container-no-gpu") for finding in report.findings):
         return report.exit_code
-    saved = (Path(__file__).parents[1] / "tests/fixtures/report-v1-ghost-memory.json").read_text()
+    saved = (Path(__file__).parents[1] / "tests/fixtures/report-v1-ghost-tested.json").read_text()
     recording = diagnose(parse_report(saved))
     label = (
         "This machine has no GPU. What follows is a RECORDING, not this machine: the diagnosis of "
