@@ -41,7 +41,7 @@ class Filling:
 
     def may_begin(self, contexts: int = 1) -> bool:
         """Call it before each try. `contexts` counts our own there. False if a job has come."""
-        test = self._target.device.test
+        session, test = self._session, self._target.device.test
         if test.gave_way:
             test.gave_way, self._tries = False, self._tries + 1
             if self._job_comes(contexts, _CONTEXT_SECONDS):
@@ -51,12 +51,9 @@ class Filling:
         if self.limit is not None:
             return True
         # Note the free memory before looking, so that a job shows in NVML's list or as a fall.
-        self.note_free_memory()
-        return not self._job_comes(contexts, 0)
-
-    def note_free_memory(self) -> None:
         noting = self._worker.start(cuda_memory.note_free_memory, self._ordinal)
-        self._session.finish(noting, ActiveTest(), self._target.gpu)
+        session.finish(noting, ActiveTest(), self._target.gpu)
+        return not self._job_comes(contexts, 0)
 
     def _job_comes(self, contexts: int, patience: float) -> bool:
         pool, test = self._session.pool, self._target.device.test

@@ -15,7 +15,7 @@ from gpudoctor.model.readings import got
 from gpudoctor.model.results import ActiveTest
 from gpudoctor.system.gpu_lock import gpu_locks
 from gpudoctor.workers.client import PendingCall, Worker
-from gpudoctor.workers.remote import cuda_compute, cuda_device, nvml_health
+from gpudoctor.workers.remote import cuda_compute, cuda_device, cuda_memory, nvml_health
 
 _CROWDED_OUT = (2, 46)  # out of memory; device taken in exclusive mode
 
@@ -109,10 +109,10 @@ class QuickTest:
             finish_test(session, pending, target)
 
         filling, overtaken = Filling(session, target, worker, ordinal, deep=False), False
-        if filling.limit is None and not test.failure:
-            # The sweep must see the free memory stay still for a while. The units run meanwhile.
-            finish_test(session, worker.start(cuda_compute.set_up, ordinal), target)
-            filling.note_free_memory()
+        # The sweep must see the free memory stay still for a while. The units run meanwhile.
+        for step in (cuda_compute.set_up, cuda_memory.note_free_memory):
+            if filling.limit is None and not test.failure:
+                finish_test(session, worker.start(step, ordinal), target)
         for gpu_test in in_running_order("quick"):
             if test.failure:
                 break

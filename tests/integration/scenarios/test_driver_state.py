@@ -181,8 +181,9 @@ def test_one_gpu_that_breaks_cuinit_for_all_is_found(machine):
 
 
 @fires("cuda-failed", "warning")
-def test_a_failure_that_does_not_repeat(machine):
-    machine.set(fail_once_cuLaunchKernelEx=700)
+@pytest.mark.parametrize("call", ["cuLaunchKernel", "cuLaunchKernelEx"])
+def test_a_failure_that_does_not_repeat(machine, call):
+    machine.set(**{f"fail_once_{call}": 700})
 
 
 @fires("cuda-failed")
