@@ -21,7 +21,7 @@ from gpudoctor.probes.records import UnitResult
 _TENSOR_SECONDS = 0.0105  # for all precisions together
 _OTHER_SECONDS = 0.0002  # for each
 _FIRST_ROUNDS = 16
-_CACHE_ROUNDS = 32  # each part of the working set is read by that many multiprocessors
+_CACHE_ROUNDS = 32  # in each, another multiprocessor reads each part of the working set
 _DENSE_SHARE = 1 / 4  # of the rounds
 _MOST_TURNS = 5
 
@@ -57,7 +57,7 @@ class Proof:
                     self._compile(rest)
 
     def _compile(self, units: list[Unit]) -> bool:
-        try:
+        try:  # with room for a launch of each unit, and for the L2 cache's inverse
             kernel = Kernel(self._context, self._chip, units, self._chip.shared, len(units) + 1)
         except CudaError as error:
             if not cannot_compile(error):
