@@ -121,4 +121,5 @@ sizes = {"weights": weights, "evaluation": torch.cuda.max_memory_allocated()}
 loops = {"plain": lambda: plain(model, adam()), "ddp": ddp, "lightning": lightning}
 result = loops.get(options.loop, trainer)()
 peak = torch.cuda.max_memory_allocated()
+sizes["requested"] = torch.cuda.memory_stats()["requested_bytes.all.peak"]
 os.write(1, f"\nRESULT {json.dumps({**sizes, 'peak': peak, 'result': result})}\n".encode())

@@ -110,7 +110,10 @@ def test_the_split_is_what_the_models_own_sizes_give(runs, loop):
 def test_the_jobs_results_and_its_peak_are_unchanged(runs):
     alone = subprocess.check_output(command_for("plain"), env=clean_environment(), text=True)
     traced, alone = runs["plain"].result, result_in(alone)
-    assert traced["peak"] == alone["peak"] and traced["result"][1] == alone["result"][1]
+    assert traced["requested"] == alone["requested"]
+    # A tensor may get a block up to 1 MiB too large, and which block it gets depends on addresses.
+    assert traced["peak"] == pytest.approx(alone["peak"], rel=0.005)
+    assert traced["result"][1] == alone["result"][1]
     assert traced["result"][0] == pytest.approx(alone["result"][0], rel=1e-5)
 
 
