@@ -139,6 +139,21 @@ def test_its_thread_imports_nothing_and_survives_a_busy_job():
     """)
 
 
+def test_a_job_with_an_audit_hook_can_build_tuples_during_a_census():
+    """filelock, which comes with torch, can add such a hook. Other threads run while it does."""
+    run("""
+        sys.addaudithook(lambda *_: None)
+        model, counted = network(), []
+        def count():
+            while len(counted) < 3:
+                counted.append(copies(census().held))
+        (counter := threading.Thread(target=count)).start()
+        while counter.is_alive():
+            tuple(number for number in range(10**5))
+        assert counted == [{"weights": 1}] * 3
+    """)
+
+
 def test_a_shortage_has_its_line_keeps_no_tensor_and_is_forgotten_after_a_step():
     run("""
         observer, model = observe(), network()

@@ -7,7 +7,7 @@ import weakref
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import chain, compress
+from itertools import chain, compress, repeat
 from typing import Any
 
 _ADAMS = ("Adam", "AdamW")
@@ -15,24 +15,22 @@ _TWO_MOMENTS = (*_ADAMS, "Adadelta", "Adamax", "NAdam", "RAdam")
 
 
 def instances(*bases: type) -> list[Any]:
-    """It takes about 0.4 s for each million objects in the process."""
-    classes = list(bases)
-    for one in classes:
-        classes += type.__subclasses__(one)
-    wanted = set(map(id, classes))
+    """Those of each base in turn. It takes about 0.4 s for each million objects in the process."""
     # Another thread may be building a tuple, which fails if anything else refers to it. So the list
     # of all objects is filled, sifted and cleared within one call, in which no Python code runs.
+    # That rules out id(), which calls the job's audit hooks, and whatever a metaclass can override.
     things: list[Any] = []
     fill: Iterator[None] = filter(None, map(things.extend, map(gc.get_objects, [None])))
-    sift = compress(things, map(wanted.__contains__, map(id, map(type, things))))
-    return list(chain(fill, sift, iter(things.clear, None)))
+    sifts = [
+        compress(things, map(type.__subclasscheck__, repeat(base), map(type, things)))
+        for base in bases
+    ]
+    return list(chain(fill, *sifts, iter(things.clear, None)))
 
 
 def find_owners(torch: Any) -> list[Any]:
     """Weak references to every module, and then to every optimizer."""
-    found = instances(torch.nn.Module, torch.optim.Optimizer)
-    found.sort(key=lambda one: not issubclass(type(one), torch.nn.Module))
-    return list(map(weakref.ref, found))
+    return list(map(weakref.ref, instances(torch.nn.Module, torch.optim.Optimizer)))
 
 
 class Census:
