@@ -1,5 +1,6 @@
 """`gpudoctor hook slurm` under a real Slurm."""
 
+import re
 import time
 
 import pytest
@@ -34,6 +35,22 @@ class Node:
         self.machine.wait_for_call(
             "nvmlInitWithFlags", len(self.machine.calls("nvmlInitWithFlags")) + 3
         )
+
+    def stop_slurmd(self):
+        self.bed.run("pkill", "-x", "slurmd")
+        wait_until(lambda: not self.bed.run("pgrep", "-x", "slurmd", check=False), 60)
+        # Slurm sees a reboot if the boot came after the node's last answer, in rounded seconds.
+        time.sleep(2)
+
+    def start_slurmd_as_after_a_reboot(self):
+        """Returns what Slurm shows of the node once it has registered."""
+        before = self._boot_time()
+        self.bed.daemon("slurmd", "-D", "-b", "-N", "n1")
+        wait_until(lambda: self._boot_time() not in (before, "None"), 60)
+        return self.bed.run("scontrol", "show", "node", "n1")
+
+    def _boot_time(self):
+        return re.search(r"BootTime=(\S+)", self.bed.run("scontrol", "show", "node", "n1"))[1]
 
     def loaded(self):
         units = {unit for _, unit in self.machine.calls("cuMemAlloc_v2")}
@@ -132,14 +149,26 @@ def test_after_the_reboot_that_cures_it_the_node_is_tested_and_returns(node, by_
     if by_slurm:
         node.bed.run("scontrol", "reboot", "n1")
         wait_until(lambda: "reboot issued" in node.state[1], 60)
-    time.sleep(1)  # Slurm compares whole seconds to see that a node has been rebooted
-    node.bed.run("pkill", "-x", "slurmd")
-    wait_until(lambda: not node.bed.run("pgrep", "-x", "slurmd", check=False), 60)
-    node.bed.daemon("slurmd", "-D", "-b", "-N", "n1")  # -b reports a reboot
     wanted = "State=IDLE+DRAIN " if by_slurm else "State=DOWN+DRAIN "
-    wait_until(lambda: wanted in node.bed.run("scontrol", "show", "node", "n1"), 60)
+    # Slurm also misses a reboot if slurmd answers a waiting ping before it has registered.
+    for _ in range(5):
+        node.stop_slurmd()
+        if wanted in (shown := node.start_slurmd_as_after_a_reboot()):
+            break
+    assert wanted in shown
     node.machine.set(1, ecc_uncorrected=0)
     node.await_state("idle", "none")
+    assert node.loaded() == {0, 1}
+
+
+def test_a_node_that_returns_before_slurmd_has_registered_stays_in_service(node):
+    node.machine.set(1, ecc_uncorrected=2)
+    node.await_state("drained", "ecc-uncorrectable GPU 1 (gpudoctor)")
+    node.stop_slurmd()
+    # slurmd runs a health check before it registers. The delay stands for the rest of a real boot.
+    node.machine.set(1, ecc_uncorrected=0, delay_cuDevicePrimaryCtxRetain=2000)
+    node.machine.reboot()
+    assert "State=IDLE " in node.start_slurmd_as_after_a_reboot()
     assert node.loaded() == {0, 1}
 
 
